@@ -1,0 +1,33 @@
+"""Estimate how labels were corrupted, and learn through the noise.
+
+Everywhere, ``T[i, j] = P(given label = classes_[j] | true class = classes_[i])``.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ._hoc_estimator import HOCTransitionEstimator
+    from .exceptions import UnreliableEstimateWarning
+
+__version__ = "0.1.0"
+__all__ = ["HOCTransitionEstimator", "UnreliableEstimateWarning"]
+
+# Loaded on first use, so that the command line answers at once and torch stays unloaded.
+_HOMES = {
+    "HOCTransitionEstimator": "._hoc_estimator",
+    "UnreliableEstimateWarning": ".exceptions",
+}
+_SUBMODULES = ("annotations", "exceptions", "metrics", "noise")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name], __name__), name)
+    if name in _SUBMODULES:
+        return import_module(f".{name}", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, *_SUBMODULES, "__version__"]

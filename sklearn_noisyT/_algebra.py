@@ -1,0 +1,61 @@
+"""Small pieces of algebra on probabilities and transition matrices."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.optimize import linear_sum_assignment
+
+
+def normalise_rows(weights: np.ndarray) -> np.ndarray:
+    return weights / weights.sum(axis=-1, keepdims=True)
+
+
+def softmax(logits: np.ndarray, axis: int = -1) -> np.ndarray:
+    """Softmax with no denormal results, which slow every later product several times over."""
+    shifted = logits - logits.max(axis=axis, keepdims=True)
+    np.exp(np.maximum(shifted, -40, out=shifted), out=shifted)
+    shifted /= shifted.sum(axis=axis, keepdims=True)
+    return shifted
+
+
+def one_hot(codes: np.ndarray, n_columns: int, weights: Any = None) -> sp.csr_array:
+    data = np.ones(len(codes), dtype=np.float32) if weights is None else weights
+    return sp.csr_array((data, codes, np.arange(len(codes) + 1)), shape=(len(codes), n_columns))
+
+
+def joint_counts(posterior: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Expected number of rows of each true class (row) with each given label (column)."""
+    return (one_hot(labels, posterior.shape[1]).T @ posterior).T.astype(float)
+
+
+def matrix_from_counts(counts: np.ndarray) -> np.ndarray:
+    """Normalise counts. A class that next to no row belongs to gets a row of the identity."""
+    missing = np.maximum(1 - counts.sum(axis=1), 0)
+    return normalise_rows(counts + np.diag(missing))
+
+
+def unmixing_matrix(T: np.ndarray, damping: float = 0.03) -> np.ndarray:
+    """Invert T, damped towards the identity so that a singular T does no harm."""
+    damped = damping * np.eye(len(T))
+    return np.linalg.solve(T.T @ T + damped, T.T + damped)
+
+
+def dominant_order(T: np.ndarray) -> np.ndarray:
+    """Return the order of rows that puts the most weight on the diagonal."""
+    return linear_sum_assignment(T.T, maximize=True)[1]
+
+
+def squared_norms(points: Any) -> np.ndarray:
+    if sp.issparse(points):
+        return np.asarray(points.multiply(points).sum(axis=1)).ravel()
+    return np.einsum("ij,ij->i", points, points)
+
+
+def unit_rows(points: Any) -> Any:
+    """Scale rows to length 1, into a new array. All-zero rows stay as they are."""
+    norms = np.sqrt(squared_norms(points))
+    norms[norms == 0] = 1
+    if sp.issparse(points):
+        return sp.csr_array(points.multiply(1 / norms[:, None]))
+    return points / norms[:, None]

@@ -1,0 +1,1 @@
+"""Validation of input and parameters, shared by every estimator."""

@@ -1,0 +1,51 @@
+"""Validation of transition matrices that users supply."""
+
+from typing import Any
+
+import numpy as np
+
+from .arrays import first_few, from_tensor
+from .labels import as_column, positions_in
+
+# Loose enough for a matrix that was printed to two decimals.
+_SUM_TOLERANCE = 0.021
+
+
+def check_transition_matrix(matrix: Any, name: str = "The transition matrix") -> np.ndarray:
+    """Return a square float copy whose rows sum to exactly 1."""
+    try:
+        T = np.array(from_tensor(matrix), dtype=float)
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} must be a square array of numbers; got {matrix!r}.") from None
+    if T.ndim != 2 or T.shape[0] != T.shape[1] or not T.size:
+        raise ValueError(f"{name} must be square, but has shape {T.shape}.")
+    invalid = np.flatnonzero(~(np.isfinite(T) & (T >= 0)).all(axis=1))
+    if len(invalid):
+        raise ValueError(f"{name} has negative, NaN or infinite entries in rows {first_few(invalid)}.")
+    row_gaps, column_gaps = np.abs(T.sum(axis=1) - 1), np.abs(T.sum(axis=0) - 1)
+    if column_gaps.max() < 1e-6 and row_gaps.max() > 1e-4 or (
+        column_gaps.max() <= _SUM_TOLERANCE < row_gaps.max()
+    ):
+        raise ValueError(
+            f"{name} has columns, not rows, that sum to 1, as in cleanlab. Pass its transpose: "
+            "here T[i, j] = P(given label j | true class i)."
+        )
+    off = np.flatnonzero(row_gaps > _SUM_TOLERANCE)
+    if len(off):
+        raise ValueError(
+            f"{name} must have rows that sum to 1, but rows {first_few(off)} sum to "
+            f"{first_few(T.sum(axis=1)[off].round(3))}."
+        )
+    return T / T.sum(axis=1, keepdims=True)
+
+
+def matrix_positions(n_matrix: int, labels: Any, classes: np.ndarray) -> np.ndarray:
+    """Return the row of each class in a matrix that is in the order of ``labels``, or sorted."""
+    if labels is None:
+        if n_matrix != len(classes):
+            raise ValueError(
+                f"The transition matrix has {n_matrix} rows, but there are {len(classes)} "
+                "classes. Pass labels= to say which class each row stands for."
+            )
+        return np.arange(n_matrix)
+    return positions_in(as_column(labels, "labels", n_matrix), classes, "labels")

@@ -1,0 +1,122 @@
+"""Which rows may vouch for which: copies of one labelled row count once."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from ._checks.labels import NO_LABEL
+from ._parallel import Workers, row_blocks
+
+NOBODY = -1
+_UNANIMOUS_SHARE = 0.9
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    """The rows of a fit, shuffled, with the witnesses first.
+
+    A witness is the one labelled row that speaks for its group. Only witnesses are evidence about
+    other rows, and a row is never judged by its own group's witness, its ``owner``.
+    """
+
+    order: np.ndarray
+    labels: np.ndarray
+    owner: np.ndarray
+    tied: np.ndarray
+    n_witnesses: int
+    n_classes: int
+
+    @property
+    def witness_labels(self) -> np.ndarray:
+        return self.labels[: self.n_witnesses]
+
+    def restore(self, values: np.ndarray) -> np.ndarray:
+        """Put per-row values back into the caller's order."""
+        return values[np.argsort(self.order)]
+
+
+def identical_rows(X: Any, workers: Workers) -> np.ndarray:
+    """Number the rows so that equal rows, and only they, share a number."""
+    # Integer arithmetic: a BLAS product can round equal rows differently.
+    keys = np.random.default_rng(0).integers(2**63, size=X.shape[1], dtype=np.uint64) * 2 + 1
+
+    def mixed_bits(values: np.ndarray) -> np.ndarray:
+        bits = np.add(values, 0.0, dtype=np.float64).view(np.uint64)  # -0.0 becomes 0.0
+        bits ^= bits >> np.uint64(32)
+        return bits
+
+    def fingerprint(block: slice) -> np.ndarray:
+        rows = X[block]
+        if sp.issparse(rows):
+            return sp.csr_array((mixed_bits(rows.data), rows.indices, rows.indptr), rows.shape) @ keys
+        return mixed_bits(np.ascontiguousarray(rows)) @ keys
+
+    blocks = row_blocks(X.shape[0], 1 if sp.issparse(X) else X.shape[1], 2**17)
+    return np.unique(np.concatenate(workers.map(fingerprint, blocks)), return_inverse=True)[1]
+
+
+def _are_copies(identity: np.ndarray, labels: np.ndarray, n_classes: int) -> bool:
+    """Tell copied rows from equal rows that were each labelled afresh, as in categorical data."""
+    labelled = labels != NO_LABEL
+    identity, labels = identity[labelled], labels[labelled]
+    sizes = np.bincount(identity)
+    n_distinct = np.count_nonzero(sizes)
+    if not (sizes > 1).any() or n_distinct < min(50 * n_classes, len(labels) / 10):
+        return False
+    distinct_labels = np.bincount(np.unique(identity * n_classes + labels) // n_classes)
+    return bool(np.mean(distinct_labels[sizes > 1] == 1) >= _UNANIMOUS_SHARE)
+
+
+def _merge(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Join the groups that either numbering joins."""
+    from scipy.sparse.csgraph import connected_components
+
+    n_rows = len(first)
+    links = sp.coo_array((np.ones(n_rows), (first, second + n_rows)), shape=(2 * n_rows,) * 2)
+    return connected_components(links, directed=False)[1][first]
+
+
+def arrange(
+    labels: np.ndarray,
+    n_classes: int,
+    identity: np.ndarray,
+    groups: np.ndarray | None,
+    rng: np.random.Generator,
+) -> Arrangement:
+    """Choose the witnesses, given the numbering of equal rows and the user's label groups."""
+    n_rows = len(labels)
+    tied = np.bincount(identity)[identity] > 1
+    if _are_copies(identity, labels, n_classes):
+        groups = identity if groups is None else _merge(identity, groups)
+        tied[:] = False
+    elif groups is None:
+        groups = np.arange(n_rows)
+
+    # Shuffled, so that a set sorted by class breaks no ties in that class's favour.
+    shuffled = rng.permutation(n_rows)
+    labelled = shuffled[labels[shuffled] != NO_LABEL]
+    witnesses = labelled[np.sort(np.unique(groups[labelled], return_index=True)[1])]
+    if len(witnesses) < 3:
+        raise ValueError(
+            "At least 3 independently labelled rows are needed, but copies and label_groups "
+            f"aside there are {len(witnesses)} (n_samples = {n_rows})."
+        )
+    order = np.concatenate([witnesses, shuffled[~np.isin(shuffled, witnesses)]])
+    witness_of_group = np.full(groups.max() + 1, NOBODY)
+    witness_of_group[groups[witnesses]] = np.arange(len(witnesses))
+    owner = witness_of_group[groups[order]]
+    return Arrangement(order, labels[order], owner, tied[order], len(witnesses), n_classes)
+
+
+def break_ties(points: Any, tied: np.ndarray, rng: np.random.Generator) -> None:
+    """Nudge equal rows apart in place, or all would share the same few neighbours."""
+    if not tied.any():
+        return
+    if sp.issparse(points):
+        entries = np.repeat(tied, np.diff(points.indptr))
+        points.data[entries] *= rng.normal(1, 0.01, entries.sum())
+        return
+    size = 0.01 * (float(np.sqrt(np.mean(points[:10_000] ** 2))) or 1.0)
+    points[tied] += size * rng.standard_normal((tied.sum(), points.shape[1]), dtype=np.float32)

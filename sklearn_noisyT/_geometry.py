@@ -1,0 +1,157 @@
+"""The space in which rows are compared. A projection is a plain dict, so that it can be stored."""
+
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.utils.extmath import randomized_svd
+
+from ._algebra import unit_rows
+from ._checks.parameters import draw_seed
+from ._neighbors import exact_neighbors
+from ._parallel import Workers, row_blocks
+
+Projection = dict[str, Any]
+
+MAX_COMPONENTS = 512
+_WIDE = 2048  # beyond this many features, nothing of size features x features is made
+_SAMPLE_SIZE = 2**22
+_PROBE_ROWS = 3000
+_MIN_AGREEMENT_GAIN = 0.01
+
+
+def is_wide_sparse(X: Any) -> bool:
+    return sp.issparse(X) and X.shape[1] > _WIDE
+
+
+def _as_floats(X: Any, rows: Any) -> Any:
+    """Read rows in a float type that holds them exactly enough to be centred."""
+    block = X[rows]
+    if sp.issparse(block) and not is_wide_sparse(block):
+        block = block.toarray()
+    return block.astype(np.float64 if block.dtype.itemsize > 4 else np.float32, copy=False)
+
+
+def _view(block: Any, projection: Projection) -> Any:
+    # Scaled first, so that squaring neither overflows nor underflows.
+    block = block / np.asarray(projection["magnitude"], dtype=block.dtype)
+    if projection["unit_input"]:
+        block = unit_rows(block)
+    if projection["mean"] is not None:
+        block -= projection["mean"]
+        block /= projection["scale"]
+    return block.astype(np.float32, copy=False)
+
+
+def _fit_view(sample: Any, metric: str, *, centre: bool, standardise: bool = False) -> Projection:
+    largest = float(abs(sample).max())
+    projection: Projection = {
+        "metric": metric,
+        "magnitude": 2.0 ** np.floor(np.log2(largest or 1)),
+        "unit_input": metric == "cosine" and not standardise,
+        "mean": None,
+        "scale": None,
+        "components": None,
+    }
+    if centre and sample.shape[1] <= _WIDE:
+        values = sample / np.asarray(projection["magnitude"], dtype=sample.dtype)
+        values = unit_rows(values) if projection["unit_input"] else values
+        mean, spread = values.mean(axis=0, dtype=float), values.std(axis=0, dtype=float)
+        typical = np.sqrt(np.mean(spread**2)) or 1.0
+        varies = spread > 10 * np.finfo(values.dtype).eps * np.abs(mean)
+        scale = np.where(varies & standardise, spread, typical)
+        projection.update(mean=mean.astype(values.dtype), scale=scale.astype(values.dtype))
+    return projection
+
+
+def _sample(X: Any, rows: np.ndarray) -> Any:
+    size = 50_000 if is_wide_sparse(X) else max(_SAMPLE_SIZE // X.shape[1], 2000)
+    return _as_floats(X, rows[:size])
+
+
+def raw_projection(X: Any, rows: np.ndarray, metric: str) -> Projection:
+    """Keep the features' own geometry, as the published method does."""
+    metric = "cosine" if metric == "auto" else metric
+    return _fit_view(_sample(X, rows), metric, centre=metric == "euclidean")
+
+
+def _choose_view(sample: Any, labels: np.ndarray, workers: Workers) -> Projection:
+    """Pick the geometry in which neighbours most often share a label."""
+    labels = labels[: min(_PROBE_ROWS, sample.shape[0])]
+    n_queries, k = min(len(labels), 1000), min(10, max(1, len(labels) // 4))
+
+    def trial(option: tuple[str, bool]) -> tuple[float, Projection]:
+        metric, standardise = option
+        view = _fit_view(sample[:_PROBE_ROWS], metric, centre=True, standardise=standardise)
+        points = search_points(_view(sample[: len(labels)], view), metric)
+        found = exact_neighbors(points, points[:n_queries], k + 1, metric)
+        others = found != np.arange(n_queries)[:, None]
+        return float((labels[found] == labels[:n_queries, None])[others].mean()), view
+
+    options = [("cosine", False), ("euclidean", False), ("cosine", True), ("euclidean", True)]
+    agreements, views = zip(*workers.map(trial, options), strict=True)
+    handicap = np.array([0, 1, 1, 1]) * _MIN_AGREEMENT_GAIN
+    return views[int(np.argmax(agreements - handicap))]
+
+
+def principal_projection(
+    X: Any,
+    rows: np.ndarray,
+    labels: np.ndarray,
+    metric: str,
+    rng: np.random.Generator,
+    workers: Workers,
+) -> Projection:
+    """Centre, and rotate to the leading principal axes.
+
+    ``rows`` is in random order, and starts with those that ``labels`` belongs to.
+    """
+    sample = _sample(X, rows)
+    wide = X.shape[1] > _WIDE
+    if metric == "auto" and not wide:
+        projection = _choose_view(sample, labels, workers)
+    else:
+        projection = _fit_view(sample, "cosine" if metric == "auto" else metric, centre=True)
+    points = _view(sample, projection)
+    if wide:
+        n_axes = min(MAX_COMPONENTS // 2, *points.shape)
+        axes = randomized_svd(points, n_axes, n_iter=2, random_state=draw_seed(rng))[2].T
+    else:
+        axes = np.linalg.eigh((points.T @ points).astype(float))[1][:, ::-1][:, :MAX_COMPONENTS]
+    projection["components"] = np.ascontiguousarray(axes, dtype=np.float32)
+    projection["offset"] = np.asarray(points.mean(axis=0)).ravel() @ projection["components"]
+    return projection
+
+
+def leading(projection: Projection, n_axes: int) -> Projection:
+    """Return the projection onto the first axes alone."""
+    return {
+        **projection,
+        "components": projection["components"][:, :n_axes].copy(),
+        "offset": projection["offset"][:n_axes].copy(),
+    }
+
+
+def project(X: Any, projection: Projection, workers: Workers, order: Any = None) -> Any:
+    """Return ``X[order]`` in the projection's space as float32, reading X in blocks."""
+    n_rows, components = X.shape[0], projection["components"]
+    order = np.arange(n_rows) if order is None else order
+    if components is None and is_wide_sparse(X):
+        return _view(_as_floats(X, order), projection)
+    width = X.shape[1] if components is None else components.shape[1]
+    points = np.empty((n_rows, width), dtype=np.float32)
+    position = np.argsort(order)
+
+    def fill(block: slice) -> None:
+        values = _view(_as_floats(X, block), projection)
+        if components is not None:
+            values = values @ components - projection["offset"]
+        points[position[block]] = values
+
+    workers.map(fill, row_blocks(n_rows, width if is_wide_sparse(X) else X.shape[1]), "Features")
+    return points
+
+
+def search_points(points: Any, metric: str) -> Any:
+    """Return a copy of the points in the form that the neighbour search takes."""
+    return unit_rows(points) if metric == "cosine" else points.copy()

@@ -1,0 +1,1 @@
+"""High-order consensus and its refinement, as plain functions on arrays."""

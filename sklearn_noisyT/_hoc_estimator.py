@@ -1,0 +1,204 @@
+"""HOCTransitionEstimator."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from ._base import TransitionEstimator
+from ._checks.labels import encode_ids
+from ._checks.parameters import check_flag, check_number, check_option
+from ._hoc import trust
+from ._hoc.estimation import estimate_published, estimate_refined
+from ._hoc.solver import EM_STEPS, fit_triples
+from ._hoc.sources import fit_sources
+from ._parallel import start_workers
+from ._state import public
+
+
+@public
+class HOCTransitionEstimator(TransitionEstimator):
+    """Estimate how labels were corrupted from the consensus of neighbouring rows.
+
+    Parameters
+    ----------
+    refine : bool, default=True
+        Tell label noise from class overlap with leave-one-out class scores. False gives the
+        published high-order consensus (HOC) estimator, which counts overlap as noise.
+    metric : {"auto", "cosine", "euclidean", "precomputed"}, default="auto"
+        How rows are compared. With ``refine=True``, "auto" tries both distances, with and without
+        standardised columns, and keeps the one under which neighbours agree most; otherwise it
+        means cosine. "precomputed" needs ``refine=False``, and takes a graph of distances as X.
+    algorithm : {"auto", "exact", "partitioned", "pynndescent", "torch"}, default="auto"
+        The neighbour search. "auto" is exact up to 15,000 rows and partitioned beyond, or "torch"
+        on a GPU. "pynndescent" compiles for minutes on its first use.
+    n_rounds : int, default=50
+        The number of subsamples (the paper's G), if ``sample_size`` is set.
+    sample_size : int, default=None
+        With ``refine=False``, count consensus within subsamples of this size (the paper's
+        \\|E\\|). None uses every row, once.
+    max_iter : int, default=1000
+        Steps of the consensus solver, with ``refine=False``.
+    unlabeled : list, default=()
+        The values of y that mean "no label", such as ``[-1]`` or ``[None]``. Such rows shape the
+        feature space, carry votes between neighbours, and get a suggested label.
+    passthrough : bool, default=False
+        Whether :meth:`transform` puts X in front of the matrices.
+    device : str or torch.device, default="auto"
+        Where the neighbour search runs. "auto" follows X, so NumPy input never imports torch.
+    n_jobs : int, default=None
+        The number of threads. None takes as many as BLAS may use, so that a parallel grid search
+        is not oversubscribed. The result does not depend on it.
+    random_state : int, Generator or RandomState, default=None
+        Seeds the order of the rows, the subsamples and the approximate search.
+    verbose : int, default=0
+        Whether to show progress bars.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels.
+    transition_matrix_ : ndarray of shape (n_classes, n_classes)
+        ``[i, j]`` is P(given label = ``classes_[j]`` | true class = ``classes_[i]``).
+    transition_matrix_std_ : ndarray of shape (n_classes, n_classes)
+        Each entry's standard error from sampling. Bias from class overlap is not in it.
+    class_prior_ : ndarray of shape (n_classes,)
+        The shares of the true classes.
+    noise_rate_ : float
+        The share of wrong labels.
+    noise_rate_range_ : tuple of float
+        Its plausible range: from "classes overlap as much as the labels allow" to "never".
+    label_error_proba_ : ndarray of shape (n_samples,)
+        The chance that each training row's label is wrong; 0 for a row without one.
+    suggested_labels_ : ndarray of shape (n_samples,)
+        Each training row's likeliest class.
+    label_issues_ : ndarray of int
+        The rows whose label is more likely wrong than right, worst first.
+    clusterability_ : float
+        The estimated share of rows whose two nearest neighbours are of their true class. With
+        ``refine=False`` it is optimistic, since overlap has been taken for noise.
+    soft_clusterability_matrix_ : ndarray of shape (n_classes, n_classes)
+        ``[i, j]`` estimates P(a neighbour's true class = j | the row's true class = i).
+    sources_ : ndarray of shape (n_sources,)
+        The sorted sources. This and the next two exist only if ``fit`` got ``sources``.
+    source_transition_matrices_ : ndarray of shape (n_sources, n_classes, n_classes)
+        Each source's matrix, shrunk towards the global one where the source is small.
+    source_noise_rates_ : ndarray of shape (n_sources,)
+        Each source's share of wrong labels, shrunk likewise.
+    n_iter_ : int
+        Steps of the consensus solver.
+    n_features_in_ : int
+        The number of features seen in ``fit``.
+    feature_names_in_ : ndarray of str
+        Their names, if X had any.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from sklearn_noisyT import HOCTransitionEstimator, noise
+    >>> X, y = load_digits(return_X_y=True)
+    >>> noisy = noise.flip_pairs(y, 0.3, random_state=0)
+    >>> round(HOCTransitionEstimator(random_state=0).fit(X, noisy).noise_rate_, 1)
+    0.3
+    """
+
+    def __init__(
+        self,
+        *,
+        refine: bool = True,
+        metric: str = "auto",
+        algorithm: str = "auto",
+        n_rounds: int = 50,
+        sample_size: int | None = None,
+        max_iter: int = 1000,
+        unlabeled: Any = (),
+        passthrough: bool = False,
+        device: Any = "auto",
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        verbose: int = 0,
+    ) -> None:
+        self.refine = refine
+        self.metric = metric
+        self.algorithm = algorithm
+        self.n_rounds = n_rounds
+        self.sample_size = sample_size
+        self.max_iter = max_iter
+        self.unlabeled = unlabeled
+        self.passthrough = passthrough
+        self.device = device
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_flag(self.refine, "refine")
+        check_option(self.metric, "metric", ("auto", "cosine", "euclidean", "precomputed"))
+        check_number(self.n_rounds, "n_rounds", 1, integer=True)
+        check_number(self.sample_size, "sample_size", 3, integer=True, optional=True)
+        check_number(self.max_iter, "max_iter", 1, integer=True)
+        precomputed = self.metric == "precomputed"
+        if self.refine and precomputed:
+            raise ValueError("metric='precomputed' needs refine=False: refining needs features.")
+        if self.sample_size is not None and (self.refine or precomputed):
+            raise ValueError("sample_size needs refine=False, and features rather than a graph.")
+
+    def fit(self, X: Any, y: Any, label_groups: Any = None, sources: Any = None) -> Self:
+        """Estimate the noise in y.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Embeddings or other numeric features: NumPy, pandas, sparse or torch.
+        y : array-like of shape (n_samples,)
+            The noisy labels.
+        label_groups : array-like of shape (n_samples,), default=None
+            Rows with the same value share one act of labelling, as augmented copies or the frames
+            of a clip do. They count once, and never vouch for each other.
+        sources : array-like of shape (n_samples,), default=None
+            Each row's annotator, vendor or batch.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
+        self._check_parameters()
+        with start_workers(self.n_jobs, self.verbose) as workers:
+            search = self._search(X, workers)
+            X, rows = self._arrange(X, y, label_groups, search)
+            for name in ("sources_", "source_transition_matrices_", "source_noise_rates_"):
+                vars(self).pop(name, None)
+            if sources is not None:
+                self.sources_, sources = encode_ids(sources, "sources", X.shape[0])
+            if self.refine:
+                estimate = estimate_refined(X, rows, self.metric, search)
+            else:
+                estimate = estimate_published(
+                    X,
+                    rows,
+                    self.metric,
+                    search,
+                    n_rounds=self.n_rounds,
+                    sample_size=self.sample_size,
+                    n_steps=self.max_iter,
+                )
+            posterior = estimate.evidence.posterior
+            if sources is not None:
+                self.source_transition_matrices_, self.source_noise_rates_, posterior = fit_sources(
+                    posterior, rows, sources[rows.order], len(self.sources_)
+                )
+            self._publish(estimate, posterior, rows)
+
+            T, labels = self.transition_matrix_, rows.witness_labels
+            self.n_iter_ = EM_STEPS if self.refine else self.max_iter
+            self.transition_matrix_std_ = trust.standard_errors(posterior[: len(labels)], labels, T)
+            self.clusterability_, self.soft_clusterability_matrix_ = (
+                trust.clusterability(estimate.triples, T)
+                if self.refine
+                else trust.soft_clusterability(*fit_triples(estimate.triples, len(T), soft=True))
+            )
+        return self
+
+    def _matrices(self, X: Any) -> np.ndarray:
+        return np.tile(self.transition_matrix_, (X.shape[0], 1, 1))

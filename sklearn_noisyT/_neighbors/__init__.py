@@ -1,0 +1,7 @@
+"""Nearest neighbours by several algorithms, behind one interface."""
+
+from .exact import exact_neighbors
+from .precomputed import check_graph, graph_identity, graph_neighbors
+from .search import ALGORITHMS, Search
+
+__all__ = ["ALGORITHMS", "Search", "check_graph", "exact_neighbors", "graph_identity", "graph_neighbors"]

@@ -1,0 +1,35 @@
+"""The format of pickled estimators: parameters, arrays and dicts, with a version."""
+
+from typing import Any
+
+from sklearn.base import BaseEstimator
+
+FORMAT_VERSION = 1
+
+
+def check_format_version(version: Any, what: str) -> None:
+    if not isinstance(version, int) or version > FORMAT_VERSION:
+        raise ValueError(
+            f"{what} has format version {version}, but this sklearn_noisyT reads up to "
+            f"{FORMAT_VERSION}. Upgrade the package."
+        )
+
+
+class StoredEstimator(BaseEstimator):
+    """An estimator whose pickles open in every later release."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_format_version": FORMAT_VERSION}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        check_format_version(state.pop("_format_version", None), f"This {type(self).__name__}")
+        # Parameters that were added since the pickle was made get their defaults.
+        defaults = getattr(type(self).__init__, "__kwdefaults__", None) or {}
+        super().__setstate__({**defaults, **state})
+
+
+def public(cls: Any) -> Any:
+    """Pickle a class under its public name, so that private modules stay free to move."""
+    cls.__module__ = "sklearn_noisyT"
+    return cls
