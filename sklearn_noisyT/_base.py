@@ -47,13 +47,19 @@ class TransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMeta):
         device = check_device(self.device, X)
         return Search(self.algorithm, device, make_rng(self.random_state), workers)
 
-    def _arrange(self, X: Any, y: Any, label_groups: Any, search: Search) -> tuple[Any, Arrangement]:
+    def _arrange(
+        self, X: Any, y: Any, label_groups: Any, search: Search
+    ) -> tuple[Any, Arrangement]:
         """Validate the data, set ``classes_``, and decide which rows may vouch for which."""
         X = check_features(X, self)
         n_rows = X.shape[0]
-        classes, labels = encode_labels(y, n_rows, unlabeled=() if self.unlabeled is None else self.unlabeled)
+        classes, labels = encode_labels(
+            y, n_rows, unlabeled=() if self.unlabeled is None else self.unlabeled
+        )
         check_class_count(classes, labels)
-        groups = None if label_groups is None else encode_ids(label_groups, "label_groups", n_rows)[1]
+        groups = (
+            None if label_groups is None else encode_ids(label_groups, "label_groups", n_rows)[1]
+        )
         require_fit_memory(*X.shape, len(classes))
         if self.metric == "precomputed":
             check_graph(X)

@@ -50,7 +50,9 @@ def identical_rows(X: Any, workers: Workers) -> np.ndarray:
     def fingerprint(block: slice) -> np.ndarray:
         rows = X[block]
         if sp.issparse(rows):
-            return sp.csr_array((mixed_bits(rows.data), rows.indices, rows.indptr), rows.shape) @ keys
+            return (
+                sp.csr_array((mixed_bits(rows.data), rows.indices, rows.indptr), rows.shape) @ keys
+            )
         return mixed_bits(np.ascontiguousarray(rows)) @ keys
 
     blocks = row_blocks(X.shape[0], 1 if sp.issparse(X) else X.shape[1], 2**17)

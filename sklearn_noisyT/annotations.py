@@ -71,7 +71,9 @@ def transition_from_annotations(votes: Any, *, unlabeled: Any = (), random_state
     return Bunch(transition_matrix=T, class_prior=prior, classes=classes, posterior=posterior)
 
 
-def _vote_consensus(counts: sp.csr_array, labels: np.ndarray, rng: np.random.Generator) -> Consensus:
+def _vote_consensus(
+    counts: sp.csr_array, labels: np.ndarray, rng: np.random.Generator
+) -> Consensus:
     """Count consensus among ``labels``, which lists the votes item by item."""
     n_votes = counts.sum(axis=1).astype(int)
     if n_votes.max() < 3:

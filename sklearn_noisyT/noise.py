@@ -108,7 +108,9 @@ def flip_pairs(y: Any, rate: float, *, random_state: Any = None) -> np.ndarray:
     return flip_by_matrix(y, matrix, random_state=random_state)
 
 
-def flip_by_matrix(y: Any, matrix: Any, *, labels: Any = None, random_state: Any = None) -> np.ndarray:
+def flip_by_matrix(
+    y: Any, matrix: Any, *, labels: Any = None, random_state: Any = None
+) -> np.ndarray:
     """Draw each label from its true class's row of a transition matrix.
 
     Parameters

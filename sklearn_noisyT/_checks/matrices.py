@@ -21,10 +21,14 @@ def check_transition_matrix(matrix: Any, name: str = "The transition matrix") ->
         raise ValueError(f"{name} must be square, but has shape {T.shape}.")
     invalid = np.flatnonzero(~(np.isfinite(T) & (T >= 0)).all(axis=1))
     if len(invalid):
-        raise ValueError(f"{name} has negative, NaN or infinite entries in rows {first_few(invalid)}.")
+        raise ValueError(
+            f"{name} has negative, NaN or infinite entries in rows {first_few(invalid)}."
+        )
     row_gaps, column_gaps = np.abs(T.sum(axis=1) - 1), np.abs(T.sum(axis=0) - 1)
-    if column_gaps.max() < 1e-6 and row_gaps.max() > 1e-4 or (
-        column_gaps.max() <= _SUM_TOLERANCE < row_gaps.max()
+    if (
+        (column_gaps.max() < 1e-6
+        and row_gaps.max() > 1e-4)
+        or (column_gaps.max() <= _SUM_TOLERANCE < row_gaps.max())
     ):
         raise ValueError(
             f"{name} has columns, not rows, that sum to 1, as in cleanlab. Pass its transpose: "

@@ -76,7 +76,9 @@ def check_device(device: Any, X: Any = None) -> str:
         return name
     kind, _, index = name.partition(":")
     if kind not in ("cuda", "mps") or not (index.isdigit() or name == kind):
-        raise ValueError(f"device must be 'auto', 'cpu', 'cuda', 'cuda:N' or 'mps'; got {device!r}.")
+        raise ValueError(
+            f"device must be 'auto', 'cpu', 'cuda', 'cuda:N' or 'mps'; got {device!r}."
+        )
     import torch
 
     found = torch.cuda.device_count() if kind == "cuda" else int(torch.backends.mps.is_available())

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 from .._algebra import joint_counts, matrix_from_counts, normalise_rows, softmax, unmixing_matrix
 from .._checks.labels import NO_LABEL
 from .._copies import Arrangement
-from .._parallel import Workers
+from .._parallel import Workers, row_blocks
 from .calibration import Calibration, calibrate
 from .scores import LeaveOneOutRidge
 
@@ -18,6 +18,10 @@ _RIDGE_FLOOR = 0.05
 _N_FOLDS = 5
 _HARDENING = 20
 _SHARPENING = 10
+_STEP_SIZE = 1.15
+_STRAY_SHARE = 0.05  # of the overlap, which the likelihood calls noise even in clean labels
+_UNEVEN = (0.05, 0.25)
+_SCALING_STEPS = 12
 _INTERIM_ROWS = 15_000
 # The range of extra noise, found by the hardened scores, over which they take over.
 _TAKEOVER = (0.05, 0.12)
@@ -76,33 +80,56 @@ def error_rate(posterior: np.ndarray, labels: np.ndarray) -> float:
     return 1 - float(posterior[np.arange(len(labels)), labels].mean(dtype=float))
 
 
-def _between_the_ends(logits: np.ndarray, T: np.ndarray, rows: Arrangement) -> Evidence:
-    """Move each flip's count to the geometric mean of its two extreme readings.
+def _selectivity(counts: np.ndarray) -> float:
+    """From 0, if wrong labels spread evenly over the classes, to 1, if they favour some."""
+    n_others = len(counts) - 1
+    if n_others == 1:
+        return 1.0
+    flips = counts[~np.eye(len(counts), dtype=bool)].reshape(-1, n_others)
+    even = flips.mean(axis=1, keepdims=True)
+    by_chance = np.sqrt(2 / np.pi * even).sum() * n_others  # a Poisson count's mean deviation
+    most = 2 * flips.sum() * (1 - 1 / n_others) + 1e-9
+    return float(np.interp((np.abs(flips - even).sum() - by_chance) / most, _UNEVEN, (0, 1)))
+
+
+def _between_the_ends(
+    logits: np.ndarray, T: np.ndarray, rows: Arrangement, step_size: float, workers: Workers
+) -> Evidence:
+    """Move each flip's count to about the geometric mean of its two extreme readings.
 
     The likelihood calls every doubtful row overlap; never-overlapping classes would call it noise.
     People err most where classes overlap, so a flip that shows among clear rows is commoner still
-    among doubtful ones, while one that never shows there gains nothing.
+    among doubtful ones. One that never shows there gains nothing, and neither does noise that is
+    blind to which classes are alike.
     """
-    labels, n_witnesses = rows.witness_labels, rows.n_witnesses
-    class_proba, certain = softmax(logits), softmax(_SHARPENING * logits)
-    cautious = posterior_given_label(class_proba, T, rows.labels)
-    fewest = joint_counts(cautious[:n_witnesses], labels)
-    most = np.maximum(joint_counts(certain[:n_witnesses], labels), fewest + 1e-6)
-    ratio = np.sqrt(np.maximum(fewest - 1, 0) / most)  # one row is no evidence of a flip
-    step = (ratio / (1 + ratio)).T.astype(np.float32)[rows.labels]
+    labels = rows.witness_labels
+    class_proba = softmax(logits)
+    certain = softmax(_SHARPENING * logits[: len(labels)])
+    blocks = row_blocks(len(labels), len(T), max(2**17, len(T) ** 2))
 
-    labelled = np.flatnonzero(rows.labels != NO_LABEL)
-    own = (labelled, rows.labels[labelled])
-    posterior = cautious + step * (certain - cautious)
-    posterior[own] = 0
-    posterior[own] = np.maximum(1 - posterior.sum(axis=1)[labelled], 0)
-    posterior[rows.labels == NO_LABEL] = class_proba[rows.labels == NO_LABEL]
-    return Evidence(
-        class_proba,
-        normalise_rows(posterior),
-        error_rate(cautious, labels),
-        error_rate(certain, labels),
-    )
+    def count(odds: np.ndarray) -> np.ndarray:
+        def part(block: slice) -> np.ndarray:
+            given = labels[block]
+            return joint_counts(posterior_given_label(class_proba[block], odds, given), given)
+
+        return np.asarray(sum(workers.each(part, blocks)))
+
+    fewest = count(T)
+    gap = np.maximum(joint_counts(certain, labels) - fewest, 1e-6)
+    shown = np.maximum(fewest - 1 - _STRAY_SHARE * gap, 0)  # one row is no evidence of a flip
+    ratio = np.sqrt(shown / (fewest + gap))
+    wanted = fewest + step_size * _selectivity(fewest) * gap * ratio / (1 + ratio)
+    np.fill_diagonal(wanted, 0)
+    np.fill_diagonal(wanted, np.maximum(fewest.sum(axis=0) - wanted.sum(axis=0), 0))
+
+    # Scale the odds of each flip until the posterior has those counts: rows keep their ranking.
+    odds = T.copy()
+    for _ in range(_SCALING_STEPS):
+        odds *= (wanted + 1e-3) / (count(odds) + 1e-3)
+        odds = np.maximum(odds / odds.max(axis=0), 1e-12)
+    posterior = posterior_given_label(class_proba, odds, rows.labels)
+    lowest = 1 - float(np.trace(fewest)) / len(labels)
+    return Evidence(class_proba, posterior, lowest, error_rate(certain, labels))
 
 
 def _hardened(
@@ -152,17 +179,16 @@ def refine(scorer: Scorer, start: np.ndarray, workers: Workers) -> Evidence:
     start = matrix_from_counts(joint_counts(posterior[: len(labels)], labels))
     scores = scorer.from_labels(start)
     model = calibrate(scores, labels, start, workers)
-    plain = _between_the_ends(model.logits(scores), model.T, rows)
+    plain = _between_the_ends(model.logits(scores), model.T, rows, _STEP_SIZE, workers)
     del scores, posterior
 
     logits, T = _hardened(scorer, model, start, interim, workers)
-    hardened = _between_the_ends(logits, T, rows)
-    share = float(np.interp(hardened.fewest_errors - plain.fewest_errors, _TAKEOVER, (0, 1)))
     # Hardened scores have called much of the overlap noise already: half the step is enough.
-    cautious = posterior_given_label(hardened.class_proba, T, rows.labels)
+    hardened = _between_the_ends(logits, T, rows, _STEP_SIZE / 2, workers)
+    share = float(np.interp(hardened.fewest_errors - plain.fewest_errors, _TAKEOVER, (0, 1)))
     return Evidence(
         (1 - share) * plain.class_proba + share * hardened.class_proba,
-        (1 - share) * plain.posterior + share * (hardened.posterior + cautious) / 2,
+        (1 - share) * plain.posterior + share * hardened.posterior,
         (1 - share) * plain.fewest_errors + share * hardened.fewest_errors,
         (1 - share) * plain.most_errors + share * hardened.most_errors,
     )

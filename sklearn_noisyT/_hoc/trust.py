@@ -74,7 +74,9 @@ def is_informative(signal: float) -> bool:
     return signal >= _MIN_SIGNAL
 
 
-def list_doubts(T: np.ndarray, classes: np.ndarray, labels: np.ndarray, signal: float = np.inf) -> list[str]:
+def list_doubts(
+    T: np.ndarray, classes: np.ndarray, labels: np.ndarray, signal: float = np.inf
+) -> list[str]:
     """Return the reasons, if any, why T means little."""
     doubts = []
     if not is_informative(signal):

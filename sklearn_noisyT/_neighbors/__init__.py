@@ -4,4 +4,11 @@ from .exact import exact_neighbors
 from .precomputed import check_graph, graph_identity, graph_neighbors
 from .search import ALGORITHMS, Search
 
-__all__ = ["ALGORITHMS", "Search", "check_graph", "exact_neighbors", "graph_identity", "graph_neighbors"]
+__all__ = [
+    "ALGORITHMS",
+    "Search",
+    "check_graph",
+    "exact_neighbors",
+    "graph_identity",
+    "graph_neighbors",
+]

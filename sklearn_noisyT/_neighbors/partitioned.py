@@ -43,7 +43,9 @@ def partitioned_neighbors(
     centres = _centres(points, n_cells, metric, rng, quiet)
     n_cells = centres.shape[0]
     listed = exact_neighbors(centres, points, min(_CELLS_A_POINT, n_cells), metric, quiet)
-    home = listed[:, :1] if queries is points else exact_neighbors(centres, queries, 1, metric, quiet)
+    home = (
+        listed[:, :1] if queries is points else exact_neighbors(centres, queries, 1, metric, quiet)
+    )
     found = np.empty((queries.shape[0], k), dtype=np.int32)
 
     def search(cell: tuple[np.ndarray, np.ndarray]) -> None:
@@ -53,7 +55,9 @@ def partitioned_neighbors(
         if len(candidates) < k:
             found[asking] = exact_neighbors(points, queries[asking], k, metric)
         else:
-            found[asking] = candidates[exact_neighbors(points[candidates], queries[asking], k, metric)]
+            found[asking] = candidates[
+                exact_neighbors(points[candidates], queries[asking], k, metric)
+            ]
 
     cells = list(zip(_members(home, n_cells), _members(listed, n_cells), strict=True))
     workers.map(search, cells, "Neighbours")

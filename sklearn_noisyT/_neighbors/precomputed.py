@@ -21,7 +21,11 @@ def check_graph(graph: Any) -> None:
 
 def _edges(graph: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     if sp.issparse(graph):
-        return np.repeat(np.arange(graph.shape[0]), np.diff(graph.indptr)), graph.indices, graph.data
+        return (
+            np.repeat(np.arange(graph.shape[0]), np.diff(graph.indptr)),
+            graph.indices,
+            graph.data,
+        )
     width = min(64, len(graph))
     ends = np.argpartition(graph, width - 1, axis=1)[:, :width].ravel()
     starts = np.repeat(np.arange(len(graph)), width)
