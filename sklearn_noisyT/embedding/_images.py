@@ -1,0 +1,87 @@
+"""Reading an image, in whatever form it comes, as the RGB picture that a viewer shows."""
+
+import os
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .._checks.arrays import from_tensor
+from .._checks.resources import import_optional
+from ._rows import array_digest, digest
+
+_OVERSHOOT = 0.25  # resampling leaves floats a little outside 0 to 1
+
+
+def image_digest(item: Any, row: int) -> bytes:
+    if isinstance(item, str | os.PathLike):
+        return digest(Path(item).read_bytes())
+    return array_digest(open_image(item, row), row)
+
+
+def _stretch(pixels: np.ndarray) -> np.ndarray:
+    """Deep images seldom use their whole range, and Pillow would clip them to white."""
+    pixels = np.nan_to_num(pixels.astype(float))
+    pixels -= pixels.min()
+    return (255 * pixels / (pixels.max() or 1)).round().astype(np.uint8)
+
+
+def _as_bytes(pixels: np.ndarray) -> np.ndarray:
+    if pixels.dtype == np.uint8:
+        return pixels
+    if pixels.dtype == np.uint16:
+        return _stretch(pixels)
+    low, high = float(pixels.min()), float(pixels.max())
+    top = 1 if pixels.dtype.kind in "bf" and high <= 1 + _OVERSHOOT else 255
+    if not -_OVERSHOOT * min(top, high) <= low <= high <= top * (1 + _OVERSHOOT):
+        raise ValueError(
+            f"its values run from {low:.3g} to {high:.3g}, not from 0 to 1 or 0 to 255. Pass "
+            "images that have not been normalised"
+        )
+    return np.clip(pixels * (255 / top), 0, 255).round().astype(np.uint8)
+
+
+def _pixels(item: Any) -> np.ndarray:
+    pixels = np.asarray(from_tensor(item))
+    if pixels.dtype.kind not in "biuf":
+        raise ValueError(f"it is {item!r:.60}, not a path, a PIL image or an array")
+    if pixels.ndim == 3 and pixels.shape[2] > 4 >= pixels.shape[0]:
+        pixels = np.moveaxis(pixels, 0, 2)
+    if pixels.ndim == 3 and pixels.shape[2] == 1:
+        pixels = pixels[:, :, 0]
+    if not pixels.size or not (pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] <= 4)):
+        raise ValueError(f"its shape is {pixels.shape}, not (height, width[, channels])")
+    return _as_bytes(pixels)
+
+
+def _as_seen(image: Any) -> Any:
+    from PIL import Image, ImageOps
+
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith(("I", "F")):
+        image = Image.fromarray(_stretch(np.asarray(image)))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+def open_image(item: Any, row: int, *, draft: int | None = None) -> Any:
+    """Return an upright RGB image. With ``draft``, a JPEG may be decoded at about that size."""
+    pillow = import_optional("PIL.Image", "images")
+    is_path = isinstance(item, str | os.PathLike)
+    try:
+        if not is_path:
+            is_image = isinstance(item, pillow.Image)
+            return _as_seen(item if is_image else pillow.fromarray(_pixels(item)))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of damaged metadata, which leaves the picture whole
+            with pillow.open(item) as image:
+                if draft:
+                    image.draft(None, (draft, draft))
+                return _as_seen(image)
+    except (OSError, ValueError, SyntaxError, EOFError, pillow.DecompressionBombError) as error:
+        name = f"{os.fspath(item)} (row {row})" if is_path else f"in row {row}"
+        unknown = isinstance(error, pillow.UnidentifiedImageError)
+        reason = "it is damaged, or in a format that Pillow does not read" if unknown else error
+        raise ValueError(f"Can't read the image {name}: {reason}.") from error
