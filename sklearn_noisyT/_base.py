@@ -60,7 +60,7 @@ class TransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMeta):
         groups = (
             None if label_groups is None else encode_ids(label_groups, "label_groups", n_rows)[1]
         )
-        require_fit_memory(*X.shape, len(classes))
+        require_fit_memory(n_rows, X.shape[1], len(classes))
         if self.metric == "precomputed":
             check_graph(X)
             identity = graph_identity(X)

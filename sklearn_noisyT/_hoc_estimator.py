@@ -168,7 +168,7 @@ class HOCTransitionEstimator(TransitionEstimator):
             search = self._search(X, workers)
             X, rows = self._arrange(X, y, label_groups, search)
             for name in ("sources_", "source_transition_matrices_", "source_noise_rates_"):
-                vars(self).pop(name, None)
+                self.__dict__.pop(name, None)
             if sources is not None:
                 self.sources_, sources = encode_ids(sources, "sources", X.shape[0])
             if self.refine:

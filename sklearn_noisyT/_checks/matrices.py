@@ -25,10 +25,8 @@ def check_transition_matrix(matrix: Any, name: str = "The transition matrix") ->
             f"{name} has negative, NaN or infinite entries in rows {first_few(invalid)}."
         )
     row_gaps, column_gaps = np.abs(T.sum(axis=1) - 1), np.abs(T.sum(axis=0) - 1)
-    if (
-        (column_gaps.max() < 1e-6
-        and row_gaps.max() > 1e-4)
-        or (column_gaps.max() <= _SUM_TOLERANCE < row_gaps.max())
+    if (column_gaps.max() < 1e-6 and row_gaps.max() > 1e-4) or (
+        column_gaps.max() <= _SUM_TOLERANCE < row_gaps.max()
     ):
         raise ValueError(
             f"{name} has columns, not rows, that sum to 1, as in cleanlab. Pass its transpose: "

@@ -24,10 +24,8 @@ def run_demo() -> None:
         print(f"{digit}: " + "      ".join(map(_percentages, rows)))
     low, high = estimator.noise_rate_range_
     wrong, issues = noisy != y, estimator.label_issues_
-    print(
-        f"\nNoise rate: {estimator.noise_rate_:.1%} ({low:.1%} to {high:.1%}); truly {wrong.mean():.1%}"
-    )
-    print(
-        f"Matrix error (mean L1 of the rows): {metrics.transition_matrix_error(true, estimated):.3f}"
-    )
+    error = metrics.transition_matrix_error(true, estimated)
+    print(f"\nNoise rate: {estimator.noise_rate_:.1%} ({low:.1%} to {high:.1%})", end="")
+    print(f"; truly {wrong.mean():.1%}")
+    print(f"Matrix error (mean L1 of the rows): {error:.3f}")
     print(f"Rows flagged: {len(issues)}, of which {wrong[issues].sum()} are truly wrong")

@@ -9,6 +9,7 @@ from .._algebra import dominant_order, normalise_rows, one_hot, softmax
 from .._parallel import SERIAL, Workers, row_blocks
 from .consensus import Consensus
 
+N_STEPS = 1000
 EM_STEPS = 40
 _LEARNING_RATE = 0.1
 _TINY = 1e-14
@@ -78,7 +79,7 @@ def consensus_loss(
 
 def solve_consensus(
     consensus: Consensus,
-    n_steps: int = 1500,
+    n_steps: int = N_STEPS,
     *,
     start: np.ndarray | None = None,
     sparsity: float = 0.0,
@@ -112,7 +113,7 @@ def solve_consensus(
 
 
 def solve_global(
-    consensus: Consensus, n_steps: int = 1500, workers: Workers = SERIAL
+    consensus: Consensus, n_steps: int = N_STEPS, workers: Workers = SERIAL
 ) -> tuple[np.ndarray, np.ndarray]:
     """Solve one system, and name the true classes so that T's diagonal dominates."""
     (T,), (prior,) = solve_consensus(consensus, n_steps, workers=workers)

@@ -1,0 +1,89 @@
+"""scikit-learn's conventions, for every estimator."""
+
+import pickle
+import random
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils import estimator_checks as checks
+
+from samples import NAMES, allow_doubts, noisy_blobs
+from sklearn_noisyT import HOCTransitionEstimator
+
+TRANSFORMERS = [
+    HOCTransitionEstimator(random_state=0),
+    HOCTransitionEstimator(refine=False, max_iter=20, passthrough=True, random_state=0),
+]
+ESTIMATORS = TRANSFORMERS
+every_estimator = pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
+
+
+def output(estimator, X):
+    return getattr(estimator, "transform", None or estimator.transform)(X)
+
+
+@allow_doubts
+@checks.parametrize_with_checks(ESTIMATORS)
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+@allow_doubts
+@pytest.mark.filterwarnings("ignore:X (has|does not have valid) feature names")
+@pytest.mark.parametrize("estimator", TRANSFORMERS, ids=repr)
+@pytest.mark.parametrize(
+    "check",
+    [
+        checks.check_dataframe_column_names_consistency,
+        checks.check_get_feature_names_out_error,
+        checks.check_global_output_transform_pandas,
+        checks.check_set_output_transform,
+        checks.check_set_output_transform_pandas,
+        checks.check_transformer_get_feature_names_out,
+        checks.check_transformer_get_feature_names_out_pandas,
+    ],
+)
+def test_feature_name_checks(estimator, check):
+    check(type(estimator).__name__, estimator)
+
+
+def test_columns_are_named_for_their_entries(blobs):
+    X = pd.DataFrame(blobs.X).add_prefix("x")
+    pipeline = make_pipeline(StandardScaler(), HOCTransitionEstimator(passthrough=True))
+    table = pipeline.set_output(transform="pandas").fit_transform(X, NAMES[blobs.noisy])
+    assert list(table.columns[11:14]) == ["x11", "T[ant->ant]", "T[ant->bee]"]
+    assert_allclose(table["T[ant->bee]"], 0.3, atol=0.04)
+
+
+@pytest.mark.parametrize("estimator", TRANSFORMERS, ids=repr)
+def test_threads_do_not_change_the_result(estimator):
+    X, _, y = noisy_blobs(16_000, np.eye(10) * 0.8 + 0.02, gap=3, n_features=80)
+    one, three = (clone(estimator).set_params(n_jobs=n_jobs).fit(X, y) for n_jobs in (1, 3))
+    assert_array_equal(one.label_error_proba_, three.label_error_proba_)
+    assert_array_equal(one.transform(X[:50]), three.transform(X[:50]))
+
+
+@every_estimator
+@pytest.mark.parametrize("seed", [None, 0])
+def test_global_random_state_is_left_alone(estimator, blobs, seed):
+    def states():
+        numpy_state = np.random.get_state()  # noqa: NPY002
+        return pickle.dumps((random.getstate(), numpy_state, torch.get_rng_state().numpy()))
+
+    before = states()
+    clone(estimator).set_params(random_state=seed).fit(blobs.X, blobs.noisy)
+    assert states() == before
+
+
+@every_estimator
+def test_progress_shows_only_when_asked(estimator, blobs, capsys):
+    clone(estimator).fit(blobs.X, blobs.noisy)
+    assert capsys.readouterr() == ("", "")
+    clone(estimator).set_params(verbose=1).fit(blobs.X, blobs.noisy)
+    assert "100%" in capsys.readouterr().err
