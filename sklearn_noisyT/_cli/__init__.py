@@ -1,21 +1,54 @@
 """The ``noisyt`` command. Heavy imports wait until the arguments are read."""
 
 import argparse
+import io
+import sys
 from collections.abc import Sequence
+from typing import Any, NoReturn
 
 from .. import __version__
+from .._audit.dataset import Request, shorten
+from .audit import add_audit_command
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"noisyt: error: {message}. See {self.prog} --help.\n")
+
+
+def _run(command: str, **arguments: Any) -> None:
+    if command == "audit":
+        from .._audit.command import run_audit
+
+        run_audit(Request(**arguments))
+    else:
+        from .demo import run_demo
+
+        run_demo()
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="noisyt", description="Estimate how labels were corrupted, without clean data."
     )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
+    add_audit_command(commands)
     commands.add_parser("demo", help="corrupt the labels of the digits set, and recover the matrix")
-    parser.parse_args(argv)
+    arguments = vars(parser.parse_args(argv))
 
-    from .demo import run_demo
-
-    run_demo()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for labels that a console can't show
+    try:
+        _run(**arguments)
+    except KeyboardInterrupt:
+        print("noisyt: interrupted", file=sys.stderr)
+        return 130
+    except Exception as error:
+        if sys.flags.dev_mode:
+            raise
+        expected = isinstance(error, ValueError | OSError | MemoryError | ImportError)
+        message = str(error) if expected and str(error) else f"{type(error).__name__}: {error}"
+        print(f"noisyt: error: {shorten(message, 1000)}", file=sys.stderr)
+        return 1
     return 0
