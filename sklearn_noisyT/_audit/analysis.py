@@ -39,14 +39,10 @@ def _rounded(values: Any) -> Any:
 
 
 def _usable_rows(data: Dataset, notes: list[str]) -> np.ndarray:
-    if data.features is not None or data.texts is None:
-        return np.arange(len(data.labels))
-    rows = np.flatnonzero([bool(text.strip()) for text in data.texts])
-    if not len(rows):
-        raise ValueError("The text column is empty.")
-    if n_empty := len(data.texts) - len(rows):
-        notes.append(f"Left out {counted(n_empty, 'row')} without text.")
-    return rows
+    if data.empty_rows:
+        content = "text" if data.features is None else "any number"
+        notes.append(f"Left out {counted(len(data.empty_rows), 'row')} without {content}.")
+    return np.delete(np.arange(len(data.labels)), list(data.empty_rows))
 
 
 def _features(
@@ -56,7 +52,7 @@ def _features(
     if data.features is not None:
         if request.model or request.save_embeddings:
             raise ValueError("--model and --save-embeddings need images or a --text-column.")
-        return data.features, None
+        return data.features[rows] if data.empty_rows else data.features, None
     items: Any = data.images or data.texts
     embedder = (ImageEmbedder if data.images else TextEmbedder)(
         device=request.device, verbose=verbose

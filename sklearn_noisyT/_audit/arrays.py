@@ -138,6 +138,10 @@ class ArrayFile:
         return name
 
     def features(self, name: str | None, notes: list[str]) -> Any:
+        if name is None and list(self.entries) == [""] and len(self.entries[""].shape) == 1:
+            raise ValueError(
+                f"{self.path} holds one value a row, not features. Did you mean it as LABELS?"
+            )
         if name is None:
             fitting = [key for key, entry in self.entries.items() if len(entry.shape) > 1]
             wide = [key for key in fitting if not self.entries[key].is_column] or fitting

@@ -54,6 +54,7 @@ class Dataset:
     sources: list[str] | None = None
     spreadsheet_rows: list[int] | None = None
     feature_names: list[str] = field(default_factory=list)
+    empty_rows: Sequence[int] = ()  # which have no features, or no text to embed
 
 
 def check_row_count(n_rows: int, path: Path) -> None:

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from .._checks.arrays import first_few
-from .dataset import Request, counted
+from .dataset import Dataset, Request, counted
 from .figures import as_numbers, as_vector, decimal_mark
+from .names import merge_spellings
 from .table import Table, as_text, name_key
 
 _INDEX_NAME = re.compile(r"|unnamed:\d+|index|idx|indexlevel\d+|row|row(no|number)|no\.|nr\.?|#")
@@ -21,16 +22,21 @@ def is_id_name(name: str) -> bool:
     return bool(_ID_NAME.fullmatch(name))
 
 
+def is_index_name(name: str) -> bool:
+    return is_id_name(name) or bool(_INDEX_NAME.fullmatch(name_key(name)))
+
+
 def _counts_rows(values: np.ndarray) -> bool:
     """Whether whole numbers are all different, and either rise or leave no gap."""
-    if len(values) < _MIN_ROWS_FOR_A_PATTERN or not np.array_equal(values, values.round()):
+    is_whole = np.isfinite(values) & (values == values.round())
+    if len(values) < _MIN_ROWS_FOR_A_PATTERN or not is_whole.all():
         return False
     return bool((np.diff(values) > 0).all() or (np.diff(np.sort(values)) == 1).all())
 
 
-def _repeats_labels(values: np.ndarray, labels: np.ndarray | None) -> bool:
+def _repeats_labels(values: np.ndarray, labels: np.ndarray) -> bool:
     """Such a column would vouch for every label, right or wrong."""
-    if labels is None or len(values) < _MIN_ROWS_FOR_A_PATTERN:
+    if (labels >= 0).sum() < _MIN_ROWS_FOR_A_PATTERN:
         return False
     values, labels = values[labels >= 0], labels[labels >= 0]
     distinct, first, codes = np.unique(values, return_index=True, return_inverse=True)
@@ -54,10 +60,10 @@ def _vectors(table: Table, index: int, width: int) -> np.ndarray:
     return values
 
 
-def _reason_to_leave(name: str, values: np.ndarray, labels: np.ndarray | None) -> str | None:
+def _reason_to_leave(name: str, values: np.ndarray, labels: np.ndarray) -> str | None:
     if np.isnan(values).all():
         return "empty"
-    if is_id_name(name) or _INDEX_NAME.fullmatch(name_key(name)) or _counts_rows(values):
+    if is_index_name(name) or _counts_rows(values):
         return "an index or id"
     if np.isinf(values).sum() > np.isfinite(values).sum():
         return "not numeric"
@@ -81,14 +87,26 @@ def _unproven_mark(table: Table, columns: Sequence[Any], notes: list[str]) -> st
     return mark
 
 
-def table_features(
-    table: Table, request: Request, labels: np.ndarray | None, notes: list[str]
-) -> tuple[np.ndarray, list[str]]:
-    """Return the features and their columns' names. ``labels`` are codes, or -1 for none."""
+def _fill_gaps(data: Dataset, widths: list[int], notes: list[str]) -> None:
+    missing = np.isnan(data.features)
+    empty = missing.all(axis=1)
+    data.empty_rows = np.flatnonzero(empty).tolist()
+    gappy = missing[~empty].any(axis=0)
+    if gappy.any():
+        notes.append(
+            f"The column's median stands in for {counted(missing[~empty].sum(), 'missing number')} "
+            f"in {first_few(np.repeat(data.feature_names, widths)[gappy])}."
+        )
+    for column in np.flatnonzero(missing.any(axis=0)):
+        data.features[missing[:, column], column] = np.nanmedian(data.features[:, column])
+
+
+def add_features(data: Dataset, table: Table, request: Request, notes: list[str]) -> None:
+    labels = merge_spellings(data.labels, "label", [], request.unlabeled).codes
     candidates = _candidates(table, request)
     cells = [table.columns[index] for index in candidates]
     usual_mark = decimal_mark(cells) or _unproven_mark(table, cells, notes)
-    kept, names, gaps = [], [], {}
+    kept, names = [], []
     left_out: dict[str, list[str]] = defaultdict(list)
     for index, column in zip(candidates, cells, strict=True):
         name = table.names[index]
@@ -103,9 +121,7 @@ def table_features(
             continue
         if np.isinf(values).any():
             raise _refuse_cell(table, index, int(np.isinf(values).argmax()), "a number")
-        if (missing := np.isnan(values)).any():
-            values[missing], gaps[name] = np.nanmedian(values), int(missing.sum())
-        kept.append(values)
+        kept.append(values[:, None])
         names.append(name)
 
     remarks = [
@@ -117,9 +133,5 @@ def table_features(
         advice = "To audit a column of text, name it with --text-column."
         raise ValueError(" ".join([f"{table.path} has no numeric features.", *remarks, advice]))
     notes.extend(remarks)
-    if gaps:
-        notes.append(
-            f"The column's median stands in for {counted(sum(gaps.values()), 'missing number')} "
-            f"in {first_few(list(gaps))}."
-        )
-    return np.column_stack(kept), names
+    data.features, data.feature_names = np.hstack(kept), names
+    _fill_gaps(data, [block.shape[1] for block in kept], notes)

@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+from tqdm import tqdm
+
 from .._checks.arrays import first_few
 from .._checks.resources import import_optional
 from ..embedding._images import open_image
@@ -68,7 +70,8 @@ def read_folder(folder: Path, notes: list[str]) -> Dataset:
         )
 
     # Before the long extraction, which one damaged file would otherwise end.
-    readable = [_is_readable(folder / name) for name in images]
+    progress = tqdm(images, desc="Checking", disable=None)
+    readable = [_is_readable(folder / name) for name in progress]
     if damaged := [name for name, fine in zip(images, readable, strict=True) if not fine]:
         notes.append(
             f"Left out {counted(len(damaged), 'unreadable image')}: {first_few(damaged, 100)}."

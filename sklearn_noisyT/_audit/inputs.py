@@ -10,9 +10,8 @@ from .._checks.arrays import first_few
 from .arrays import ARRAY_SUFFIXES, ArrayFile
 from .dataset import Dataset, Request
 from .delimited import read_text
-from .features import is_id_name, table_features
+from .features import add_features, is_id_name, is_index_name
 from .folders import read_folder
-from .names import merge_spellings
 from .table import (
     LABEL_NAMES,
     PARQUET_SUFFIXES,
@@ -26,11 +25,9 @@ from .table import (
     read_table,
 )
 
-_NO_COLUMNS: dict = dict.fromkeys(["label_column", "text_column", "id_column", "source_column"])
-
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def _reading(path: Path, inner: Path | None = None) -> Iterator[None]:
     """Each library has errors of its own for a damaged file, and few of them name it."""
     if not path.exists():
         raise FileNotFoundError(f"{path} does not exist.")
@@ -44,7 +41,7 @@ def _reading(path: Path) -> Iterator[None]:
     except (ImportError, MemoryError):
         raise
     except Exception as error:
-        if path.name in str(error):
+        if any(file and file.name in str(error) for file in (path, inner)):
             raise
         raise ValueError(f"Can't read {path}: {error}") from error
 
@@ -76,7 +73,8 @@ def _with_label_column(file: ArrayFile | Table, request: Request) -> Request:
         return request
     if isinstance(file, ArrayFile):
         return replace(request, label_column=file.label_name(request.named_columns()))
-    name = file.names[0] if len(file.names) == 1 else find_usual_name(file.names, LABEL_NAMES)
+    names = [name for name in file.names if not is_index_name(name)]
+    name = names[0] if len(names) == 1 else find_usual_name(names, LABEL_NAMES)
     if name is None:
         raise ValueError(
             f"Say with --label-column which column of {file.path} holds the labels. It has "
@@ -119,13 +117,28 @@ def _fit_lines(lines: list[str], n_rows: int, request: Request, notes: list[str]
     return lines if any(map(str.strip, lines[n_rows:])) else lines[:n_rows]
 
 
-def _read_labels(path: Path, n_rows: int, request: Request, notes: list[str]) -> Dataset:
+def _check_lengths(data: Dataset, n_rows: int, request: Request) -> Dataset:
+    for noun in ("labels", "texts", "ids", "sources"):
+        if (values := getattr(data, noun)) is not None and len(values) != n_rows:
+            raise ValueError(
+                f"{request.input} has {n_rows:,} rows, but {request.labels or 'it'} has "
+                f"{len(values):,} {noun}."
+            )
+    return data
+
+
+def _read_labels(request: Request, n_rows: int, notes: list[str]) -> Dataset:
+    path = request.labels
+    assert path is not None
     if path.is_dir():
         raise ValueError(f"LABELS must be a file, but {path} is a folder.")
-    if not _holds_arrays(path) and (lines := _single_column(path, request, notes)) is not None:
-        return Dataset(_fit_lines(lines, n_rows, request, notes))
-    file = ArrayFile(path) if _holds_arrays(path) else read_table(path, request, notes)
-    return _annotations(file, _with_label_column(file, request))
+    with _reading(path):
+        if not _holds_arrays(path) and (lines := _single_column(path, request, notes)) is not None:
+            data = Dataset(_fit_lines(lines, n_rows, request, notes))
+        else:
+            file = ArrayFile(path) if _holds_arrays(path) else read_table(path, request, notes)
+            data = _annotations(file, _with_label_column(file, request))
+    return _check_lengths(data, n_rows, request)
 
 
 def _read_arrays(request: Request, notes: list[str]) -> Dataset:
@@ -134,24 +147,41 @@ def _read_arrays(request: Request, notes: list[str]) -> Dataset:
     file = ArrayFile(request.input)
     features = file.features(next(iter(request.feature_column), None), notes)
     if request.labels is not None:
-        return Dataset([], features)
-    if len(file.entries) == 1:
+        data = _read_labels(request, features.shape[0], notes)
+    elif len(file.entries) == 1:
         raise ValueError(f"{request.input} holds no labels. Name a LABELS file after it.")
-    return replace(_annotations(file, _with_label_column(file, request)), features=features)
+    else:
+        data = _annotations(file, _with_label_column(file, request))
+    return replace(_check_lengths(data, features.shape[0], request), features=features)
 
 
 def _read_table(request: Request, notes: list[str]) -> Dataset:
-    if request.labels is not None:
-        request = replace(request, **_NO_COLUMNS)
-    table = read_table(request.input, request, notes)
-    data, codes = Dataset([]), None
+    in_input = replace(request, label_column=None) if request.labels else request
+    table = read_table(request.input, in_input, notes)
     if request.labels is None:
-        request = _with_label_column(table, request)
-        data = _annotations(table, request)
-        codes = merge_spellings(data.labels, "label", [], request.unlabeled).codes
+        in_input = _with_label_column(table, request)
+    data = _annotations(table, in_input)
+    if request.labels is not None:
+        in_labels = replace(request, text_column=None, id_column=None, source_column=None)
+        data.labels = _match_ids(_read_labels(in_labels, len(table), notes), data, request, notes)
     if data.texts is None or request.feature_column:
-        data.features, data.feature_names = table_features(table, request, codes, notes)
+        add_features(data, table, in_input, notes)
+        return data
+    data.empty_rows = [row for row, text in enumerate(data.texts) if not text.strip()]
+    if len(data.empty_rows) == len(table):
+        raise ValueError(f"The column {request.text_column!r} of {request.input} is empty.")
     return data
+
+
+def _match_ids(labels: Dataset, data: Dataset, request: Request, notes: list[str]) -> list[str]:
+    """Two tables that both have ids need not be in the same order."""
+    if labels.ids is None or data.ids is None or labels.ids == data.ids:
+        return labels.labels
+    label_of = dict(zip(labels.ids, labels.labels, strict=True))
+    if unknown := [name for name in data.ids if name not in label_of]:
+        raise ValueError(f"{request.labels} lacks the ids {first_few(unknown)} of {request.input}.")
+    notes.append("The labels were matched to the rows by their ids.")
+    return [label_of[name] for name in data.ids]
 
 
 def _read_input(request: Request, notes: list[str]) -> Dataset:
@@ -169,19 +199,5 @@ def read_dataset(request: Request, notes: list[str]) -> Dataset:
     """Read the files, and add to ``notes`` whatever was assumed, mended or left out."""
     if len(set(names := request.named_columns())) < len(names):
         raise ValueError("The label, text, id and source columns must all differ.")
-    with _reading(request.input):
-        data = _read_input(request, notes)
-    if data.features is None:
-        return data
-    n_rows = data.features.shape[0]
-    if request.labels is not None:
-        with _reading(request.labels):
-            labels = _read_labels(request.labels, n_rows, request, notes)
-        data = replace(labels, features=data.features, feature_names=data.feature_names)
-    for noun in ("labels", "texts", "ids", "sources"):
-        if (values := getattr(data, noun)) is not None and len(values) != n_rows:
-            raise ValueError(
-                f"{request.input} has {n_rows:,} rows of features, but "
-                f"{request.labels or 'it'} has {len(values):,} {noun}."
-            )
-    return data
+    with _reading(request.input, request.labels):
+        return _read_input(request, notes)

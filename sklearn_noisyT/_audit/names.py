@@ -13,6 +13,7 @@ from .._checks.labels import NO_LABEL, check_class_count
 from .dataset import MAX_CLASSES, counted
 
 _INVISIBLE = dict.fromkeys([0, 0x200B, 0xFEFF])
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 
 
 @dataclass(frozen=True)
@@ -32,8 +33,9 @@ def _trim(text: str) -> str:
 
 
 def _key(text: str) -> str:
+    text = " ".join(_trim(text).translate(_FULL_WIDTH).casefold().split())
     # A column of whole numbers that has gaps is often saved as 1.0, 2.0.
-    return re.sub(r"^(-?\d+)\.0$", r"\1", _trim(text).casefold())
+    return re.sub(r"^(-?\d+)\.0$", r"\1", text)
 
 
 def natural_order(name: str) -> tuple[list[object], str]:
@@ -67,6 +69,11 @@ def read_classes(typed: Sequence[str], blanks: Sequence[str], notes: list[str]) 
     check_class_count(np.array(classes.names, dtype=object), classes.codes, "The set of labels")
     if len(classes.names) > MAX_CLASSES:
         raise ValueError(f"There are {len(classes.names):,} classes; the limit is {MAX_CLASSES:,}.")
+    bare = {_key(name) for name in classes.names}
+    if twins := [name for name in classes.names if name[-1] in ".,;" and _key(name[:-1]) in bare]:
+        notes.append(
+            f"Kept apart, though only the last mark differs from another: {first_few(twins)}."
+        )
     if n_blank := int((classes.codes == NO_LABEL).sum()):
         notes.append(f"Treated as unlabelled: {counted(n_blank, 'row')} without a label.")
     if [name for name in classes.names if name.startswith("-")] == ["-1"] and "0" in classes.names:

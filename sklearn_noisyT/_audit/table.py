@@ -91,10 +91,6 @@ class Table:
         return f"Row {self.spreadsheet_rows[row]} of {self.path}"
 
 
-def _n_filled(row: Sequence[Any]) -> int:
-    return sum(not is_blank(cell) for cell in row)
-
-
 def _header_test(request: Request) -> Callable[[Sequence[Any]], bool]:
     wanted = {name_key(name) for name in request.named_columns()} or set(LABEL_NAMES)
     return lambda row: any(not is_blank(cell) and name_key(cell) in wanted for cell in row)
@@ -103,8 +99,9 @@ def _header_test(request: Request) -> Callable[[Sequence[Any]], bool]:
 def _find_header(rows: Rows, is_header: Callable[[Sequence[Any]], bool]) -> int:
     """Return the first row that names a wanted column and is no mere title, or is as wide."""
     top = rows[:_HEADER_SEARCH_ROWS]
-    widths = [_n_filled(row) for row in top]
-    # One less, since an index column often has no name.
+    # The first column counts even if blank, since an index often has no name.
+    first = min(next(i for i, cell in enumerate(row) if not is_blank(cell)) for row in top)
+    widths = [1 + sum(not is_blank(cell) for cell in row[first + 1 :]) for row in top]
     wide = max(max(widths) - 1, min(max(widths), 2), 1)
     named = [index for index, row in enumerate(top) if is_header(row)]
     return max(named or range(len(top)), key=lambda index: min(widths[index], wide))
@@ -114,7 +111,7 @@ def _is_data(row: Sequence[Any]) -> bool:
     """Whether the first row is numbers, other than the 0, 1, 2... that pandas puts there."""
     cells = [as_text(cell).strip() for cell in row if not is_blank(cell)]
     numeric = all(re.fullmatch(r"[-+]?[\d.,]+(e[-+]?\d+)?", cell, re.I) for cell in cells)
-    return numeric and (len(cells) == 1 or cells != [str(i) for i in range(len(cells))])
+    return numeric and cells != [str(i) for i in range(len(cells))]
 
 
 def _is_total(last: Sequence[Any], others: Rows) -> bool:
@@ -147,7 +144,9 @@ def _from_rows(path: Path, rows: Rows, request: Request, notes: list[str]) -> Ta
         notes.append(f"Row {body.pop() + 1} holds totals, and was left out.")
 
     # R writes row names in a first column that has no cell in the header.
-    if all(_has_more_cells(rows[index], names) for index in body):
+    if all(_has_more_cells(rows[index], names) for index in body) and (
+        len({rows[index][0] for index in body}) == len(body)
+    ):
         names.insert(0, "")
     for index in body:
         if _has_more_cells(rows[index], names):

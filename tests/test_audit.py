@@ -1,0 +1,198 @@
+"""``noisyt audit``, from its arguments to its files."""
+
+import csv
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.datasets import make_blobs
+
+from sklearn_noisyT._cli import main
+
+FILES = ["label_issues.csv", "report.html", "summary.json", "transition_matrix.csv"]
+X, TRUE = make_blobs(600, n_features=6, centers=3, random_state=0)
+CARELESS = np.arange(600) % 2 == 0
+WRONG = (TRUE == 0) & CARELESS & (np.arange(600) % 3 > 0)
+
+
+def save_table(names=("9", "10", "NA"), path="t.csv", **columns):
+    labels = np.array(names)[TRUE + WRONG]
+    frame = pd.DataFrame(X).assign(label=labels, id=[f"item {row}" for row in range(600)])
+    frame.assign(**columns).to_csv(path, index=False)
+
+
+def audit(*arguments):
+    return main(["audit", *arguments] + ([] if "--out" in arguments else ["--out", "out"]))
+
+
+def contents(folder="out"):
+    return {file.name: file.read_bytes() for file in sorted(Path(folder).iterdir())}
+
+
+def read_csv(name):
+    with Path("out", name).open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.reader(file))
+
+
+def summary():
+    return json.loads(Path("out/summary.json").read_bytes())
+
+
+@pytest.fixture(autouse=True)
+def in_folder_with_a_table(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    save_table()
+
+
+def test_the_planted_noise_is_found(capsys):
+    save_table(team=np.where(CARELESS, "night", "day"))
+    assert audit("t.csv", "--source-column", "team") == 0
+    assert list(contents()) == FILES
+    rate = WRONG.sum() / 200
+
+    header, *rows = read_csv("transition_matrix.csv")
+    assert header[1:] == [row[0] for row in rows] == ["9", "10", "NA"]
+    expected = [[1 - rate, rate, 0], [0, 1, 0], [0, 0, 1]]
+    assert_allclose(np.array(rows)[:, 1:].astype(float), expected, atol=0.02)
+
+    issues = pd.read_csv("out/label_issues.csv")
+    assert sorted(issues.row) == np.flatnonzero(WRONG).tolist()
+    assert issues.id.tolist() == [f"item {row}" for row in issues.row]
+    assert issues.spreadsheet_row.equals(issues.row + 2)
+    assert (set(issues.given_label), set(issues.suggested_label)) == ({10}, {9})
+    assert issues.probability.is_monotonic_decreasing
+
+    found = summary()
+    assert found["format_version"] == 1
+    assert found["noise_rate"] == pytest.approx(WRONG.mean(), abs=0.01)
+    assert [source["name"] for source in found["sources"]] == ["night", "day"]
+    assert found["sources"][0]["noise_rate"] == pytest.approx(2 * WRONG.mean(), abs=0.02)
+    assert found["confused_pairs"][0]["n_rows"] == pytest.approx(WRONG.sum(), abs=3)
+    assert "of '9' is labelled '10'" in capsys.readouterr().out
+
+
+def test_rows_without_a_label_or_features_keep_the_others_numbers():
+    frame = pd.read_csv("t.csv", dtype=str, keep_default_na=False)
+    frame.loc[:49, "label"], frame.iloc[50:60, :6] = "", ""
+    frame.to_csv("t.csv", index=False)
+    audit("t.csv")
+    assert (summary()["n_rows"], summary()["n_unlabeled"]) == (590, 50)
+    flagged = sorted(int(row[0]) for row in read_csv("label_issues.csv")[1:])
+    assert flagged == [row for row in np.flatnonzero(WRONG) if row >= 60]
+
+
+def test_no_cell_is_a_formula():
+    ids = [f"{start}{row}" for row, start in enumerate(["+A", "-A", "@A", "\t=", "a;=B"] * 120)]
+    save_table(("=1+1", "-1", "é"), id=ids)
+    audit("t.csv")
+    assert read_csv("transition_matrix.csv")[0] == ["true_class", "-1", "'=1+1", "é"]
+    assert contents()["transition_matrix.csv"].startswith(b"\xef\xbb\xbf")
+    rows = read_csv("label_issues.csv")[1:]
+    assert {row[1].rstrip("0123456789") for row in rows} == {
+        *("'+A", "'-A", "'@A", "'\t'=", "a;'=B")
+    }
+
+
+def test_a_doubt_is_a_line_of_the_summary(capsys):
+    save_table(label=np.random.default_rng(0).choice(["a", "b"], 600))
+    assert audit("t.csv") == 0
+    assert "say little or nothing" in summary()["warnings"][0]
+    assert "Warning: The estimate is unreliable" in capsys.readouterr().out
+
+
+def test_a_second_run_gives_the_same_files_in_any_locale():
+    save_table(("猫", "é", "c"))
+    audit("t.csv")
+    first = contents()
+    environment = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    code = (
+        "import sys; from sklearn_noisyT._cli import main; status = main(sys.argv[1:]);"
+        "sys.exit(status or 'torch' in sys.modules)"
+    )
+    command = [sys.executable, "-c", code, "audit", "t.csv", "--out", "out"]
+    subprocess.run(command, env=environment, check=True, capture_output=True)
+    assert contents() == first
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "sklearn_noisyT", "audit", "--help"]
+    result = subprocess.run(command, check=True, capture_output=True, text=True)
+    assert "2,000,000 rows" in result.stdout
+    assert "numpy" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["absent.csv"], "absent.csv does not exist"),
+        (["t.csv", "--label-column", "id"], "Is it an id column?"),
+        (["t.csv", "--text-column", "id", "--label-column", "id"], "must all differ"),
+        (["t.csv", "--seed=-1"], "--seed must be"),
+        (["t.csv", "--device", "gpu"], "device must be"),
+        (["t.csv", "--model", "any"], "need images or a --text-column"),
+        (["t.csv", "--out", "t.csv/results"], "t.csv is a file"),
+    ],
+)
+def test_an_error_is_one_line_and_writes_nothing(arguments, message, capsys):
+    assert audit(*arguments) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert os.listdir() == ["t.csv"]
+
+
+def test_a_wrong_argument_is_one_line(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["audit", "t.csv"])
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "--out" in line
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_an_edited_result_is_replaced_only_on_request(name, capsys):
+    audit("t.csv")
+    original = contents()
+    Path("out", name).write_bytes(original[name].replace(b"10", b"11"))
+    edited = contents()
+    assert audit("t.csv") == 1
+    assert f"{name} was edited" in capsys.readouterr().err
+    assert contents() == edited
+    assert audit("t.csv", "--overwrite") == 0
+    assert contents() == original
+
+
+def test_other_peoples_files_and_other_audits_are_kept(capsys):
+    table = Path("t.csv").read_bytes()
+    assert audit("t.csv", "--out", ".") == 0
+    save_table(path="u.csv")
+    before = contents(".")
+    assert before["t.csv"] == table
+    assert audit("u.csv", "--out", ".") == 1
+    assert audit("label_issues.csv", "--out", ".", "--overwrite") == 1
+    Path("summary.json").write_text("[]")
+    assert audit("t.csv", "--out", ".") == 1
+    other, own_input, foreign = capsys.readouterr().err.splitlines()
+    assert "audit of other labels" in other
+    assert "is an input" in own_input
+    assert "not from an audit" in foreign
+    assert contents(".") == {**before, "summary.json": b"[]"}
+
+
+def test_a_failed_write_leaves_the_earlier_results(monkeypatch, capsys):
+    audit("t.csv")
+    before, calls = contents(), []
+
+    def fill_disk(descriptor):
+        calls.append(descriptor)
+        if len(calls) == 3:
+            raise OSError("No space left on device")
+
+    monkeypatch.setattr(os, "fsync", fill_disk)
+    assert audit("t.csv", "--seed", "1") == 1
+    assert "No space left" in capsys.readouterr().err
+    assert contents() == before

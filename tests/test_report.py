@@ -1,0 +1,121 @@
+"""The report in a real browser, from audits with the real default models."""
+
+import itertools
+import os
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+from selenium import webdriver
+from sklearn.datasets import make_blobs
+
+from sklearn_noisyT._cli import main
+
+MARKUP = "<img src=x onerror=\"document.title='ran'\"></td>{{ 7 * 7 }}"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    driver = shutil.which("chromedriver")
+    if not (program and driver):
+        pytest.skip("needs chromium and chromedriver on PATH")
+    options = webdriver.ChromeOptions()
+    options.binary_location = program
+    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
+    for flag in [*flags.split(), "disable-component-update", "disable-sync"]:
+        options.add_argument(f"--{flag}")
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        options.add_argument("--no-sandbox")
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as chrome:
+        yield chrome
+
+
+@pytest.fixture
+def open_report(browser, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def audit_and_open(*arguments):
+        assert main(["audit", *arguments, "--out", "out"]) == 0
+        # Away from the other files, since it must stand alone.
+        browser.get(shutil.move(tmp_path / "out/report.html", tmp_path / "alone.html").as_uri())
+        assert browser.get_log("browser") == []
+        assert browser.execute_script("return performance.getEntriesByType('resource')") == []
+        for width in (500, 1200):
+            browser.set_window_size(width, 900)
+            page = "document.documentElement"
+            assert browser.execute_script(f"return {page}.scrollWidth <= {page}.clientWidth")
+        return lambda selector: browser.find_elements("css selector", selector)
+
+    return audit_and_open
+
+
+def texts(elements):
+    return [element.text for element in elements]
+
+
+def test_a_text_audit_shows_the_wrong_rows_and_their_markup_as_text(open_report, browser):
+    topics = {
+        "pets": (["My dog", "The kitten", "Our puppy", "A cat"], ["purrs", "barks", "sheds fur"]),
+        MARKUP: (["The bank", "A lender", "The fund", "My broker"], ["lends", "pays", "cut fees"]),
+    }
+    rows = [
+        (" ".join(words), label, "<b>vendor</b>")
+        for label, parts in topics.items()
+        for words in itertools.product(*parts, ["today", "again", "often", "a lot"])
+    ]
+    planted = f"My dog barks at the cat and the puppy {MARKUP}"
+    frame = pd.DataFrame([*rows, (planted, MARKUP, "own")], columns=["text", "label", "by"])
+    frame.to_excel("t.xlsx", index=False)
+    find = open_report("t.xlsx", "--text-column", "text", "--source-column", "by")
+
+    assert texts(find(".issue td"))[:5] == ["98", planted, "own", MARKUP, "pets"]
+    assert len(find(".issue")) == 1
+    assert texts(find("#pairs td"))[:3] == ["pets", MARKUP, "1"]
+    assert texts(find("#sources bdi")) == ["own", "<b>vendor</b>"]
+    assert not find("img, script")
+    assert browser.title == "Label audit of t.xlsx"
+
+
+def test_an_image_audit_shows_the_misfiled_picture(open_report, browser):
+    rng = np.random.default_rng(0)
+    for folder, count in [("dots", 8), ("stripes", 9)]:
+        os.makedirs(f"photos/{folder}")
+        for index in range(count):
+            wave = np.sin(np.arange(240) / rng.uniform(3, 4))
+            is_dotted = folder == "dots" or index == 8
+            pattern = np.outer(wave, wave)[:120] > 0.5 if is_dotted else np.tile(wave > 0, (120, 1))
+            Image.fromarray(pattern).save(f"photos/{folder}/{index}.png")
+    find = open_report("photos", "--save-embeddings", "cache/e.npy")
+
+    (image,) = find(".issue img")
+    assert image.get_attribute("alt") == "stripes/8.png"
+    assert (image.get_property("naturalWidth"), image.get_property("naturalHeight")) == (160, 80)
+    assert texts(find(".given, .suggested")) == ["stripes", "dots"]
+    assert "too few rows" in find(".warning")[0].text
+    assert np.load("cache/e.npy").shape == (17, 384)
+
+
+def test_150_classes_stay_readable(open_report):
+    X, true = make_blobs(3000, n_features=24, centers=150, shuffle=False, random_state=0)
+    wrong = np.isin(true, [120, 7]) & (np.arange(3000) % 20 < np.where(true == 7, 3, 6))
+    np.savez("d.npz", X=X, y=[f"a_rather_long_name_{label}" for label in true + wrong])
+    find = open_report("d.npz")
+
+    assert "of 3,000 labels" in find("#range")[0].text
+    first_pair = ["a_rather_long_name_120", "a_rather_long_name_121"]
+    assert texts(find("#pairs td"))[:2] == first_pair
+    names = texts(find(".matrix th[scope=row]"))
+    assert len(names) <= 15
+    row = find(".matrix tr")[1 + names.index(first_pair[0])].find_elements("tag name", "td")
+    assert int(row[names.index(first_pair[1])].text) == pytest.approx(30, abs=5)
+    (cell,) = find("svg rect[x='121'][y='120'] title")
+    assert "labelled “a_rather_long_name_121”" in cell.get_property("textContent")
+    assert find("body")[0].size["height"] < 3500
+
+    last_class = find("#classes bdi")[149]
+    assert not last_class.is_displayed()
+    find("#classes summary")[0].click()
+    assert last_class.is_displayed()
