@@ -8,7 +8,6 @@ import numpy as np
 
 from .. import __version__
 from .._checks.labels import NO_LABEL
-from .._hoc.estimation import require_fit_memory
 from .._hoc_estimator import HOCTransitionEstimator
 from .._state import FORMAT_VERSION
 from ..embedding import ImageEmbedder, TextEmbedder
@@ -110,7 +109,6 @@ def analyse(data: Dataset, request: Request, notes: list[str], *, verbose: bool)
     if data.sources is not None:
         typed = [data.sources[row] for row in rows]
         sources = merge_spellings(typed, "source", notes).values("(none)")
-    require_fit_memory(len(rows), 0, len(names))  # before the long extraction
     X, model = _features(data, rows, request, verbose)
 
     estimator = HOCTransitionEstimator(
