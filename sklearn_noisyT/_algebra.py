@@ -6,27 +6,20 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.optimize import linear_sum_assignment
 
+from ._backend import Array, namespace
 
-def normalise_rows(weights: np.ndarray) -> np.ndarray:
+
+def normalise_rows(weights: Array) -> Array:
     return weights / weights.sum(axis=-1, keepdims=True)
 
 
-def softmax(logits: np.ndarray, axis: int = -1) -> np.ndarray:
+def softmax(logits: Array) -> Array:
     """Softmax with no denormal results, which slow every later product several times over."""
-    shifted = logits - logits.max(axis=axis, keepdims=True)
-    np.exp(np.maximum(shifted, -40, out=shifted), out=shifted)
-    shifted /= shifted.sum(axis=axis, keepdims=True)
+    xp = namespace(logits)
+    shifted = logits - xp.amax(logits, axis=-1, keepdims=True)
+    xp.exp(xp.clip(shifted, -40, None, out=shifted), out=shifted)
+    shifted /= shifted.sum(axis=-1, keepdims=True)
     return shifted
-
-
-def one_hot(codes: np.ndarray, n_columns: int, weights: Any = None) -> sp.csr_array:
-    data = np.ones(len(codes), dtype=np.float32) if weights is None else weights
-    return sp.csr_array((data, codes, np.arange(len(codes) + 1)), shape=(len(codes), n_columns))
-
-
-def joint_counts(posterior: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """Expected number of rows of each true class (row) with each given label (column)."""
-    return (one_hot(labels, posterior.shape[1]).T @ posterior).T.astype(float)
 
 
 def matrix_from_counts(counts: np.ndarray) -> np.ndarray:
@@ -49,12 +42,12 @@ def dominant_order(T: np.ndarray) -> np.ndarray:
 def squared_norms(points: Any) -> np.ndarray:
     if sp.issparse(points):
         return np.asarray(points.multiply(points).sum(axis=1)).ravel()
-    return np.einsum("ij,ij->i", points, points)
+    return namespace(points).einsum("ij,ij->i", points, points)
 
 
 def unit_rows(points: Any) -> Any:
     """Scale rows to length 1, into a new array. All-zero rows stay as they are."""
-    norms = np.sqrt(squared_norms(points))
+    norms = squared_norms(points) ** 0.5
     norms[norms == 0] = 1
     if sp.issparse(points):
         return sp.csr_array(points.multiply(1 / norms[:, None]))

@@ -1,7 +1,7 @@
 """What the transition estimators have in common."""
 
-import warnings
 from abc import ABCMeta, abstractmethod
+from contextlib import AbstractContextManager
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,16 +9,19 @@ import scipy.sparse as sp
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from ._algebra import joint_counts, matrix_from_counts, normalise_rows
-from ._checks.features import check_features
+from ._algebra import matrix_from_counts, normalise_rows
+from ._checks.arrays import is_dask
+from ._checks.features import check_dask_features, check_features
 from ._checks.labels import NO_LABEL, check_class_count, encode_ids, encode_labels
 from ._checks.parameters import check_device, check_flag, check_option, check_runtime, make_rng
 from ._checks.resources import require_memory
-from ._copies import Arrangement, arrange, identical_rows
+from ._checks.warn import warn_caller
+from ._copies import Arrangement, arrange, fingerprints
+from ._geometry import is_wide_sparse
 from ._hoc import trust
-from ._hoc.estimation import Estimate, require_fit_memory
-from ._neighbors import ALGORITHMS, Search, check_graph, graph_identity
-from ._parallel import Workers
+from ._hoc.cluster import cluster_fingerprints
+from ._hoc.estimation import Estimate, default_panel_size, require_fit_memory
+from ._neighbors import ALGORITHMS, Search, check_graph, graph_identity, start_search
 from ._state import StoredEstimator
 from .exceptions import UnreliableEstimateWarning
 
@@ -43,52 +46,66 @@ class TransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMeta):
         check_flag(self.passthrough, "passthrough")
         check_runtime(self.n_jobs, self.verbose)
 
-    def _search(self, X: Any, workers: Workers) -> Search:
-        device = check_device(self.device, X)
-        return Search(self.algorithm, device, make_rng(self.random_state), workers)
+    def _start_search(self, X: Any) -> AbstractContextManager[Search]:
+        device, rng = check_device(self.device, X), make_rng(self.random_state)
+        return start_search(self.algorithm, device, rng, self.n_jobs, self.verbose)
+
+    def _panel_size(self, n_classes: int) -> int | None:
+        """How many rows the class scores learn from; None if there are no such scores."""
+        return default_panel_size(n_classes)
 
     def _arrange(
         self, X: Any, y: Any, label_groups: Any, search: Search
     ) -> tuple[Any, Arrangement]:
         """Validate the data, set ``classes_``, and decide which rows may vouch for which."""
-        X = check_features(X, self)
+        precomputed = self.metric == "precomputed"
+        if is_dask(X):
+            X = check_dask_features(X, self)
+        else:
+            X = check_features(X, self, in_place=search.device is not None and not precomputed)
         n_rows = X.shape[0]
-        classes, labels = encode_labels(
+        self.classes_, labels = encode_labels(
             y, n_rows, unlabeled=() if self.unlabeled is None else self.unlabeled
         )
-        check_class_count(classes, labels)
-        groups = (
-            None if label_groups is None else encode_ids(label_groups, "label_groups", n_rows)[1]
-        )
-        require_fit_memory(n_rows, X.shape[1], len(classes))
-        if self.metric == "precomputed":
+        check_class_count(self.classes_, labels)
+        if label_groups is not None:
+            label_groups = encode_ids(label_groups, "label_groups", n_rows)[1]
+        n_classes = len(self.classes_)
+        panel_size = self._panel_size(n_classes)
+        width = X.nnz // n_rows if is_wide_sparse(X) else X.shape[1]
+        require_fit_memory(n_rows, width, n_classes, panel_size, panel_size is not None)
+        if precomputed:
             check_graph(X)
             identity = graph_identity(X)
         else:
-            identity = identical_rows(X, search.workers)
-        rows = arrange(labels, len(classes), identity, groups, search.rng)
-        self.classes_ = classes
-        return X, rows
+            identity = cluster_fingerprints(X) if is_dask(X) else fingerprints(X, search.workers)
+        return X, arrange(labels, n_classes, identity, label_groups, search.rng)
 
-    def _publish(self, estimate: Estimate, posterior: np.ndarray, rows: Arrangement) -> None:
+    def _publish(self, estimate: Estimate, rows: Arrangement) -> None:
         """Set the attributes that every estimator has, all from one posterior."""
-        labels = rows.witness_labels
-        counts = joint_counts(posterior[: len(labels)], labels)
+        labels, evidence = rows.witness_labels, estimate.evidence
+        witnesses = evidence[: len(labels)]
+        counts = witnesses.shortlist.counts(witnesses.posterior, labels)
         T, prior = estimate.solution or (matrix_from_counts(counts), normalise_rows(counts.sum(1)))
         self.transition_matrix_, self.class_prior_ = T, prior
         self.noise_rate_ = float(np.clip(1 - prior @ np.diag(T), 0, 1))
         self.noise_rate_range_ = trust.noise_rate_range(
-            estimate.evidence, self.noise_rate_, len(labels), trust.is_informative(estimate.signal)
+            estimate.ends,
+            self.noise_rate_,
+            len(estimate.triples),
+            trust.is_informative(estimate.signal),
         )
 
-        wrong = np.clip(1 - posterior[np.arange(len(posterior)), rows.labels].astype(float), 0, 1)
-        self.label_error_proba_ = wrong = rows.restore(np.where(rows.labels == NO_LABEL, 0, wrong))
-        self.suggested_labels_ = self.classes_[rows.restore(posterior.argmax(axis=1))]
+        right = evidence.shortlist.of_label(evidence.posterior, rows.labels).astype(float)
+        wrong = rows.restore(np.where(rows.labels == NO_LABEL, 0, np.clip(1 - right, 0, 1)))
+        self.label_error_proba_ = wrong
+        likeliest = evidence.shortlist.best(evidence.posterior)
+        self.suggested_labels_ = self.classes_[rows.restore(likeliest)]
         issues = np.flatnonzero(wrong > 0.5)
         self.label_issues_ = issues[np.argsort(-wrong[issues], kind="stable")]
 
-        if doubts := trust.list_doubts(T, self.classes_, labels, estimate.signal):
-            warnings.warn(trust.describe(doubts), UnreliableEstimateWarning, stacklevel=3)
+        if doubts := trust.list_doubts(T, self.classes_, labels, estimate.signal, witnesses):
+            warn_caller(trust.describe(doubts), UnreliableEstimateWarning)
 
     @abstractmethod
     def _matrices(self, X: Any) -> np.ndarray:

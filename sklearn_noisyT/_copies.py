@@ -6,11 +6,14 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from ._algebra import squared_norms, unit_rows
+from ._backend import cast, like, namespace, to_host
 from ._checks.labels import NO_LABEL
-from ._parallel import Workers, row_blocks
+from ._parallel import Workers
 
 NOBODY = -1
 _UNANIMOUS_SHARE = 0.9
+_NUDGE = 0.03
 
 
 @dataclass(frozen=True)
@@ -32,31 +35,43 @@ class Arrangement:
     def witness_labels(self) -> np.ndarray:
         return self.labels[: self.n_witnesses]
 
+    def select(self, positions: np.ndarray, n_witnesses: int) -> "Arrangement":
+        """Keep some rows, with only the first ``n_witnesses`` of all as witnesses."""
+        owner = self.owner[positions]
+        return Arrangement(
+            self.order[positions],
+            self.labels[positions],
+            np.where(owner < n_witnesses, owner, NOBODY),
+            self.tied[positions],
+            n_witnesses,
+            self.n_classes,
+        )
+
     def restore(self, values: np.ndarray) -> np.ndarray:
         """Put per-row values back into the caller's order."""
         return values[np.argsort(self.order)]
 
 
-def identical_rows(X: Any, workers: Workers) -> np.ndarray:
-    """Number the rows so that equal rows, and only they, share a number."""
-    # Integer arithmetic: a BLAS product can round equal rows differently.
-    keys = np.random.default_rng(0).integers(2**63, size=X.shape[1], dtype=np.uint64) * 2 + 1
+def fingerprints(X: Any, workers: Workers) -> np.ndarray:
+    """Hash each row to 64 bits, in integer arithmetic: BLAS can round equal rows differently."""
+    keys = np.random.default_rng(0).integers(2**62, size=X.shape[1]) * 2 + 1
 
-    def mixed_bits(values: np.ndarray) -> np.ndarray:
-        bits = np.add(values, 0.0, dtype=np.float64).view(np.uint64)  # -0.0 becomes 0.0
-        bits ^= bits >> np.uint64(32)
-        return bits
+    def mixed_bits(values: Any) -> Any:
+        xp = namespace(values)
+        wide = values.dtype.itemsize > 4
+        floats = cast(values, "float64" if wide else "float32") + 0.0  # -0.0 becomes 0.0
+        bits = cast(floats.view(xp.int64 if wide else xp.int32), "int64")
+        return bits + (bits >> 32) if wide else bits
 
     def fingerprint(block: slice) -> np.ndarray:
         rows = X[block]
         if sp.issparse(rows):
-            return (
-                sp.csr_array((mixed_bits(rows.data), rows.indices, rows.indptr), rows.shape) @ keys
-            )
-        return mixed_bits(np.ascontiguousarray(rows)) @ keys
+            bits = sp.csr_array((mixed_bits(rows.data), rows.indices, rows.indptr), rows.shape)
+            return bits @ keys
+        return to_host((mixed_bits(rows) * like(keys, rows)).sum(axis=1))
 
-    blocks = row_blocks(X.shape[0], 1 if sp.issparse(X) else X.shape[1], 2**17)
-    return np.unique(np.concatenate(workers.map(fingerprint, blocks)), return_inverse=True)[1]
+    blocks = workers.blocks(X.shape[0], 1 if sp.issparse(X) else X.shape[1], 2**17)
+    return np.concatenate(workers.map(fingerprint, blocks))
 
 
 def _are_copies(identity: np.ndarray, labels: np.ndarray, n_classes: int) -> bool:
@@ -87,8 +102,9 @@ def arrange(
     groups: np.ndarray | None,
     rng: np.random.Generator,
 ) -> Arrangement:
-    """Choose the witnesses, given the numbering of equal rows and the user's label groups."""
+    """Choose the witnesses, given a number that equal rows share, and the user's label groups."""
     n_rows = len(labels)
+    identity = np.unique(identity, return_inverse=True)[1]
     tied = np.bincount(identity)[identity] > 1
     if _are_copies(identity, labels, n_classes):
         groups = identity if groups is None else _merge(identity, groups)
@@ -112,13 +128,21 @@ def arrange(
     return Arrangement(order, labels[order], owner, tied[order], len(witnesses), n_classes)
 
 
-def break_ties(points: Any, tied: np.ndarray, rng: np.random.Generator) -> None:
+def break_ties(points: Any, tied: np.ndarray, metric: str, rng: np.random.Generator) -> None:
     """Nudge equal rows apart in place, or all would share the same few neighbours."""
     if not tied.any():
         return
     if sp.issparse(points):
         entries = np.repeat(tied, np.diff(points.indptr))
-        points.data[entries] *= rng.normal(1, 0.01, entries.sum())
+        points.data[entries] *= rng.normal(1, _NUDGE, entries.sum())
+        if metric == "cosine":
+            lengths = np.sqrt(squared_norms(points))
+            points.data /= np.repeat(lengths + (lengths == 0), np.diff(points.indptr))
         return
-    size = 0.01 * (float(np.sqrt(np.mean(points[:10_000] ** 2))) or 1.0)
-    points[tied] += size * rng.standard_normal((tied.sum(), points.shape[1]), dtype=np.float32)
+    size = _NUDGE * (float((points[:10_000] ** 2).mean()) ** 0.5 or 1.0)
+    before = points[like(tied, points)]
+    after = before + size * like(rng.standard_normal(before.shape, dtype=np.float32), points)
+    if metric == "cosine":
+        # Lengths are kept: by inner product, the longest row would be everybody's neighbour.
+        after = unit_rows(after) * squared_norms(before)[:, None] ** 0.5
+    points[like(tied, points)] = after

@@ -7,9 +7,11 @@ import scipy.sparse as sp
 from sklearn.utils.extmath import randomized_svd
 
 from ._algebra import unit_rows
+from ._backend import cast, empty, like, to_device, to_host
+from ._checks.arrays import is_tensor
 from ._checks.parameters import draw_seed
 from ._neighbors import exact_neighbors
-from ._parallel import Workers, row_blocks
+from ._parallel import Workers
 
 Projection = dict[str, Any]
 
@@ -29,18 +31,19 @@ def _as_floats(X: Any, rows: Any) -> Any:
     block = X[rows]
     if sp.issparse(block) and not is_wide_sparse(block):
         block = block.toarray()
-    return block.astype(np.float64 if block.dtype.itemsize > 4 else np.float32, copy=False)
+    return cast(block, "float64" if block.dtype.itemsize > 4 else "float32")
 
 
 def _view(block: Any, projection: Projection) -> Any:
     # Scaled first, so that squaring neither overflows nor underflows.
-    block = block / np.asarray(projection["magnitude"], dtype=block.dtype)
+    block = block / float(projection["magnitude"])
     if projection["unit_input"]:
         block = unit_rows(block)
     if projection["mean"] is not None:
-        block -= projection["mean"]
-        block /= projection["scale"]
-    return block.astype(np.float32, copy=False)
+        device = block.device if is_tensor(block) else None
+        block -= to_device(projection["mean"], device)
+        block /= to_device(projection["scale"], device)
+    return cast(block, "float32")
 
 
 def _fit_view(sample: Any, metric: str, *, centre: bool, standardise: bool = False) -> Projection:
@@ -66,7 +69,7 @@ def _fit_view(sample: Any, metric: str, *, centre: bool, standardise: bool = Fal
 
 def _sample(X: Any, rows: np.ndarray) -> Any:
     size = 50_000 if is_wide_sparse(X) else max(_SAMPLE_SIZE // X.shape[1], 2000)
-    return _as_floats(X, rows[:size])
+    return to_host(_as_floats(X, rows[:size]))
 
 
 def raw_projection(X: Any, rows: np.ndarray, metric: str) -> Projection:
@@ -132,26 +135,30 @@ def leading(projection: Projection, n_axes: int) -> Projection:
     }
 
 
-def project(X: Any, projection: Projection, workers: Workers, order: Any = None) -> Any:
-    """Return ``X[order]`` in the projection's space as float32, reading X in blocks."""
-    n_rows, components = X.shape[0], projection["components"]
-    order = np.arange(n_rows) if order is None else order
-    if components is None and is_wide_sparse(X):
-        return _view(_as_floats(X, order), projection)
+def project(
+    X: Any, projection: Projection, workers: Workers, rows: Any = None, device: Any = None
+) -> Any:
+    """Return ``X[rows]`` in the projection's space as float32, reading X in blocks."""
+    components, sparse = projection["components"], is_wide_sparse(X)
+    rows = np.arange(X.shape[0]) if rows is None else rows
+    if components is None and sparse:
+        return _view(_as_floats(X, rows), projection)
     width = X.shape[1] if components is None else components.shape[1]
-    points = np.empty((n_rows, width), dtype=np.float32)
-    position = np.argsort(order)
+    points = empty((len(rows), width), to_device(np.empty(0, dtype=np.float32), device))
+    in_file_order = np.argsort(rows)
 
     def fill(block: slice) -> None:
-        values = _view(_as_floats(X, block), projection)
+        positions = in_file_order[block]
+        values = _as_floats(X, rows[positions])
+        values = _view(values if sparse else to_device(values, device), projection)
         if components is not None:
-            values = values @ components - projection["offset"]
-        points[position[block]] = values
+            values = values @ like(components, values) - like(projection["offset"], values)
+        points[like(positions, points)] = to_device(values, device)
 
-    workers.map(fill, row_blocks(n_rows, width if is_wide_sparse(X) else X.shape[1]), "Features")
+    workers.map(fill, workers.blocks(len(rows), width if sparse else X.shape[1], 2**19), "Features")
     return points
 
 
 def search_points(points: Any, metric: str) -> Any:
     """Return a copy of the points in the form that the neighbour search takes."""
-    return unit_rows(points) if metric == "cosine" else points.copy()
+    return unit_rows(points) if metric == "cosine" else points * 1

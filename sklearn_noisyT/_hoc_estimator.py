@@ -1,17 +1,21 @@
 """HOCTransitionEstimator."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
 from ._base import TransitionEstimator
+from ._checks.arrays import is_dask
 from ._checks.labels import encode_ids
 from ._checks.parameters import check_flag, check_number, check_option
+from ._copies import Arrangement
 from ._hoc import trust
-from ._hoc.estimation import estimate_published, estimate_refined
+from ._hoc.cluster import affordable_panel_size, estimate_on_cluster
+from ._hoc.estimation import Estimate, default_panel_size, estimate_published, estimate_refined
 from ._hoc.solver import EM_STEPS, fit_triples
 from ._hoc.sources import fit_sources
-from ._parallel import start_workers
+from ._neighbors import Search
 from ._state import public
 
 
@@ -140,8 +144,8 @@ class HOCTransitionEstimator(TransitionEstimator):
         precomputed = self.metric == "precomputed"
         if self.refine and precomputed:
             raise ValueError("metric='precomputed' needs refine=False: refining needs features.")
-        if self.sample_size is not None and (self.refine or precomputed):
-            raise ValueError("sample_size needs refine=False, and features rather than a graph.")
+        if self.sample_size is not None and precomputed:
+            raise ValueError("sample_size needs features rather than a precomputed graph.")
 
     def fit(self, X: Any, y: Any, label_groups: Any = None, sources: Any = None) -> Self:
         """Estimate the noise in y.
@@ -164,41 +168,54 @@ class HOCTransitionEstimator(TransitionEstimator):
             The fitted estimator.
         """
         self._check_parameters()
-        with start_workers(self.n_jobs, self.verbose) as workers:
-            search = self._search(X, workers)
+        if is_dask(X) and not self.refine:
+            raise ValueError("A Dask array needs refine=True: the published method holds all rows.")
+        with self._fitting(), self._start_search(X) as search:
             X, rows = self._arrange(X, y, label_groups, search)
-            for name in ("sources_", "source_transition_matrices_", "source_noise_rates_"):
-                self.__dict__.pop(name, None)
             if sources is not None:
                 self.sources_, sources = encode_ids(sources, "sources", X.shape[0])
-            if self.refine:
-                estimate = estimate_refined(X, rows, self.metric, search)
-            else:
-                estimate = estimate_published(
-                    X,
-                    rows,
-                    self.metric,
-                    search,
-                    n_rounds=self.n_rounds,
-                    sample_size=self.sample_size,
-                    n_steps=self.max_iter,
-                )
-            posterior = estimate.evidence.posterior
+            estimate = self._estimate(X, rows, search)
             if sources is not None:
-                self.source_transition_matrices_, self.source_noise_rates_, posterior = fit_sources(
-                    posterior, rows, sources[rows.order], len(self.sources_)
+                self.source_transition_matrices_, self.source_noise_rates_, evidence = fit_sources(
+                    estimate.evidence, rows, sources[rows.order], len(self.sources_)
                 )
-            self._publish(estimate, posterior, rows)
+                estimate = replace(estimate, evidence=evidence)
+            self._publish(estimate, rows)
 
-            T, labels = self.transition_matrix_, rows.witness_labels
-            self.n_iter_ = EM_STEPS if self.refine else self.max_iter
-            self.transition_matrix_std_ = trust.standard_errors(posterior[: len(labels)], labels, T)
-            self.clusterability_, self.soft_clusterability_matrix_ = (
-                trust.clusterability(estimate.triples, T)
-                if self.refine
-                else trust.soft_clusterability(*fit_triples(estimate.triples, len(T), soft=True))
-            )
+            self._diagnose(estimate, rows, search)
         return self
+
+    def _diagnose(self, estimate: Estimate, rows: Arrangement, search: Search) -> None:
+        T, labels, triples = self.transition_matrix_, rows.witness_labels, estimate.triples
+        errors = trust.standard_errors(estimate.evidence[: len(labels)], labels, T)
+        if self.refine:
+            self.n_iter_, self.transition_matrix_std_ = EM_STEPS, errors
+            shares = trust.clusterability(triples, T)
+        else:
+            self.n_iter_ = self.max_iter
+            self.transition_matrix_std_ = trust.consensus_errors(errors, triples, T, search.rng)
+            shares = trust.soft_clusterability(*fit_triples(triples, len(T), soft=True))
+        self.clusterability_, self.soft_clusterability_matrix_ = shares
+
+    def _panel_size(self, n_classes: int) -> int | None:
+        return (self.sample_size or default_panel_size(n_classes)) if self.refine else None
+
+    def _estimate(self, X: Any, rows: Arrangement, search: Search) -> Estimate:
+        panel_size = self._panel_size(rows.n_classes)
+        if panel_size is None:
+            return estimate_published(
+                X,
+                rows,
+                self.metric,
+                search,
+                n_rounds=self.n_rounds,
+                sample_size=self.sample_size,
+                n_steps=self.max_iter,
+            )
+        if not is_dask(X):
+            return estimate_refined(X, rows, self.metric, search, panel_size)
+        panel_size = self.sample_size or affordable_panel_size(X, rows.n_classes, panel_size)
+        return estimate_on_cluster(X, rows, self.metric, search, panel_size, False)
 
     def _matrices(self, X: Any) -> np.ndarray:
         return np.tile(self.transition_matrix_, (X.shape[0], 1, 1))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from joblib import cpu_count, effective_n_jobs
@@ -26,6 +26,17 @@ class Workers:
     pool: ThreadPoolExecutor | None = None
     n_threads: int = 1
     verbose: bool = False
+    least_block: int = 0  # a GPU wants far larger blocks than a CPU's cache does
+
+    def blocks(self, n_rows: int, row_size: int, block_size: int = 2**20) -> list[slice]:
+        return row_blocks(n_rows, row_size, max(block_size, self.least_block))
+
+    def quiet(self) -> "Workers":
+        return replace(self, verbose=False)
+
+    def serial(self) -> "Workers":
+        """The workers for use inside a task: a pool that waits for itself would hang."""
+        return Workers(least_block=self.least_block)
 
     def progress(self, items: Any, title: str | None, total: int | None = None) -> Any:
         if not (self.verbose and title):
@@ -67,3 +78,15 @@ def start_workers(n_jobs: int | None, verbose: int = 0) -> Iterator[Workers]:
         finally:
             if pool:
                 pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def torch_threads(n_jobs: int | None) -> Iterator[None]:
+    import torch
+
+    before = torch.get_num_threads()
+    torch.set_num_threads(before if n_jobs is None else effective_n_jobs(n_jobs))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

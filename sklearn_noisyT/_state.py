@@ -1,5 +1,7 @@
 """The format of pickled estimators: parameters, arrays and dicts, with a version."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from sklearn.base import BaseEstimator
@@ -17,6 +19,20 @@ def check_format_version(version: Any, what: str) -> None:
 
 class StoredEstimator(BaseEstimator):
     """An estimator whose pickles open in every later release."""
+
+    @contextmanager
+    def _fitting(self) -> Iterator[None]:
+        """Forget the last fit, but bring it back if this one fails or is interrupted."""
+        before = dict(self.__dict__)
+        for name in before:
+            if name.endswith("_") and not name.endswith("__"):
+                del self.__dict__[name]
+        try:
+            yield
+        except BaseException:
+            self.__dict__.clear()
+            self.__dict__.update(before)
+            raise
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_format_version": FORMAT_VERSION}

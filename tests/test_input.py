@@ -201,7 +201,7 @@ def test_bad_data_is_refused_with_its_cause(blobs, case):
         ("metric", "precomputed"),
         ("algorithm", None),
         ("n_rounds", True),
-        ("sample_size", 100),
+        ("sample_size", 2),
         ("max_iter", np.nan),
         ("unlabeled", -1),
         ("device", "tpu"),

@@ -13,7 +13,8 @@ from sklearn_noisyT._neighbors import Search, exact
 from sklearn_noisyT._parallel import SERIAL
 
 
-def searcher(algorithm, device="cpu"):
+def searcher(algorithm, device=None):
+    device = device if algorithm in ("auto", "torch") else None
     return Search(algorithm, device, np.random.default_rng(0), SERIAL)
 
 
@@ -49,7 +50,7 @@ def test_exact_search_merges_its_chunks(monkeypatch):
 @pytest.mark.parametrize("algorithm", ["exact", "partitioned", "torch"])
 def test_a_row_among_equal_rows_is_not_its_own_neighbour(algorithm):
     points = np.ones((30, 2), dtype=np.float32)
-    found = searcher(algorithm)(points, points, 3, "euclidean", np.arange(30))
+    found = searcher(algorithm, "cpu")(points, points, 3, "euclidean", np.arange(30))
     assert found.shape == (30, 3)
     assert not (found == np.arange(30)[:, None]).any()
 

@@ -11,7 +11,7 @@ import sklearn_noisyT
 PACKAGE = Path(sklearn_noisyT.__file__).parent
 LAYERS = [
     {"exceptions", "_checks"},
-    {"_algebra", "_parallel", "_copies", "_geometry", "_neighbors", "_hoc"},
+    {"_backend", "_algebra", "_parallel", "_copies", "_geometry", "_neighbors", "_hoc"},
     {"nn", "_training"},
     {"_state", "_base", "_hoc_estimator", "_manifold_estimator", "_classifier"},
     {

@@ -122,7 +122,7 @@ def test_shuffled_labels_get_one_warning_and_no_range(blobs, refine):
     ("T", "message"),
     [
         ([[0.35, 0.65, 0], [0, 1, 0], [0, 0, 1]], "not diagonal-dominant: classes 0"),
-        ([[0.5, 0.5, 0], [0.5, 0.5, 0], [0, 0, 1]], "singular|diagonal-dominant"),
+        ([[0.5, 0.5, 0], [0.5, 0.5, 0], [0, 0, 1]], "can't tell the labels"),
     ],
 )
 def test_a_matrix_that_means_little_gets_a_warning(T, message):

@@ -11,6 +11,11 @@ def is_tensor(value: Any) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
+def is_dask(value: Any) -> bool:
+    dask_array = sys.modules.get("dask.array")
+    return dask_array is not None and isinstance(value, dask_array.Array)
+
+
 def from_tensor(value: Any) -> Any:
     """Return a tensor, or a list of tensors, as a NumPy array; anything else as it is."""
     if isinstance(value, list | tuple) and value and all(map(is_tensor, value)):

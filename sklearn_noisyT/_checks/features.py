@@ -1,5 +1,7 @@
 """Validation of X."""
 
+import math
+import sys
 from typing import Any
 
 import numpy as np
@@ -7,14 +9,22 @@ import scipy.sparse as sp
 from sklearn.utils import check_array, gen_batches
 from sklearn.utils.validation import validate_data
 
-from .arrays import first_few, from_tensor
+from .arrays import first_few, from_tensor, is_tensor
+from .resources import import_optional
 
 
-def check_features(X: Any, estimator: Any = None, *, reset: bool = True, nd: bool = False) -> Any:
+def check_features(
+    X: Any, estimator: Any = None, *, reset: bool = True, nd: bool = False, in_place: bool = False
+) -> Any:
     """Return X as a finite NumPy or CSR array, in its own dtype and uncopied where possible.
 
     With an estimator, its feature names and count are recorded (``reset``) or compared.
+    ``in_place`` leaves a dense tensor on its device.
     """
+    if in_place and is_tensor(X) and X.layout == sys.modules["torch"].strided and X.numel():
+        check_features(X[:1] if X.ndim else X, estimator, reset=reset, nd=nd)
+        refuse_non_finite(X)
+        return X.detach()
     X = from_tensor(X)
     _refuse_text_columns(X)
     if np.ma.is_masked(X):
@@ -31,8 +41,17 @@ def check_features(X: Any, estimator: Any = None, *, reset: bool = True, nd: boo
     if estimator is not None:
         named = X if hasattr(X, "columns") else checked
         validate_data(estimator, named, reset=reset, skip_check_array=True)
-    _refuse_non_finite(checked)
+    refuse_non_finite(checked)
     return checked
+
+
+def check_dask_features(X: Any, estimator: Any) -> Any:
+    """Check a Dask array's shape and dtype. Its values are checked where they are."""
+    import_optional("distributed", "dask")
+    if np.isnan(X.shape).any():
+        X = X.copy().compute_chunk_sizes()
+    check_features(np.zeros((min(1, X.shape[0]), *X.shape[1:]), X.dtype), estimator)
+    return X
 
 
 def _refuse_text_columns(X: Any) -> None:
@@ -47,16 +66,17 @@ def _refuse_text_columns(X: Any) -> None:
             ) from None
 
 
-def _refuse_non_finite(X: Any) -> None:
-    if X.dtype.kind != "f":
+def refuse_non_finite(X: Any, first_row: int = 0) -> None:
+    if not (X.is_floating_point() if is_tensor(X) else X.dtype.kind == "f"):
         return
     if sp.issparse(X):
         entries = np.flatnonzero(~np.isfinite(X.data))
         _refuse_rows(np.unique(np.searchsorted(X.indptr, entries, side="right") - 1))
         return
-    for block in gen_batches(len(X), max(1, 2**22 // X[0].size)):
-        finite = np.isfinite(X[block]).all(axis=tuple(range(1, X.ndim)))
-        _refuse_rows(block.start + np.flatnonzero(~finite))
+    for block in gen_batches(len(X), max(1, 2**22 // math.prod(X.shape[1:]))):
+        finite = X[block].isfinite() if is_tensor(X) else np.isfinite(X[block])
+        finite = from_tensor(finite.reshape(len(finite), -1).all(axis=1))
+        _refuse_rows(first_row + block.start + np.flatnonzero(~finite))
 
 
 def _refuse_rows(rows: np.ndarray) -> None:

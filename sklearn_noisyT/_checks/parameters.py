@@ -87,4 +87,4 @@ def check_device(device: Any, X: Any = None) -> str:
             f"device={name!r} was asked for, but torch {torch.__version__} finds {found} "
             f"{kind.upper()} devices. Use device='cpu' or 'auto'."
         )
-    return name
+    return f"cuda:{torch.cuda.current_device()}" if name == "cuda" else name

@@ -31,8 +31,8 @@ def count_consensus(
     """Count triples of shape (n, 3) or (n_systems, n, 3): a label, then its two neighbours'."""
     triples = triples.reshape(-1, *triples.shape[-2:]).astype(np.int64)
     n_systems, n_triples, _ = triples.shape
-    weights = np.full(n_triples, 1 / n_triples) if weights is None else weights / weights.sum()
-    weights = np.tile(weights, n_systems)
+    weights = np.broadcast_to(1.0 if weights is None else weights, (n_systems, n_triples))
+    weights = (weights / weights.sum(axis=1, keepdims=True)).ravel()
     system = np.repeat(np.arange(n_systems), n_triples)
     triples = triples.reshape(-1, 3)
 
@@ -49,3 +49,10 @@ def count_consensus(
         shares=np.bincount(index, weights),
         system=system,
     )
+
+
+def distinct_triples(triples: np.ndarray, n_classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the distinct rows of an (n, 3) array of labels, and how often each occurs."""
+    shape = (n_classes,) * 3
+    keys, counts = np.unique(np.ravel_multi_index(tuple(triples.T), shape), return_counts=True)
+    return np.column_stack(np.unravel_index(keys, shape)), counts.astype(np.float32)

@@ -1,32 +1,32 @@
 """From features and encoded labels to an estimate, by the published or the refined method."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from .._algebra import normalise_rows
+from .._backend import to_host
 from .._checks.labels import NO_LABEL
 from .._checks.resources import require_memory
 from .._copies import Arrangement, break_ties
 from .._geometry import (
     MAX_COMPONENTS,
     Projection,
-    leading,
-    principal_projection,
     project,
     raw_projection,
     search_points,
 )
 from .._neighbors import Search, graph_neighbors
+from .._parallel import row_blocks
 from . import trust
 from .consensus import count_consensus
-from .refinement import Evidence, Scorer, error_rate, posterior_given_label, refine
-from .scores import LeaveOneOutRidge, averaging_matrix, two_step_matrix
-from .solver import fit_triples, solve_global
+from .panel import Panel, convene
+from .refinement import Evidence, Verdict, refine
+from .shortlist import MAX_DENSE, MAX_LISTED, Shortlist
+from .solver import fit_triples, proba_from_pairs, solve_global
 
-_NEAR, _FAR = 10, 40  # neighbours who vote, at two scales
-_SEARCH_AXES = 64
+_PANEL_ROWS, _PANEL_ROWS_A_CLASS = 200_000, 200
+_ROWS_AT_ONCE = 100_000
 
 
 @dataclass(frozen=True)
@@ -34,50 +34,89 @@ class Estimate:
     """Everything that a fit found, in the arrangement's order."""
 
     evidence: Evidence
-    triples: np.ndarray  # each witness's label, and those of its two nearest witnesses
+    ends: np.ndarray  # the least and the greatest noise rate that the labels allow
+    triples: np.ndarray  # each panel member's label, and those of its two nearest others
     signal: float
     projection: Projection | None
-    points: Any  # the rows in the space of the search
+    points: Any  # the panel in the space of the search
     solution: tuple[np.ndarray, np.ndarray] | None = None  # T and prior, if not from the posterior
 
 
-def label_triples(rows: Arrangement, neighbours: np.ndarray) -> np.ndarray:
-    labels = rows.witness_labels
-    return np.column_stack([labels, labels[neighbours[: len(labels), :2]]])
+def default_panel_size(n_classes: int) -> int:
+    return max(_PANEL_ROWS, _PANEL_ROWS_A_CLASS * n_classes)
 
 
-def require_fit_memory(n_rows: int, n_features: int, n_classes: int) -> None:
+def fit_memory(n_rows: int, n_features: int, n_classes: int, panel_size: int | None) -> int:
+    """The bytes that a fit needs, roughly; no ``panel_size`` means the published method."""
+    width = n_classes if n_classes <= MAX_DENSE else 2 * MAX_LISTED
+    if panel_size is None:
+        held = 8 * n_rows * n_features
+    else:
+        n_held = min(n_rows, panel_size) + min(max(n_rows - panel_size, 0), _ROWS_AT_ONCE)
+        held = 4 * n_held * (min(n_features, MAX_COMPONENTS) + 250 + 15 * width)
+    return held + n_rows * (150 + 24 * width) + 300 * n_classes**2
+
+
+def require_fit_memory(
+    n_rows: int,
+    n_features: int,
+    n_classes: int,
+    sample_size: int | None = None,
+    refine: bool = True,
+) -> None:
+    panel_size = (sample_size or default_panel_size(n_classes)) if refine else None
     require_memory(
-        4 * n_rows * (min(n_features, MAX_COMPONENTS) + 200 + 30 * n_classes) + 400 * n_classes**2,
+        fit_memory(n_rows, n_features, n_classes, panel_size),
         f"Fitting {n_rows:,} rows and {n_classes:,} classes",
         "Fit on a random sample of the rows, or on fewer classes.",
     )
 
 
-def estimate_refined(X: Any, rows: Arrangement, metric: str, search: Search) -> Estimate:
+def panel_rows(rows: Arrangement, panel_size: int) -> Arrangement:
+    """The witnesses that the class scores learn from, then the unlabelled rows that help."""
+    n_members = min(rows.n_witnesses, panel_size)
+    unlabelled = np.flatnonzero(rows.labels == NO_LABEL)[:panel_size]
+    return rows.select(np.concatenate([np.arange(n_members), unlabelled]), n_members)
+
+
+def learn(
+    X: Any, rows: Arrangement, metric: str, search: Search
+) -> tuple[Panel, Verdict, Estimate]:
+    """Fit the refined model, and estimate for the witnesses alone."""
     labels, n_classes, workers = rows.witness_labels, rows.n_classes, search.workers
-    projection = principal_projection(X, rows.order, labels, metric, search.rng, workers)
-    features = project(X, projection, workers, rows.order)
+    panel, cases = convene(X, rows, metric, search)
+    probe = replace(cases[: 2**22 // n_classes], shortlist=Shortlist(n_classes))
+    scores = panel.labels.linear(probe), panel.labels.vote(probe.voters[0], probe.shortlist, True)
+    signal = max(trust.signal_strength(to_host(score), labels[: len(probe)]) for score in scores)
+    triples = np.column_stack([labels, labels[to_host(cases.voters[0][:, :2])]])
+    verdict = refine(panel.ridge, cases, fit_triples(triples, n_classes)[1], workers)
+    evidence = verdict.apply(cases, workers)
+    projection, points = panel.search_projection, panel.points
+    return panel, verdict, Estimate(evidence, verdict.ends, triples, signal, projection, points)
 
-    # The later axes add more noise than signal to a distance, and make the search slower.
-    projection = leading(projection, int(np.clip(n_classes // 2, _SEARCH_AXES, 4 * _SEARCH_AXES)))
-    metric = projection["metric"]
-    points = search_points(features[:, : len(projection["offset"])], metric)
-    break_ties(points, rows.tied, search.rng)
-    class_size = rows.n_witnesses // n_classes
-    near, far = np.clip([class_size // 4, class_size // 2], 3, [_NEAR, _FAR])
-    neighbours = search.among_witnesses(points, rows, far, metric)
-    votes = [averaging_matrix(neighbours[:, :k], rows.n_witnesses) for k in (near, far)]
-    if (rows.labels == NO_LABEL).any():
-        any_rows = search(points, points, _NEAR, metric, np.arange(len(points)))
-        votes.append(two_step_matrix(any_rows, votes[0], rows.owner))
 
-    targets = np.eye(n_classes, dtype=np.float32)[labels]
-    ridge = LeaveOneOutRidge(features, rows, targets, workers)
-    signal = max(trust.signal_strength(s, labels) for s in (ridge(targets), votes[0] @ targets))
-    triples = label_triples(rows, neighbours)
-    evidence = refine(Scorer(ridge, votes, rows), fit_triples(triples, n_classes)[1], workers)
-    return Estimate(evidence, triples, signal, projection, points)
+def judge(X: Any, rows: Arrangement, panel: Panel, verdict: Verdict, search: Search) -> Evidence:
+    """Weigh rows that are not on the panel, a bounded number at a time."""
+    quiet = replace(search, workers=search.workers.quiet())
+    in_file_order = np.argsort(rows.order)
+    blocks = row_blocks(len(in_file_order), 1, min(_ROWS_AT_ONCE, max(rows.n_witnesses, 10_000)))
+    parts = []
+    for block in search.workers.progress(blocks, "Other rows"):
+        some = rows.select(in_file_order[block], rows.n_witnesses)
+        parts.append(verdict.apply(panel.examine(X, some, quiet), quiet.workers))
+    return Evidence.join(parts)[np.argsort(in_file_order)]
+
+
+def estimate_refined(
+    X: Any, rows: Arrangement, metric: str, search: Search, panel_size: int
+) -> Estimate:
+    members = panel_rows(rows, panel_size)
+    panel, verdict, estimate = learn(X, members, metric, search)
+    others = rows.select(np.arange(members.n_witnesses, len(rows.order)), members.n_witnesses)
+    if not len(others.order):
+        return estimate
+    rest = judge(X, others, panel, verdict, search)
+    return replace(estimate, evidence=Evidence.join([estimate.evidence, rest]))
 
 
 def estimate_published(
@@ -90,34 +129,36 @@ def estimate_published(
     sample_size: int | None,
     n_steps: int,
 ) -> Estimate:
-    labels, workers = rows.witness_labels, search.workers
-    projection = points = None
+    labels, n_classes, workers = rows.witness_labels, rows.n_classes, search.workers
+    projection = members = None
     if metric == "precomputed":
         neighbours = graph_neighbors(X, rows, 2)
     else:
         projection = raw_projection(X, rows.order, metric)
         metric = projection["metric"]
-        points = search_points(project(X, projection, workers, rows.order), metric)
-        break_ties(points, rows.tied, search.rng)
-        neighbours = search.among_witnesses(points, rows, 2, metric)
-    counted = triples = label_triples(rows, neighbours)
+        points = search_points(project(X, projection, workers, rows.order, search.device), metric)
+        break_ties(points, rows.tied, metric, search.rng)
+        members = points if len(labels) == len(rows.order) else points[: len(labels)]
+        neighbours = to_host(search(members, points, 2, metric, rows.owner))
+    every_triple = np.column_stack([rows.labels, labels[neighbours]])
+    counted = triples = every_triple[: len(labels)]
 
-    if points is not None and sample_size is not None and sample_size < len(labels):
+    if members is not None and sample_size is not None and sample_size < len(labels):
         rounds = []
         for _ in range(n_rounds):
             chosen = search.rng.choice(len(labels), sample_size, replace=False)
-            sample = points[chosen]
-            found = search(sample, sample, 2, metric, np.arange(sample_size))
+            sample = members[chosen]
+            found = to_host(search(sample, sample, 2, metric, np.arange(sample_size)))
             rounds.append(labels[np.column_stack([chosen, chosen[found]])])
         counted = np.vstack(rounds)
-    T, prior = solve_global(count_consensus(counted, rows.n_classes), n_steps, workers)
+    T, prior = solve_global(count_consensus(counted, n_classes), n_steps, workers)
 
-    first, second = T.T[labels[neighbours.T]]
-    class_proba = normalise_rows(prior * first * second + 1e-30)
-    posterior = posterior_given_label(class_proba, T, rows.labels)
+    shortlist = Shortlist.of_triples(every_triple, n_classes)
+    class_proba = proba_from_pairs(shortlist, prior, T, every_triple[:, 1:])
+    evidence = Evidence(shortlist, class_proba, shortlist.posterior(class_proba, T, rows.labels))
     # Consensus counts all overlap as noise, so it bounds the noise from above only.
-    most_errors = max(error_rate(posterior, labels), 1 - float(prior @ np.diag(T)))
-    evidence = Evidence(class_proba, posterior, 0.0, most_errors)
-    votes = averaging_matrix(neighbours, len(labels)) @ np.eye(rows.n_classes)[labels]
-    signal = trust.signal_strength(votes, labels)
-    return Estimate(evidence, triples, signal, projection, points, (T, prior))
+    ends = np.array([0, 1 - prior @ np.diag(T)])
+    probe = triples[: 2**22 // n_classes]
+    votes = (probe[:, 1:, None] == np.arange(n_classes)).mean(axis=1)
+    signal = trust.signal_strength(votes, probe[:, 0])
+    return Estimate(evidence, ends, triples, signal, projection, members, (T, prior))

@@ -1,72 +1,130 @@
 """Evidence about a row's class from everything but its own label."""
 
+from dataclasses import dataclass
+from typing import Any
+
 import numpy as np
-import scipy.sparse as sp
 
-from .._copies import NOBODY, Arrangement
-from .._parallel import Workers, row_blocks
+from .._algebra import unmixing_matrix
+from .._backend import Array, by_column, cast, empty, like, namespace, to_host
+from .._parallel import Workers
+from .ridge import Ridge
+from .shortlist import Shortlist
 
-_PENALTIES = np.logspace(-4, 2.5, 27)  # in units of the Gram matrix's mean eigenvalue
-
-
-class LeaveOneOutRidge:
-    """Ridge regression on the witnesses that predicts each row without its own witness.
-
-    It takes over ``points``, and whitens them so that a fit is two thin products.
-    """
-
-    def __init__(
-        self, points: np.ndarray, rows: Arrangement, targets: np.ndarray, workers: Workers
-    ) -> None:
-        witnesses = points[: rows.n_witnesses]
-        points -= witnesses.mean(axis=0, dtype=float).astype(np.float32)
-        blocks = row_blocks(*witnesses.shape)
-        gram = sum(workers.each(lambda b: (witnesses[b].T @ witnesses[b]).astype(float), blocks))
-        spectrum, axes = np.linalg.eigh(gram)
-        spectrum = np.maximum(spectrum, 0)
-        centred = targets - targets.mean(axis=0)
-        penalty = _choose_penalty(spectrum, axes.T @ (witnesses.T @ centred), centred)
-        whitening = (axes / np.sqrt(spectrum + penalty)).astype(np.float32)
-
-        def whiten(block: slice) -> None:
-            points[block] = points[block] @ whitening
-
-        def leverage(block: slice) -> np.ndarray:
-            return np.einsum("ij,ij->i", points[block], points[rows.owner[block]])
-
-        workers.map(whiten, row_blocks(*points.shape))
-        shared = np.concatenate(workers.map(leverage, row_blocks(*points.shape)))
-        self._pull = np.where(rows.owner == NOBODY, 0, shared / (1 - shared[rows.owner]))[:, None]
-        self._points, self._rows = points, rows
-
-    def __call__(self, targets: np.ndarray) -> np.ndarray:
-        """Predict the centred targets of the witnesses for every row."""
-        n_witnesses = self._rows.n_witnesses
-        centred = targets - targets.mean(axis=0)
-        fitted = self._points @ (centred.T @ self._points[:n_witnesses]).T
-        return fitted - self._pull * (centred - fitted[:n_witnesses])[self._rows.owner]
+_VOTE_FLOOR = 0.02
+_RIDGE_FLOOR = 0.05
 
 
-def _choose_penalty(spectrum: np.ndarray, moments: np.ndarray, targets: np.ndarray) -> float:
-    """Minimise the generalised cross-validation error."""
-    penalties = _PENALTIES[:, None] * (spectrum.mean() or 1.0)
-    shrunk = spectrum + penalties
-    explained = ((moments**2).sum(axis=1) * (shrunk + penalties) / shrunk**2).sum(axis=1)
-    freedom = (1 + (spectrum / shrunk).sum(axis=1)) / len(targets)
-    errors = (np.square(targets).sum(dtype=float) - explained) / np.maximum(1 - freedom, 1e-9) ** 2
-    return float(penalties[np.argmin(errors), 0])
+@dataclass(frozen=True)
+class Cases:
+    """Rows to be scored, with all that depends on their features alone."""
+
+    features: Array
+    gain: Array  # ridge: gain * features @ coefficients.T - pull * the owner's target
+    pull: Array
+    owner: Array
+    voters: list[Array]  # sets of witnesses around each row, the closest first; -1 is nobody
+    labels: Array
+    shortlist: Shortlist
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, rows: Any) -> "Cases":
+        return Cases(
+            self.features[rows],
+            self.gain[rows],
+            self.pull[rows],
+            self.owner[rows],
+            [voters[rows] for voters in self.voters],
+            self.labels[rows],
+            self.shortlist[rows],
+        )
 
 
-def averaging_matrix(neighbours: np.ndarray, n_columns: int) -> sp.csr_array:
-    """Return the sparse matrix that averages over each row's neighbours."""
-    n_rows, k = neighbours.shape
-    weights = np.full(neighbours.size, 1 / k, dtype=np.float32)
-    starts = np.arange(n_rows + 1, dtype=np.int32 if neighbours.size < 2**31 else np.int64) * k
-    return sp.csr_array((weights, neighbours.ravel(), starts), shape=(n_rows, n_columns))
+@dataclass(frozen=True)
+class Testimony:
+    """What each witness says of the classes: ``typical + table[codes]``. Code K is silence."""
+
+    codes: Array
+    table: Array
+    typical: Array
+    mean: Array  # of the table over the witnesses
+    coefficients: Array
+    heard_share: float
+    decided: bool
+
+    @classmethod
+    def take(
+        cls, ridge: Ridge, codes: Array, n_classes: int, T: np.ndarray | None, heard: Any = None
+    ) -> "Testimony":
+        """Hear labels, with T's mixing undone; or with no T, decisions on the true classes."""
+        xp = namespace(codes)
+        table = np.eye(n_classes) if T is None else unmixing_matrix(T)
+        typical = to_host(xp.bincount(codes, minlength=n_classes)) @ table / len(codes)
+        table = np.vstack([table - typical, np.zeros(n_classes)])
+        codes = codes if heard is None else xp.where(heard, codes, n_classes)
+        shares = to_host(xp.bincount(codes, minlength=n_classes + 1)) / len(codes)
+        return cls(
+            xp.concatenate([codes, like(np.array([n_classes]), codes)]),
+            like(table, codes),
+            like(typical, codes),
+            like(shares @ table, codes),
+            ridge.coefficients(codes, like(table, codes)),
+            float(1 - shares[-1]),
+            T is None,
+        )
+
+    def linear(self, cases: Cases) -> Array:
+        shortlist = cases.shortlist
+        own = shortlist.lookup(self.table, self.codes[cases.owner]) - shortlist.spread(self.mean)
+        fitted = shortlist.pick(cases.features @ self.coefficients.T)
+        return (fitted * cases.gain[:, None] - own * cases.pull[:, None]) / self.heard_share
+
+    def vote(self, voters: Array, shortlist: Shortlist, tally: bool = False) -> Array:
+        """Average what the voters say; with ``tally``, give each code's share instead."""
+        said, (n_rows, n_voters), n_codes = self.codes[voters], voters.shape, len(self.table)
+        if shortlist.classes is not None:
+            sums = sum(shortlist.lookup(self.table, codes) for codes in said.T)
+            n_heard = cast((said < n_codes - 1).sum(axis=1), "float32")
+        else:
+            said += like(np.arange(n_rows)[:, None] * n_codes, said)
+            counts = namespace(said).bincount(said.ravel(), minlength=n_rows * n_codes)
+            counts = cast(counts, "float32").reshape(n_rows, n_codes)
+            sums = counts[:, :-1] if tally else (self.table.T @ counts.T).T
+            n_heard = n_voters - counts[:, -1]
+        return sums / (n_heard[:, None] + 1e-3 * n_voters)
+
+    def _score_block(self, cases: Cases) -> list[Array]:
+        typical = cases.shortlist.spread(self.typical)
+        linear = self.linear(cases)
+        scores = [linear] if self.decided else [linear, _log(linear + typical, _RIDGE_FLOOR)]
+        for voters in cases.voters[: 1 if self.decided else None]:
+            scores.append(_log(self.vote(voters, cases.shortlist) + typical, _VOTE_FLOOR))
+        return scores
+
+    def scores(self, cases: Cases, workers: Workers) -> list[Array]:
+        blocks = workers.blocks(len(cases), len(self.table) + 64, 2**20)
+        parts = workers.map(lambda block: self._score_block(cases[block]), blocks)
+        xp = namespace(self.table)
+        return [by_column(xp.vstack(score)) for score in zip(*parts, strict=True)]
 
 
-def two_step_matrix(any_rows: np.ndarray, near: sp.csr_array, owner: np.ndarray) -> sp.csr_array:
-    """Average over the witnesses near a row's neighbours, with or without a label themselves."""
-    steps = (averaging_matrix(any_rows, len(any_rows)) @ near).tocoo()
-    steps.data[steps.col == owner[steps.row]] = 0
-    return sp.csr_array(steps)
+def _log(shares: Array, floor: float) -> Array:
+    return namespace(shares).log(shares.clip(0) + floor)
+
+
+def held_out_scores(testimonies: list[Testimony], cases: Cases, workers: Workers) -> list[Array]:
+    """Score each row by the testimony of its owner's fold."""
+    if len(testimonies) == 1:
+        return testimonies[0].scores(cases, workers)
+    fold_of = to_host(cases.owner) % len(testimonies)
+    folds = [
+        (fold, like(np.flatnonzero(fold_of == fold), cases.owner)) for fold in np.unique(fold_of)
+    ]
+    parts = workers.map(lambda f: testimonies[f[0]].scores(cases[f[1]], workers.serial()), folds)
+    merged = [empty((len(cases), score.shape[1]), score, "F") for score in parts[0]]
+    for (_, rows), scores in zip(folds, parts, strict=True):
+        for whole, score in zip(merged, scores, strict=True):
+            whole[rows] = score
+    return merged

@@ -4,15 +4,18 @@ from collections.abc import Callable
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.optimize import minimize
 
-from .._algebra import dominant_order, normalise_rows, one_hot, softmax
+from .._algebra import dominant_order, normalise_rows, softmax
+from .._backend import one_hot
 from .._parallel import SERIAL, Workers, row_blocks
-from .consensus import Consensus
+from .consensus import Consensus, distinct_triples
+from .shortlist import MAX_DENSE, Shortlist
 
 N_STEPS = 1000
 EM_STEPS = 40
 _LEARNING_RATE = 0.1
-_TINY = 1e-14
+_ROUNDING = 1e-9  # added to each squared norm, to round off the corner at zero
 
 
 def _triple_contraction(
@@ -67,12 +70,30 @@ def consensus_loss(
             (gap2**2).sum(axis=(1, 2)),
             (prior * (model_term - 2 * observed_term)).sum(axis=1) + observed_norm,
         )
-        norms = np.sqrt(np.maximum(squares, _TINY))[:, :, None, None]
+        norms = np.sqrt(np.maximum(squares, 0) + _ROUNDING)[:, :, None, None]
         first = gap1[:, None, :] / norms[0]
         second = T @ gap2 / norms[1]
         third = (model_pull - observed_pull) / norms[2]
         T_gradient = p * (first + 2 * second + 3 * third)
         return norms.sum(axis=0).ravel(), T_gradient, (T * (first + second + third)).sum(axis=2)
+
+    return evaluate
+
+
+def _objective(
+    consensus: Consensus, sparsity: float, workers: Workers
+) -> Callable[[np.ndarray], tuple[float, np.ndarray]]:
+    """The loss over logits. The prior is one more row under T, so that one softmax serves both."""
+    loss = consensus_loss(consensus, workers)
+    n_systems, n_classes = consensus.first.shape
+
+    def evaluate(logits: np.ndarray) -> tuple[float, np.ndarray]:
+        values = softmax(logits.reshape(n_systems, -1, n_classes))
+        losses, T_gradient, prior_gradient = loss(values[:, :-1], values[:, -1])
+        floored = values[:, -1] + 1e-3
+        gradient = np.concatenate([T_gradient, (prior_gradient + sparsity / floored)[:, None]], 1)
+        gradient = values * (gradient - (gradient * values).sum(axis=2, keepdims=True))
+        return losses.sum() + sparsity * np.log(floored).sum(), gradient.reshape(logits.shape)
 
     return evaluate
 
@@ -91,23 +112,23 @@ def solve_consensus(
     circles the minimum of an unsquared norm for ever. ``sparsity`` weighs ``sum(log(prior))``.
     """
     n_systems, n_classes = consensus.first.shape
-    loss = consensus_loss(consensus, workers)
-    # The prior is one more row under T, so that one softmax and one Adam state serve both.
+    objective = _objective(consensus, sparsity, workers)
     logits = np.empty((n_systems, n_classes + 1, n_classes))
     logits[:, :-1] = 5 * np.eye(n_classes) if start is None else np.log(start + 0.01 / n_classes)
     logits[:, -1] = np.log(consensus.first + 0.01 / n_classes)
     momentum, scale = np.zeros_like(logits), np.zeros_like(logits)
     for step in workers.progress(range(1, n_steps + 1), "Consensus"):
-        values = softmax(logits)
-        _, T_gradient, prior_gradient = loss(values[:, :-1], values[:, -1])
-        prior_gradient += sparsity / (values[:, -1] + 1e-3)
-        gradient = np.concatenate([T_gradient, prior_gradient[:, None]], axis=1)
-        gradient = values * (gradient - (gradient * values).sum(axis=2, keepdims=True))
+        gradient = objective(logits)[1]
         momentum += 0.1 * (gradient - momentum)
         scale += 0.01 * (gradient**2 - scale)
         rate = _LEARNING_RATE * np.cos(np.pi / 2 * (step - 1) / n_steps) ** 2
         rate *= np.sqrt(1 - 0.99**step) / (1 - 0.9**step)
         logits -= rate * momentum / (np.sqrt(scale) + 1e-9)
+    if n_systems == 1 and n_classes <= MAX_DENSE:
+        # Adam stalls in the narrow valleys between the three norms.
+        options = {"maxiter": n_steps // 4, "ftol": 1e-14, "gtol": 1e-10, "maxcor": 30}
+        found = minimize(objective, logits.ravel(), jac=True, method="L-BFGS-B", options=options)
+        logits = found.x.reshape(logits.shape)
     values = softmax(logits)
     return values[:, :-1], values[:, -1]
 
@@ -121,13 +142,13 @@ def solve_global(
     return T[order], prior[order]
 
 
-def triple_posterior(
-    triples: np.ndarray, prior: np.ndarray, own: np.ndarray, neighbour: np.ndarray
+def proba_from_pairs(
+    shortlist: Shortlist, prior: np.ndarray, T: np.ndarray, pairs: np.ndarray
 ) -> np.ndarray:
-    """P(true class | a label and its neighbours' two), given the matrix that each follows."""
-    return normalise_rows(
-        prior * own.T[triples[:, 0]] * neighbour.T[triples[:, 1]] * neighbour.T[triples[:, 2]]
-    )
+    """P(true class | two neighbours' labels), if both follow T."""
+    table = np.log(T.T).astype(np.float32)
+    logits = shortlist.lookup(table, pairs[:, 0]) + shortlist.lookup(table, pairs[:, 1])
+    return shortlist.proba(logits + shortlist.spread(np.log(prior).astype(np.float32)))
 
 
 def fit_triples(
@@ -138,14 +159,15 @@ def fit_triples(
     Returns the prior, T, and the matrix of the neighbours' labels. That is T again, unless
     ``soft`` lets it differ, as it does where a neighbour may be of another class.
     """
-    triples, counts = np.unique(triples[: 2**22 // n_classes], axis=0, return_counts=True)
-    scatter = [one_hot(labels, n_classes, counts).T for labels in triples.T]
+    triples, counts = distinct_triples(triples, n_classes)
+    shortlist = Shortlist.of_triples(triples, n_classes)
     pseudo_counts = np.eye(n_classes) + 0.01
     own = neighbour = 0.7 * np.eye(n_classes) + 0.3 / n_classes
     prior = np.full(n_classes, 1 / n_classes)
     for _ in range(EM_STEPS):
-        posterior = triple_posterior(triples, prior, own, neighbour)
-        first, second, third = ((matrix @ posterior).T for matrix in scatter)
+        class_proba = proba_from_pairs(shortlist, prior, neighbour, triples[:, 1:])
+        posterior = shortlist.posterior(class_proba, own, triples[:, 0]) * counts[:, None]
+        first, second, third = (shortlist.counts(posterior, labels) for labels in triples.T)
         own = normalise_rows(first + (0 if soft else second + third) + pseudo_counts)
         neighbour = normalise_rows(second + third + pseudo_counts) if soft else own
         prior = normalise_rows(first.sum(axis=1) + 1 / 3)

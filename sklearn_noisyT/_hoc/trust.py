@@ -2,13 +2,18 @@
 
 import numpy as np
 
-from .._algebra import joint_counts, normalise_rows, unmixing_matrix
+from .._algebra import normalise_rows, unmixing_matrix
 from .._checks.arrays import first_few
+from .consensus import count_consensus, distinct_triples
 from .refinement import Evidence
+from .solver import solve_consensus
 
 _MIN_SIGNAL = 3.5  # standard errors above chance
 _MIN_SINGULAR_VALUE = 0.05
 _MIN_CLASS_SIZE = 10
+_N_BOOTSTRAPS, _MAX_BOOTSTRAP_CLASSES = 16, 15
+_SHARED_LABELS = 1.3  # neighbouring triples are not independent; the factor is from simulation
+_MIN_PAIR_SIGNAL, _AMPLE_ROWS = 2.0, 100
 # The share of the overlap that the likelihood may still mistake for noise.
 _OVERLAP_ALLOWANCE = 0.2
 
@@ -22,13 +27,13 @@ def signal_strength(scores: np.ndarray, labels: np.ndarray) -> float:
     return float(gains.sum(dtype=float) / np.sqrt(2 * np.square(gains).sum(dtype=float) + 1e-12))
 
 
-def standard_errors(posterior: np.ndarray, labels: np.ndarray, T: np.ndarray) -> np.ndarray:
+def standard_errors(evidence: Evidence, labels: np.ndarray, T: np.ndarray) -> np.ndarray:
     """Binomial standard errors, widened by the information lost with the true classes.
 
     Of the ``sum(q)`` rows behind an entry, the likelihood's curvature counts only ``sum(q^2)``.
     """
-    counts = joint_counts(posterior, labels)
-    known_share = (joint_counts(posterior**2, labels) + 1) / (counts + 1)
+    counts = evidence.shortlist.counts(evidence.posterior, labels)
+    known_share = (evidence.shortlist.counts(evidence.posterior**2, labels) + 1) / (counts + 1)
     sizes = counts.sum(axis=1, keepdims=True) + 2
     variances = (T + 1 / sizes) / sizes / known_share
     # Each row sums to 1, so an entry's error is shared with the others in its row.
@@ -36,13 +41,30 @@ def standard_errors(posterior: np.ndarray, labels: np.ndarray, T: np.ndarray) ->
     return np.minimum(np.sqrt(variances * (1 - T) ** 2 + others * T**2), 0.5)
 
 
+def consensus_errors(
+    errors: np.ndarray, triples: np.ndarray, T: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Widen standard errors for the published method, which knows a class by two labels alone.
+
+    With few classes and much noise its equations have a nearly flat direction, which a bootstrap
+    finds and the posterior does not.
+    """
+    if len(T) <= _MAX_BOOTSTRAP_CLASSES:
+        distinct, counts = distinct_triples(triples, len(T))
+        weights = rng.gamma(counts, size=(_N_BOOTSTRAPS, len(counts)))
+        batch = np.broadcast_to(distinct, (_N_BOOTSTRAPS, *distinct.shape))
+        solutions = solve_consensus(count_consensus(batch, len(T), weights), 200, start=T)[0]
+        errors = np.maximum(errors, np.sqrt(np.mean((solutions - T) ** 2, axis=0)))
+    return np.minimum(_SHARED_LABELS * errors, 0.5)
+
+
 def noise_rate_range(
-    evidence: Evidence, rate: float, n_labels: int, informative: bool
+    ends: np.ndarray, rate: float, n_labels: int, informative: bool
 ) -> tuple[float, float]:
-    overlap = max(evidence.most_errors - evidence.fewest_errors, 0)
+    overlap = max(ends[1] - ends[0], 0)
     margin = np.sqrt(max(overlap, 1 / n_labels) / n_labels) * 2
-    low = evidence.fewest_errors - _OVERLAP_ALLOWANCE * overlap - margin if informative else 0
-    high = evidence.most_errors + margin if informative else 1
+    low = ends[0] - _OVERLAP_ALLOWANCE * overlap - margin if informative else 0
+    high = ends[1] + margin if informative else 1
     return float(np.clip(low, 0, rate)), float(np.clip(high, rate, 1))
 
 
@@ -55,7 +77,7 @@ def clusterability(triples: np.ndarray, T: np.ndarray) -> tuple[float, np.ndarra
     """
     n_classes = len(T)
     inverse = unmixing_matrix(T, damping=1e-4)
-    distinct, counts = np.unique(triples[: 2**23 // n_classes], axis=0, return_counts=True)
+    distinct, counts = distinct_triples(triples[: 2**23 // n_classes], n_classes)
     own, first, second = inverse[distinct.T]
     share = counts @ (own * first * second).sum(axis=1) / counts.sum()
     joint = (own * counts[:, None]).T @ (first + second)
@@ -74,8 +96,24 @@ def is_informative(signal: float) -> bool:
     return signal >= _MIN_SIGNAL
 
 
+def inseparable_classes(evidence: Evidence, labels: np.ndarray) -> np.ndarray:
+    """Find pairs of labels under which both classes' scores are the same, in ample rows."""
+    shortlist, proba = evidence.shortlist, evidence.class_proba
+    sizes = np.maximum(np.bincount(labels, minlength=shortlist.n_classes), 1)
+    means = shortlist.counts(proba, labels) / sizes
+    variances = np.maximum(shortlist.counts(proba**2, labels) / sizes - means**2, 0) / sizes
+    gaps = np.abs(np.diag(means)[:, None] - means)
+    alike = gaps <= _MIN_PAIR_SIGNAL * np.sqrt(np.diag(variances)[:, None] + variances)
+    alike &= (sizes >= _AMPLE_ROWS) & ~np.eye(len(sizes), dtype=bool)
+    return (alike & alike.T).any(axis=1)
+
+
 def list_doubts(
-    T: np.ndarray, classes: np.ndarray, labels: np.ndarray, signal: float = np.inf
+    T: np.ndarray,
+    classes: np.ndarray,
+    labels: np.ndarray,
+    signal: float = np.inf,
+    evidence: Evidence | None = None,
 ) -> list[str]:
     """Return the reasons, if any, why T means little."""
     doubts = []
@@ -83,6 +121,11 @@ def list_doubts(
         doubts.append(
             "The features say little or nothing about the labels: check that X and y are in the "
             "same order, or use better features or more rows."
+        )
+    elif evidence is not None and (alike := inseparable_classes(evidence, labels)).any():
+        doubts.append(
+            f"The features can't tell the labels {first_few(classes[alike])} from some other "
+            "label, so the noise between them is unknown."
         )
     outvoted = classes[np.diag(T) < T.max(axis=1)]
     if len(outvoted):

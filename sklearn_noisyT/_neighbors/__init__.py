@@ -2,7 +2,7 @@
 
 from .exact import exact_neighbors
 from .precomputed import check_graph, graph_identity, graph_neighbors
-from .search import ALGORITHMS, Search
+from .search import ALGORITHMS, Search, start_search
 
 __all__ = [
     "ALGORITHMS",
@@ -11,4 +11,5 @@ __all__ = [
     "exact_neighbors",
     "graph_identity",
     "graph_neighbors",
+    "start_search",
 ]

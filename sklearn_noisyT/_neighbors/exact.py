@@ -6,20 +6,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._algebra import squared_norms
+from .._backend import smallest
 from .._parallel import SERIAL, Workers, row_blocks
 
 _POINTS_AT_ONCE = 2**14
-
-
-def smallest(costs: np.ndarray, k: int) -> np.ndarray:
-    """Return the columns of each row's k smallest costs, smallest first."""
-    if k == 1:
-        return costs.argmin(axis=1)[:, None]
-    if k >= costs.shape[1]:
-        return costs.argsort(axis=1)
-    columns = np.argpartition(costs, k - 1, axis=1)[:, :k]
-    ranking = np.take_along_axis(costs, columns, axis=1).argsort(axis=1)
-    return np.take_along_axis(columns, ranking, axis=1)
 
 
 def exact_neighbors(

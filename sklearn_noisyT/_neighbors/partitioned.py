@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from .._algebra import one_hot, unit_rows
+from .._algebra import unit_rows
+from .._backend import one_hot
 from .._parallel import Workers
 from .exact import exact_neighbors
 
@@ -38,7 +39,7 @@ def partitioned_neighbors(
     points: Any, queries: Any, k: int, metric: str, rng: np.random.Generator, workers: Workers
 ) -> np.ndarray:
     """List each point in its few nearest cells, and search the query's nearest cell."""
-    quiet = Workers(workers.pool, workers.n_threads)
+    quiet = workers.quiet()
     n_cells = max(1, points.shape[0] // max(_ROWS_A_CELL, 4 * k))
     centres = _centres(points, n_cells, metric, rng, quiet)
     n_cells = centres.shape[0]
