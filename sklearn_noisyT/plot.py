@@ -395,21 +395,13 @@ class TrainingHistoryDisplay:
         ax = _axes(ax)
         epochs: list[float] = []
         entries: list[Mapping[str, Any]] = []
+        middles = {}
         stages = groupby(enumerate(self.history, 1), lambda pair: pair[1]["stage"])
         for stage, members in stages:
             numbers, stage_entries = zip(*members, strict=True)
             if epochs:
                 ax.axvline(numbers[0] - 0.5, color="0.8", linewidth=1)
-            ax.annotate(
-                stage,
-                (numbers[0] - 0.5, 0.98),
-                xycoords=("data", "axes fraction"),
-                xytext=(3, 0),
-                textcoords="offset points",
-                va="top",
-                color="0.4",
-                rotation=90 if len(numbers) < len(self.history) / 6 else 0,
-            )
+            middles[np.mean(numbers)] = stage
             # A gap, since each stage has a loss of its own.
             epochs += [*numbers, np.nan]
             entries += [*stage_entries, {}]
@@ -419,8 +411,8 @@ class TrainingHistoryDisplay:
             style = {"label": name.replace("_", " "), "marker": ".", **kwargs}
             (self.lines_[name],) = ax.plot(epochs, figures, **style)
         ax.set_xlabel("Epoch")
-        ax.margins(y=0.12)  # room for the stages' names
-        ax.update_datalim([(0.5, 0)], updatey=False)
+        top = ax.secondary_xaxis("top")
+        top.set_xticks([*middles], [*middles.values()], rotation=30, ha="left")
         ax.locator_params(axis="x", integer=True)
         ax.legend()
         self.ax_, self.figure_ = ax, ax.figure

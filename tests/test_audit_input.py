@@ -127,6 +127,8 @@ def test_texts_survive_quotes_and_length():
     for name in ("t.tsv", "t.csv"):
         data, _ = read(name, text_column="text")
         assert (data.texts[:4], data.empty_rows) == (texts[:4], [4])
+    save("t.tsv", 'label\ttext\na\t"open\nb\t12"\n')
+    assert read("t.tsv", text_column="text")[0].texts == ['"open', '12"']
     save("t.csv", "label,text\nа,яблоко\n".encode("cp1251"))
     assert read("t.csv", text_column="text", encoding="cp1251")[0].texts == ["яблоко"]
 

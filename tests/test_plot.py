@@ -109,7 +109,11 @@ def test_the_history_runs_through_its_stages():
     assert list(display.lines_) == ["train_loss", "validation_loss"]
     assert_array_equal(display.lines_["train_loss"].get_xdata()[:4], [1, 2, np.nan, 3])
     assert_array_equal(display.lines_["train_loss"].get_ydata()[:4], [3, 2, np.nan, 1])
-    assert [text.get_text() for text in display.ax_.texts] == ["warm-up", "main"]
+    stages = display.ax_.child_axes[0].get_xticklabels()
+    assert {text.get_text(): text.get_position()[0] for text in stages} == {
+        "warm-up": 1.5,
+        "main": 3,
+    }
     assert np.nansum(display.plot(metrics="gain").lines_["gain"].get_ydata()) == 0.7
 
 

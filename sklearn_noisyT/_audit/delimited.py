@@ -43,8 +43,9 @@ def _is_western(content: bytes) -> bool:
 
 def read_text(path: Path, encoding: str | None, notes: list[str]) -> str:
     check_file_size(path, MAX_CSV_BYTES)
-    require_memory(12 * path.stat().st_size, f"Reading {path}", "Save it as Parquet.")
     content = path.read_bytes()
+    n_cells = max(map(content.count, _SEPARATORS.encode())) + content.count(b"\n")
+    require_memory(4 * len(content) + 75 * n_cells, f"Reading {path}", "Save it as Parquet.")
     if content.startswith((b"PK\x03\x04", b"PAR1\x15", b"\x93NUMPY", b"\x1f\x8b", b"\xd0\xcf\x11")):
         raise ValueError(f"{path} is not a text file. Unpack it, or give it its true extension.")
     tried = encoding or _declared_encoding(content)
@@ -95,10 +96,18 @@ def _is_well_quoted(text: str, separator: str) -> bool:
     return True
 
 
+def _is_unquoted_tsv(text: str, lines: list[str]) -> bool:
+    """Many programs write TSV without quoting, and then a quote is a character like any other."""
+    if not _is_well_quoted(text, "\t"):
+        return True
+    # Two stray quotes can pair up, and swallow the whole rows between them.
+    tabs = {line.count("\t") for line in lines if line.strip()}
+    return len(tabs) == 1 and tabs != {0} and sum(1 for _ in _records(text, "\t")) < len(lines)
+
+
 def _split(text: str, separator: str, path: Path) -> Iterator[list[str]]:
     lines = io.StringIO(text, newline="").readlines()
-    if separator == "\t" and '"' in text and not _is_well_quoted(text, separator):
-        # Many programs write TSV without quoting, and then a quote is a character like any other.
+    if separator == "\t" and '"' in text and _is_unquoted_tsv(text, lines):
         yield from csv.reader(lines, delimiter=separator, quoting=csv.QUOTE_NONE)
         return
     reader, start = csv.reader(lines, delimiter=separator, skipinitialspace=True), 0

@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from .table import as_text
-
 _MISSING = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "-", "."])
 _TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
 _SAMPLE_ROWS = 1000
+_LONGEST = 100
 
 
 def _pattern(mark: str, grouping: str) -> re.Pattern[str]:
@@ -20,6 +19,7 @@ def _pattern(mark: str, grouping: str) -> re.Pattern[str]:
 
 
 _PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
+_PLAIN = {mark: re.compile(rf"-?\d+([{mark}]\d+)?") for mark in _PATTERNS}  # for speed
 
 
 def _tidy(cell: str) -> str:
@@ -31,15 +31,12 @@ def _tidy(cell: str) -> str:
 def decimal_mark(columns: Iterable[Sequence[Any]]) -> str | None:
     """Return the mark that most cells prove. 1.234 proves nothing, and 1.25 a point."""
     lead = 0
-    for column in columns:
-        for cell in column[:_SAMPLE_ROWS]:
-            if isinstance(cell, str) and ("." in cell or "," in cell):
-                point, comma = (bool(p.fullmatch(_tidy(cell))) for p in _PATTERNS.values())
-                lead += point - comma
-                if abs(lead) > 20:
-                    break
-        if abs(lead) > 20:
-            break
+    for cell in (cell for column in columns for cell in column[:_SAMPLE_ROWS]):
+        if isinstance(cell, str) and len(cell) <= _LONGEST and ("." in cell or "," in cell):
+            point, comma = (bool(pattern.fullmatch(_tidy(cell))) for pattern in _PATTERNS.values())
+            lead += point - comma
+            if abs(lead) > 20:
+                break
     return None if not lead else "." if lead > 0 else ","
 
 
@@ -47,7 +44,11 @@ def _number(cell: Any, mark: str) -> float:
     """Return NaN for a missing value, and infinity for anything that is no number."""
     if isinstance(cell, int | float):
         return float(cell)
-    text = _tidy(as_text(cell))
+    if not isinstance(cell, str) or len(cell) > _LONGEST:
+        return np.nan if cell is None else np.inf
+    if _PLAIN[mark].fullmatch(cell):
+        return float(cell.replace(",", "."))
+    text = _tidy(cell)
     if _PATTERNS[mark].fullmatch(text):
         return float(re.sub(rf"[^\de+{mark}-]", "", text).replace(",", "."))
     return np.nan if text in _MISSING else _TRUTHS.get(text, np.inf)

@@ -39,8 +39,9 @@ def _thumbnail(path: Path, row: int) -> str:
     content = io.BytesIO()
     # The pixels alone: a photograph's metadata may say where it was taken.
     image.info.clear()
-    image.save(content, "JPEG", quality=90 if max(image.size) < _THUMBNAIL else 80)
-    return "data:image/jpeg;base64," + base64.b64encode(content.getvalue()).decode()
+    kind = "png" if max(image.size) <= 64 else "jpeg"  # whose blocks would show when enlarged
+    image.save(content, kind, quality=80)
+    return f"data:image/{kind};base64," + base64.b64encode(content.getvalue()).decode()
 
 
 def _describe(issue: Issue, data: Dataset) -> dict[str, Any]:
@@ -79,7 +80,7 @@ def render_report(findings: Findings, data: Dataset) -> bytes:
     by_class = [
         {
             "name": summary["classes"][index],
-            "n_labels": summary["class_counts"][index],
+            "n_labels": round(summary["class_prior"][index] * sum(summary["class_counts"])),
             "noise_rate": 1 - T[index, index],
         }
         for index in np.argsort(np.diag(T), kind="stable")
