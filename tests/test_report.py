@@ -81,21 +81,30 @@ def test_a_text_audit_shows_the_wrong_rows_and_their_markup_as_text(open_report,
 
 def test_an_image_audit_shows_the_misfiled_picture(open_report, browser):
     rng = np.random.default_rng(0)
-    for folder, count in [("dots", 8), ("stripes", 9)]:
+    for folder, count in [("dots", 24), ("stripes", 25)]:
         os.makedirs(f"photos/{folder}")
         for index in range(count):
             wave = np.sin(np.arange(240) / rng.uniform(3, 4))
-            is_dotted = folder == "dots" or index == 8
+            is_dotted = folder == "dots" or index == 24
             pattern = np.outer(wave, wave)[:120] > 0.5 if is_dotted else np.tile(wave > 0, (120, 1))
             Image.fromarray(pattern).save(f"photos/{folder}/{index}.png")
     find = open_report("photos", "--save-embeddings", "cache/e.npy")
 
     (image,) = find(".issue img")
-    assert image.get_attribute("alt") == "stripes/8.png"
+    assert image.get_attribute("alt") == "stripes/24.png"
     assert (image.get_property("naturalWidth"), image.get_property("naturalHeight")) == (160, 80)
     assert texts(find(".given, .suggested")) == ["stripes", "dots"]
-    assert "too few rows" in find(".warning")[0].text
-    assert np.load("cache/e.npy").shape == (17, 384)
+    assert not find(".warning")
+    assert np.load("cache/e.npy").shape == (49, 384)
+
+
+def test_features_that_say_nothing_give_a_warning_and_no_figure(open_report):
+    rng = np.random.default_rng(0)
+    np.savez("d.npz", X=rng.normal(size=(200, 5)), y=rng.integers(2, size=200))
+    find = open_report("d.npz")
+    assert texts(find("h1")) == ["The share of wrong labels can't be estimated"]
+    assert "say little or nothing" in find(".warning")[0].text
+    assert not find("#range")
 
 
 def test_150_classes_stay_readable(open_report):

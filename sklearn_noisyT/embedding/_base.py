@@ -116,7 +116,7 @@ class Embedder(TransformerMixin, StoredEstimator, metaclass=ABCMeta):
 
         Returns
         -------
-        ndarray of shape (n_samples, n_features_out_)
+        ndarray of shape (n_samples, n_features_out)
             The embeddings, as float32. Equal rows get exactly equal embeddings.
         """
         rows, model = self._start(X)
@@ -149,7 +149,7 @@ class Embedder(TransformerMixin, StoredEstimator, metaclass=ABCMeta):
 
         Returns
         -------
-        numpy.memmap of shape (n_samples, n_features_out_)
+        numpy.memmap of shape (n_samples, n_features_out)
             The embeddings, read-only.
 
         Raises
