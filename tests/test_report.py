@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 from selenium import webdriver
-from sklearn.datasets import make_blobs
+from sklearn.datasets import load_sample_images, make_blobs
 
 from sklearn_noisyT._cli import main
 
@@ -79,23 +79,26 @@ def test_a_text_audit_shows_the_wrong_rows_and_their_markup_as_text(open_report,
     assert browser.title == "Label audit of t.xlsx"
 
 
-def test_an_image_audit_shows_the_misfiled_picture(open_report, browser):
-    rng = np.random.default_rng(0)
-    for folder, count in [("dots", 24), ("stripes", 25)]:
+def test_an_image_audit_shows_the_misfiled_pictures(open_report):
+    misfiled = {"flower/3.jpg", "flower/9.jpg", "flower/15.jpg", "temple/30.jpg"}
+    folders, photos = ["temple", "flower"], load_sample_images().images
+    for folder in folders:
         os.makedirs(f"photos/{folder}")
-        for index in range(count):
-            wave = np.sin(np.arange(240) / rng.uniform(3, 4))
-            is_dotted = folder == "dots" or index == 24
-            pattern = np.outer(wave, wave)[:120] > 0.5 if is_dotted else np.tile(wave > 0, (120, 1))
-            Image.fromarray(pattern).save(f"photos/{folder}/{index}.png")
+    for index in range(44):
+        true, shift = divmod(index, 22)
+        swapped = f"{folders[1 - true]}/{index}.jpg"
+        name = swapped if swapped in misfiled else f"{folders[true]}/{index}.jpg"
+        Image.fromarray(photos[true][4 * shift :, 3 * shift :][:280, :560]).save(f"photos/{name}")
     find = open_report("photos", "--save-embeddings", "cache/e.npy")
 
-    (image,) = find(".issue img")
-    assert image.get_attribute("alt") == "stripes/24.png"
-    assert (image.get_property("naturalWidth"), image.get_property("naturalHeight")) == (160, 80)
-    assert texts(find(".given, .suggested")) == ["stripes", "dots"]
-    assert not find(".warning")
-    assert np.load("cache/e.npy").shape == (49, 384)
+    images = find(".issue img")
+    names = [image.get_attribute("alt") for image in images]
+    assert set(names) == misfiled
+    assert texts(find(".given")) == [name.partition("/")[0] for name in names]
+    assert sorted(texts(find(".suggested"))) == ["flower", "temple", "temple", "temple"]
+    for image in images:
+        assert [image.get_property(f"natural{side}") for side in ("Width", "Height")] == [160, 80]
+    assert np.load("cache/e.npy").shape == (44, 384)
 
 
 def test_features_that_say_nothing_give_a_warning_and_no_figure(open_report):
