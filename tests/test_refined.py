@@ -161,3 +161,18 @@ def test_rows_without_a_label_get_one_suggested(refine, marker):
     assert sample.part(slice(2000)).error(found.transition_matrix_) < 0.06
     assert np.mean(found.suggested_labels_[2000:] == sample.true[2000:]) > (0.99 if refine else 0.8)
     assert not found.label_error_proba_[2000:].any()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_flip_is_found_with_fewer_rows_than_features(seed):
+    X, true, _ = noisy_blobs(50, np.eye(2), gap=25, n_features=400, seed=seed)
+    found = fit(Sample(X, true, np.r_[1 - true[0], true[1:]]))
+    assert found.label_issues_.tolist() == [0]
+
+
+def test_weak_features_do_not_shift_the_class_sizes():
+    priors = [
+        fit(noisy_blobs(5000, noise.symmetric_matrix(2, 0.38), gap=1.3, seed=seed)).class_prior_[0]
+        for seed in range(6)
+    ]
+    assert np.median(np.abs(np.subtract(priors, 0.5))) < 0.03

@@ -13,6 +13,7 @@ from .shortlist import Shortlist
 _WEIGHT_PRECISION = 0.1
 _BIAS_PRECISION = 0.25
 _FLIP_PSEUDO_COUNT = 1.0
+_BALANCE_SCALE = 0.07  # of all rows
 _MAX_STEPS = 60
 _ROWS_A_CELL = 10
 _N_TURNS, _STEPS_A_TURN, _EM_STEPS_A_TURN = 4, 5, 3
@@ -85,6 +86,21 @@ class _Likelihood:
         return fit[0] - offsets @ drag / 2, pull - drag, counts + self.pseudo_counts
 
 
+def _balance_prior(
+    T: np.ndarray, start: np.ndarray, shares: np.ndarray
+) -> tuple[float, np.ndarray]:
+    """The log prior that noise leaves class sizes about as they were, and its gradient in T.
+
+    With weak features the likelihood can hardly tell a class that is large from one whose label is
+    overused. The tails are heavy, so that any real evidence of a shift wins.
+    """
+    # The shift is (shares @ T - shares) @ inv(T); T's mean lesser eigenvalue stands in for T there.
+    kept = max((np.trace(start) - 1) / (len(T) - 1), 0.1)
+    scale = _BALANCE_SCALE * kept
+    shift = (shares @ T - shares) / scale
+    return -np.log1p(shift**2).sum(), np.outer(shares, -2 * shift / (1 + shift**2) / scale)
+
+
 def _discounted(counts: np.ndarray) -> np.ndarray:
     """Make T from counts, with one row of each flip spread evenly over its class's flips.
 
@@ -116,7 +132,9 @@ def calibrate(
             matrix = softmax(logits.reshape(T.shape))
             fit, gradient, counts = likelihood(weights, bias, matrix)
             pull = counts - counts.sum(axis=1, keepdims=True) * matrix
-            fit += (likelihood.pseudo_counts * np.log(matrix)).sum()
+            balance, tilt = _balance_prior(matrix, start, np.exp(likelihood.log_shares))
+            pull += matrix * (tilt - (tilt * matrix).sum(axis=1, keepdims=True))
+            fit += balance + (likelihood.pseudo_counts * np.log(matrix)).sum()
             return -fit, -np.r_[gradient, pull.ravel()] * units
 
         bounds = Bounds(np.where(np.arange(len(values)) < n_scores, 0, -np.inf))

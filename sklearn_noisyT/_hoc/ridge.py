@@ -10,6 +10,8 @@ from .._parallel import Workers
 
 _PENALTIES = np.logspace(-4, 2.5, 27)  # in units of the Gram matrix's mean eigenvalue
 
+_MAX_FREEDOM = 0.8  # of the rows; nearer to interpolation, leaving one out is all rounding error
+
 
 @dataclass(frozen=True)
 class Ridge:
@@ -18,7 +20,7 @@ class Ridge:
     mean: Array
     whitening: Array
     features: Array
-    leverage: Array
+    leverage: Array  # with the intercept's share
 
     @classmethod
     def fit(cls, features: Array, labels: Array, n_classes: int, workers: Workers) -> "Ridge":
@@ -40,7 +42,7 @@ class Ridge:
             features[block] = features[block] @ whitening
             return squared_norms(features[block])
 
-        leverage = namespace(features).concatenate(workers.map(whiten, blocks))
+        leverage = namespace(features).concatenate(workers.map(whiten, blocks)) + 1 / len(features)
         return cls(mean, whitening, features, leverage)
 
     def coefficients(self, codes: Array, table: Array) -> Array:
@@ -54,7 +56,8 @@ class Ridge:
         """
         features = (features - self.mean) @ self.whitening
         owners = self.features[owner]
-        pull = (features * owners).sum(axis=1) / (1 - self.leverage[owner]) * (owner >= 0)
+        shared = (features * owners).sum(axis=1) + 1 / len(self.features)
+        pull = shared / (1 - self.leverage[owner]) * (owner >= 0)
         owners *= pull[:, None]
         features += owners
         return features, pull
@@ -68,4 +71,5 @@ def _choose_penalty(spectrum: np.ndarray, moments: np.ndarray, sizes: np.ndarray
     explained = ((moments**2).sum(axis=0) * (shrunk + penalties) / shrunk**2).sum(axis=1)
     freedom = (1 + (spectrum / shrunk).sum(axis=1)) / n_rows
     errors = (n_rows - sizes @ sizes / n_rows - explained) / np.maximum(1 - freedom, 1e-9) ** 2
+    errors[:-1][freedom[:-1] > _MAX_FREEDOM] = np.inf
     return float(penalties[np.argmin(errors), 0])
