@@ -7,18 +7,27 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ._classifier import NoiseCorrectedClassifier
     from ._hoc_estimator import HOCTransitionEstimator
+    from ._manifold_estimator import ManifoldTransitionEstimator
     from .exceptions import UnreliableEstimateWarning
 
 __version__ = "0.1.0"
-__all__ = ["HOCTransitionEstimator", "UnreliableEstimateWarning"]
+__all__ = [
+    "HOCTransitionEstimator",
+    "ManifoldTransitionEstimator",
+    "NoiseCorrectedClassifier",
+    "UnreliableEstimateWarning",
+]
 
 # Loaded on first use, so that the command line answers at once and torch stays unloaded.
 _HOMES = {
     "HOCTransitionEstimator": "._hoc_estimator",
+    "ManifoldTransitionEstimator": "._manifold_estimator",
+    "NoiseCorrectedClassifier": "._classifier",
     "UnreliableEstimateWarning": ".exceptions",
 }
-_SUBMODULES = ("annotations", "exceptions", "metrics", "noise")
+_SUBMODULES = ("annotations", "embedding", "exceptions", "metrics", "nn", "noise", "plot")
 
 
 def __getattr__(name: str) -> Any:

@@ -29,9 +29,10 @@ def matrix_from_counts(counts: np.ndarray) -> np.ndarray:
 
 
 def unmixing_matrix(T: np.ndarray, damping: float = 0.03) -> np.ndarray:
-    """Invert T, damped towards the identity so that a singular T does no harm."""
-    damped = damping * np.eye(len(T))
-    return np.linalg.solve(T.T @ T + damped, T.T + damped)
+    """Invert T or a batch, damped towards the identity so that a singular T does no harm."""
+    damped = damping * np.eye(T.shape[-1])
+    transposed = np.swapaxes(T, -1, -2)
+    return np.linalg.solve(transposed @ T + damped, transposed + damped)
 
 
 def dominant_order(T: np.ndarray) -> np.ndarray:
@@ -52,3 +53,7 @@ def unit_rows(points: Any) -> Any:
     if sp.issparse(points):
         return sp.csr_array(points.multiply(1 / norms[:, None]))
     return points / norms[:, None]
+
+
+def to_dense(values: Any) -> np.ndarray:
+    return values.toarray() if sp.issparse(values) else values

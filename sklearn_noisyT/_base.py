@@ -2,6 +2,7 @@
 
 from abc import ABCMeta, abstractmethod
 from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,7 +10,6 @@ import scipy.sparse as sp
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from ._algebra import matrix_from_counts, normalise_rows
 from ._checks.arrays import is_dask
 from ._checks.features import check_dask_features, check_features
 from ._checks.labels import NO_LABEL, check_class_count, encode_ids, encode_labels
@@ -20,10 +20,29 @@ from ._copies import Arrangement, arrange, fingerprints
 from ._geometry import is_wide_sparse
 from ._hoc import trust
 from ._hoc.cluster import cluster_fingerprints
-from ._hoc.estimation import Estimate, default_panel_size, require_fit_memory
+from ._hoc.estimation import Estimate, default_panel_size, global_solution, require_fit_memory
+from ._hoc.refinement import Evidence
 from ._neighbors import ALGORITHMS, Search, check_graph, graph_identity, start_search
+from ._row_noise import RowNoise
 from ._state import StoredEstimator
 from .exceptions import UnreliableEstimateWarning
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What a fit knows of its training rows, in the arrangement's order."""
+
+    X: Any
+    rows: Arrangement
+    evidence: Evidence
+    n_members: int  # the rows that T(x) is made from
+    # With T(x): the chance of each row's label under each listed class, if it is at hand.
+    columns: np.ndarray | None = None
+
+    @property
+    def owner(self) -> np.ndarray:
+        """In the caller's order, the member that holds each row's own label."""
+        return self.rows.restore(self.rows.select(slice(None), self.n_members).owner)
 
 
 class TransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMeta):
@@ -40,6 +59,7 @@ class TransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMeta):
     n_jobs: int | None
     random_state: Any
     verbose: int
+    _field: dict[str, Any] | None
 
     def _check_parameters(self) -> None:
         check_option(self.algorithm, "algorithm", ALGORITHMS)
@@ -84,9 +104,7 @@ class TransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMeta):
     def _publish(self, estimate: Estimate, rows: Arrangement) -> None:
         """Set the attributes that every estimator has, all from one posterior."""
         labels, evidence = rows.witness_labels, estimate.evidence
-        witnesses = evidence[: len(labels)]
-        counts = witnesses.shortlist.counts(witnesses.posterior, labels)
-        T, prior = estimate.solution or (matrix_from_counts(counts), normalise_rows(counts.sum(1)))
+        T, prior = global_solution(estimate, labels)
         self.transition_matrix_, self.class_prior_ = T, prior
         self.noise_rate_ = float(np.clip(1 - prior @ np.diag(T), 0, 1))
         self.noise_rate_range_ = trust.noise_rate_range(
@@ -104,12 +122,48 @@ class TransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMeta):
         issues = np.flatnonzero(wrong > 0.5)
         self.label_issues_ = issues[np.argsort(-wrong[issues], kind="stable")]
 
+        witnesses = evidence[: len(labels)]
         if doubts := trust.list_doubts(T, self.classes_, labels, estimate.signal, witnesses):
             warn_caller(trust.describe(doubts), UnreliableEstimateWarning)
 
     @abstractmethod
-    def _matrices(self, X: Any) -> np.ndarray:
-        """Return the (n, K, K) matrices of validated rows."""
+    def _fit(self, X: Any, y: Any, label_groups: Any, *, cross_fit: bool = False) -> Findings:
+        """Fit, and set ``_field``: the plain state behind T(x), or None if T is constant."""
+
+    @abstractmethod
+    def _matrices(self, X: Any, owner: np.ndarray | None = None) -> np.ndarray:
+        """Return the (n, K, K) matrices of validated rows, each made without its owner."""
+
+    def _fit_row_noise(self, X: Any, y: Any, label_groups: Any) -> RowNoise:
+        """Fit, and describe the training rows' noise to a classifier."""
+        found = self._fit(X, y, label_groups, cross_fit=True)
+        T, restore, owner = self.transition_matrix_, found.rows.restore, found.owner
+        labels, evidence = (
+            restore(found.rows.labels),
+            found.evidence[restore(np.arange(len(owner)))],
+        )
+        shortlist = evidence.shortlist
+
+        def matrices(rows: np.ndarray) -> np.ndarray:
+            return self._matrices(found.X[rows], owner[rows])
+
+        if self._field is None:
+            noise = RowNoise(T, labels)
+        elif found.columns is None:
+            noise = RowNoise.from_matrices(T, labels, matrices)
+        else:
+            departure = restore(found.columns) - shortlist.lookup(T.T.astype(np.float32), labels)
+            noise = RowNoise(T, labels, shortlist.to_matrix(departure), matrices)
+        class_proba, posterior = map(
+            shortlist.to_matrix, (evidence.class_proba, evidence.posterior)
+        )
+        return replace(noise, class_proba=class_proba, posterior=posterior)
+
+    def _fit_transform(self, X: Any, y: Any, label_groups: Any, **more: Any) -> Any:
+        found = self._fit(X, y, label_groups, cross_fit=True, **more)
+        self._require_output_memory(found.X.shape[0])
+        X = check_features(found.X)
+        return self._flatten(X, self._matrices(X, found.owner))
 
     def _check_new_rows(self, X: Any) -> Any:
         check_is_fitted(self, "transition_matrix_")

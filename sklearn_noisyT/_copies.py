@@ -1,5 +1,6 @@
 """Which rows may vouch for which: copies of one labelled row count once."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,7 +36,7 @@ class Arrangement:
     def witness_labels(self) -> np.ndarray:
         return self.labels[: self.n_witnesses]
 
-    def select(self, positions: np.ndarray, n_witnesses: int) -> "Arrangement":
+    def select(self, positions: np.ndarray | slice, n_witnesses: int) -> "Arrangement":
         """Keep some rows, with only the first ``n_witnesses`` of all as witnesses."""
         owner = self.owner[positions]
         return Arrangement(
@@ -54,7 +55,8 @@ class Arrangement:
 
 def fingerprints(X: Any, workers: Workers) -> np.ndarray:
     """Hash each row to 64 bits, in integer arithmetic: BLAS can round equal rows differently."""
-    keys = np.random.default_rng(0).integers(2**62, size=X.shape[1]) * 2 + 1
+    width = math.prod(X.shape[1:])
+    keys = np.random.default_rng(0).integers(2**62, size=width) * 2 + 1
 
     def mixed_bits(values: Any) -> Any:
         xp = namespace(values)
@@ -68,9 +70,9 @@ def fingerprints(X: Any, workers: Workers) -> np.ndarray:
         if sp.issparse(rows):
             bits = sp.csr_array((mixed_bits(rows.data), rows.indices, rows.indptr), rows.shape)
             return bits @ keys
-        return to_host((mixed_bits(rows) * like(keys, rows)).sum(axis=1))
+        return to_host((mixed_bits(rows.reshape(len(rows), -1)) * like(keys, rows)).sum(axis=1))
 
-    blocks = workers.blocks(X.shape[0], 1 if sp.issparse(X) else X.shape[1], 2**17)
+    blocks = workers.blocks(X.shape[0], 1 if sp.issparse(X) else width, 2**17)
     return np.concatenate(workers.map(fingerprint, blocks))
 
 

@@ -5,17 +5,25 @@ from typing import Any, Self
 
 import numpy as np
 
-from ._base import TransitionEstimator
+from ._base import Findings, TransitionEstimator
 from ._checks.arrays import is_dask
 from ._checks.labels import encode_ids
 from ._checks.parameters import check_flag, check_number, check_option
 from ._copies import Arrangement
 from ._hoc import trust
 from ._hoc.cluster import affordable_panel_size, estimate_on_cluster
-from ._hoc.estimation import Estimate, default_panel_size, estimate_published, estimate_refined
+from ._hoc.estimation import (
+    Estimate,
+    default_panel_size,
+    estimate_published,
+    estimate_refined,
+    global_solution,
+)
+from ._hoc.local_sets import fit_local_sets, set_matrices
+from ._hoc.smoothing import fit_smoothing, smoothed_matrices
 from ._hoc.solver import EM_STEPS, fit_triples
 from ._hoc.sources import fit_sources
-from ._neighbors import Search
+from ._neighbors import Search, start_search
 from ._state import public
 
 
@@ -28,6 +36,8 @@ class HOCTransitionEstimator(TransitionEstimator):
     refine : bool, default=True
         Tell label noise from class overlap with leave-one-out class scores. False gives the
         published high-order consensus (HOC) estimator, which counts overlap as noise.
+    local : bool, default=False
+        Estimate a matrix for each row, T(x), from the rows around it.
     metric : {"auto", "cosine", "euclidean", "precomputed"}, default="auto"
         How rows are compared. With ``refine=True``, "auto" tries both distances, with and without
         standardised columns, and keeps the one under which neighbours agree most; otherwise it
@@ -39,16 +49,27 @@ class HOCTransitionEstimator(TransitionEstimator):
         The number of subsamples (the paper's G), if ``sample_size`` is set.
     sample_size : int, default=None
         With ``refine=False``, count consensus within subsamples of this size (the paper's
-        \\|E\\|). None uses every row, once.
+        \\|E\\|); None uses every row, once. With ``refine=True``, the most rows that the class
+        scores learn from, which bounds the memory; None is 200,000, or 200 a class if that is
+        more. All rows are judged and counted either way.
     max_iter : int, default=1000
         Steps of the consensus solver, with ``refine=False``.
+    local_size : int, default=250
+        With ``local=True``, the rows around each row, or in each local set with ``refine=False``.
+    n_local_sets : int, default=None
+        With ``local=True`` and ``refine=False``, the number of local sets. None takes enough to
+        cover most rows: up to 300, and fewer with many classes.
+    zeta : float, default=1.0
+        With the same two, a class whose share of a local set is p takes ``zeta - p`` of its row
+        from the global matrix.
     unlabeled : list, default=()
         The values of y that mean "no label", such as ``[-1]`` or ``[None]``. Such rows shape the
         feature space, carry votes between neighbours, and get a suggested label.
     passthrough : bool, default=False
         Whether :meth:`transform` puts X in front of the matrices.
     device : str or torch.device, default="auto"
-        Where the neighbour search runs. "auto" follows X, so NumPy input never imports torch.
+        Where the per-row work runs, if ``algorithm`` is "auto" or "torch".
+        "auto" follows X, so NumPy input never imports torch.
     n_jobs : int, default=None
         The number of threads. None takes as many as BLAS may use, so that a parallel grid search
         is not oversubscribed. The result does not depend on it.
@@ -109,11 +130,15 @@ class HOCTransitionEstimator(TransitionEstimator):
         self,
         *,
         refine: bool = True,
+        local: bool = False,
         metric: str = "auto",
         algorithm: str = "auto",
         n_rounds: int = 50,
         sample_size: int | None = None,
         max_iter: int = 1000,
+        local_size: int = 250,
+        n_local_sets: int | None = None,
+        zeta: float = 1.0,
         unlabeled: Any = (),
         passthrough: bool = False,
         device: Any = "auto",
@@ -122,11 +147,15 @@ class HOCTransitionEstimator(TransitionEstimator):
         verbose: int = 0,
     ) -> None:
         self.refine = refine
+        self.local = local
         self.metric = metric
         self.algorithm = algorithm
         self.n_rounds = n_rounds
         self.sample_size = sample_size
         self.max_iter = max_iter
+        self.local_size = local_size
+        self.n_local_sets = n_local_sets
+        self.zeta = zeta
         self.unlabeled = unlabeled
         self.passthrough = passthrough
         self.device = device
@@ -141,11 +170,15 @@ class HOCTransitionEstimator(TransitionEstimator):
         check_number(self.n_rounds, "n_rounds", 1, integer=True)
         check_number(self.sample_size, "sample_size", 3, integer=True, optional=True)
         check_number(self.max_iter, "max_iter", 1, integer=True)
-        precomputed = self.metric == "precomputed"
-        if self.refine and precomputed:
-            raise ValueError("metric='precomputed' needs refine=False: refining needs features.")
-        if self.sample_size is not None and precomputed:
-            raise ValueError("sample_size needs features rather than a precomputed graph.")
+        check_flag(self.local, "local")
+        check_number(self.local_size, "local_size", 3, integer=True)
+        check_number(self.n_local_sets, "n_local_sets", 1, integer=True, optional=True)
+        check_number(self.zeta, "zeta", 0, 1)
+        if self.metric == "precomputed" and (self.refine or self.local or self.sample_size):
+            raise ValueError(
+                "metric='precomputed' needs refine=False, local=False and no sample_size: those "
+                "need features rather than a graph."
+            )
 
     def fit(self, X: Any, y: Any, label_groups: Any = None, sources: Any = None) -> Self:
         """Estimate the noise in y.
@@ -153,7 +186,7 @@ class HOCTransitionEstimator(TransitionEstimator):
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            Embeddings or other numeric features: NumPy, pandas, sparse or torch.
+            Embeddings or other numeric features: NumPy, pandas, sparse, torch or Dask.
         y : array-like of shape (n_samples,)
             The noisy labels.
         label_groups : array-like of shape (n_samples,), default=None
@@ -167,23 +200,54 @@ class HOCTransitionEstimator(TransitionEstimator):
         self
             The fitted estimator.
         """
+        self._fit(X, y, label_groups, sources=sources)
+        return self
+
+    def fit_transform(self, X: Any, y: Any, label_groups: Any = None, sources: Any = None) -> Any:
+        """Fit, and return each row's matrix as estimated without that row's own label.
+
+        With ``local=True`` this differs from ``fit(X, y).transform(X)``, in which a wrong label
+        helps to explain itself.
+
+        Parameters
+        ----------
+        X, y, label_groups, sources : array-like
+            As in :meth:`fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes ** 2)
+            As from :meth:`transform`.
+        """
+        return self._fit_transform(X, y, label_groups, sources=sources)
+
+    def _fit(
+        self, X: Any, y: Any, label_groups: Any, *, cross_fit: bool = False, sources: Any = None
+    ) -> Findings:
         self._check_parameters()
-        if is_dask(X) and not self.refine:
-            raise ValueError("A Dask array needs refine=True: the published method holds all rows.")
+        if is_dask(X) and (self.local or not self.refine):
+            raise ValueError("A Dask array needs refine=True and local=False. Or fit on a sample.")
         with self._fitting(), self._start_search(X) as search:
             X, rows = self._arrange(X, y, label_groups, search)
             if sources is not None:
                 self.sources_, sources = encode_ids(sources, "sources", X.shape[0])
             estimate = self._estimate(X, rows, search)
+            self._field, columns, evidence = None, None, estimate.evidence
+            if self.local and self.refine:
+                T = global_solution(estimate, rows.witness_labels)[0]
+                self._field, columns = fit_smoothing(X, rows, estimate, T, self.local_size, search)
+                evidence = evidence.with_columns(columns, T, rows.labels)
+            elif self.local:
+                settings = self.n_local_sets, self.local_size, self.zeta
+                self._field = fit_local_sets(estimate, *settings, cross_fit, search)
             if sources is not None:
                 self.source_transition_matrices_, self.source_noise_rates_, evidence = fit_sources(
-                    estimate.evidence, rows, sources[rows.order], len(self.sources_)
+                    evidence, rows, sources[rows.order], len(self.sources_)
                 )
-                estimate = replace(estimate, evidence=evidence)
+            estimate = replace(estimate, evidence=evidence)
             self._publish(estimate, rows)
-
             self._diagnose(estimate, rows, search)
-        return self
+        return Findings(X, rows, evidence, len(estimate.triples), columns)
 
     def _diagnose(self, estimate: Estimate, rows: Arrangement, search: Search) -> None:
         T, labels, triples = self.transition_matrix_, rows.witness_labels, estimate.triples
@@ -215,7 +279,13 @@ class HOCTransitionEstimator(TransitionEstimator):
         if not is_dask(X):
             return estimate_refined(X, rows, self.metric, search, panel_size)
         panel_size = self.sample_size or affordable_panel_size(X, rows.n_classes, panel_size)
-        return estimate_on_cluster(X, rows, self.metric, search, panel_size, False)
+        return estimate_on_cluster(X, rows, self.metric, search, panel_size)
 
-    def _matrices(self, X: Any) -> np.ndarray:
-        return np.tile(self.transition_matrix_, (X.shape[0], 1, 1))
+    def _matrices(self, X: Any, owner: np.ndarray | None = None) -> np.ndarray:
+        if self._field is None:
+            return np.tile(self.transition_matrix_, (X.shape[0], 1, 1))
+        # On the CPU, whatever it was fitted on, and with the same answer at every call.
+        with start_search("auto", "cpu", np.random.default_rng(0), self.n_jobs) as search:
+            if "centres" in self._field:
+                return set_matrices(self._field, X, owner, search.workers)
+            return smoothed_matrices(self._field, X, owner, search)

@@ -6,15 +6,7 @@ from typing import Any
 
 from sklearn.base import BaseEstimator
 
-FORMAT_VERSION = 1
-
-
-def check_format_version(version: Any, what: str) -> None:
-    if not isinstance(version, int) or version > FORMAT_VERSION:
-        raise ValueError(
-            f"{what} has format version {version}, but this sklearn_noisyT reads up to "
-            f"{FORMAT_VERSION}. Upgrade the package."
-        )
+from ._checks.versions import FORMAT_VERSION, check_format_version
 
 
 class StoredEstimator(BaseEstimator):

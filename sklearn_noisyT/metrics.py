@@ -3,12 +3,21 @@
 from typing import Any
 
 import numpy as np
+from sklearn.pipeline import Pipeline
+from sklearn.utils.metadata_routing import MetadataRequest
 
 from ._algebra import matrix_from_counts
 from ._checks.labels import as_column, encode_labels, positions_in
-from ._checks.matrices import check_transition_matrix
+from ._checks.matrices import check_transition_matrix, matrix_positions
+from ._checks.versions import FORMAT_VERSION, check_format_version
+from ._checks.weights import check_sample_weight
 
-__all__ = ["realised_transition_matrix", "transition_matrix_error"]
+__all__ = [
+    "corrected_accuracy",
+    "corrected_log_loss",
+    "realised_transition_matrix",
+    "transition_matrix_error",
+]
 
 
 def realised_transition_matrix(y_true: Any, y_noisy: Any, *, labels: Any = None) -> np.ndarray:
@@ -66,3 +75,117 @@ def transition_matrix_error(T_true: Any, T_estimated: Any) -> float:
     if true.shape != estimated.shape:
         raise ValueError(f"The matrices differ in shape: {true.shape} and {estimated.shape}.")
     return float(np.abs(true - estimated).sum(axis=1).mean())
+
+
+def corrected_accuracy(transition: Any, *, labels: Any = None) -> "CorrectedScorer":
+    """Make a scorer that estimates the accuracy on the true labels from noisy ones.
+
+    It is unbiased if the noise is class-conditional with this matrix. Give every candidate the
+    same one. Being an estimate, the score can fall outside [0, 1].
+
+    Parameters
+    ----------
+    transition : fitted transition estimator, or array-like of shape (n_classes, n_classes)
+        The noise in the labels that will be scored against.
+    labels : array-like of shape (n_classes,), default=None
+        The class of each row and column of an array. By default, the sorted classes that the
+        classifier and the scored labels have between them.
+
+    Returns
+    -------
+    CorrectedScorer
+        For ``scoring=`` in a grid search or a cross-validation.
+
+    Examples
+    --------
+    >>> from sklearn.dummy import DummyClassifier
+    >>> X, y = [[0]] * 10, ["cat"] * 7 + ["dog"] * 3  # all are cats, and 30% were mislabelled
+    >>> scorer = corrected_accuracy([[0.7, 0.3], [0, 1]])
+    >>> round(scorer(DummyClassifier().fit(X, y), X, y), 3)
+    1.0
+    """
+    return CorrectedScorer("accuracy", transition, labels)
+
+
+def corrected_log_loss(transition: Any, *, labels: Any = None) -> "CorrectedScorer":
+    """Make a scorer that estimates the negated log loss on the true labels from noisy ones.
+
+    Greater is better, as with ``"neg_log_loss"``. Probabilities count as at least 1e-6. See
+    :func:`corrected_accuracy` for the conditions.
+
+    Parameters
+    ----------
+    transition : fitted transition estimator, or array-like of shape (n_classes, n_classes)
+        The noise in the labels that will be scored against.
+    labels : array-like of shape (n_classes,), default=None
+        The class of each row and column of an array.
+
+    Returns
+    -------
+    CorrectedScorer
+        For ``scoring=`` in a grid search or a cross-validation.
+    """
+    return CorrectedScorer("log_loss", transition, labels)
+
+
+class CorrectedScorer:
+    """What :func:`corrected_accuracy` and :func:`corrected_log_loss` return."""
+
+    def __init__(self, measure: str, transition: Any, labels: Any) -> None:
+        if isinstance(transition, Pipeline):
+            transition = transition[-1]
+        if hasattr(transition, "fit"):
+            if not hasattr(transition, "transition_matrix_"):
+                raise ValueError(
+                    f"The {type(transition).__name__} has no transition_matrix_. Fit it first, so "
+                    "that all candidates are scored against one matrix."
+                )
+            transition, labels = transition.transition_matrix_, transition.classes_
+        T = check_transition_matrix(transition)
+        if np.linalg.cond(T) > 1e6:
+            raise ValueError("The transition matrix is singular, so no score can be corrected.")
+        self._measure, self._inverse = measure, np.linalg.inv(T)
+        self._labels = None if labels is None else as_column(labels, "labels", len(T))
+        self._format_version = FORMAT_VERSION
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        check_format_version(state["_format_version"], "This scorer")
+        self.__dict__.update(state)
+
+    def __repr__(self) -> str:
+        return f"corrected_{self._measure}(<{len(self._inverse)} classes>)"
+
+    def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
+        given_classes, given = encode_labels(y)
+        weights = check_sample_weight(sample_weight, len(given))
+        classes = encode_labels([*estimator.classes_, *given_classes], name="y with classes_")[0]
+        places = matrix_positions(len(self._inverse), self._labels, classes)
+        # An unbiased guess at the one-hot true class is the label's row of the inverse.
+        given = places[positions_in(classes, given_classes, "classes")][given]
+        if self._measure == "accuracy":
+            found, predicted = encode_labels(estimator.predict(X), len(given))
+            scores = self._inverse[
+                given, places[positions_in(classes, found, "classes_")][predicted]
+            ]
+        else:
+            known = places[positions_in(classes, np.asarray(estimator.classes_), "classes")]
+            proba = np.zeros((len(given), len(self._inverse)))
+            proba[:, known] = estimator.predict_proba(X)
+            scores = (self._inverse[given] * np.log(np.maximum(proba, 1e-6))).sum(axis=1)
+        return float(np.average(scores, weights=weights))
+
+    def _accept_sample_weight(self) -> bool:
+        # scikit-learn asks this of each scorer in a dict of several.
+        return True
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        """Ask for ``sample_weight`` where metadata is routed.
+
+        Returns
+        -------
+        MetadataRequest
+            The request.
+        """
+        request = MetadataRequest(owner=repr(self))
+        request.score.add_request(param="sample_weight", alias=True)
+        return request

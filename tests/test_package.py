@@ -11,8 +11,19 @@ import sklearn_noisyT
 PACKAGE = Path(sklearn_noisyT.__file__).parent
 LAYERS = [
     {"exceptions", "_checks"},
-    {"_backend", "_algebra", "_parallel", "_copies", "_geometry", "_neighbors", "_hoc"},
-    {"nn", "_training"},
+    {
+        "_backend",
+        "_algebra",
+        "_parallel",
+        "_copies",
+        "_geometry",
+        "_neighbors",
+        "_hoc",
+        "_linear",
+        "_scaling",
+        "_row_noise",
+    },
+    {"nn", "_layers", "_training"},
     {"_state", "_base", "_hoc_estimator", "_manifold_estimator", "_classifier"},
     {
         "annotations",

@@ -8,8 +8,8 @@ import numpy as np
 
 from .. import __version__
 from .._checks.labels import NO_LABEL
+from .._checks.versions import FORMAT_VERSION
 from .._hoc_estimator import HOCTransitionEstimator
-from .._state import FORMAT_VERSION
 from ..embedding import ImageEmbedder, TextEmbedder
 from ..exceptions import UnreliableEstimateWarning
 from .dataset import Dataset, Request, counted, shorten

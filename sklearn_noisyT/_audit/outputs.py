@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from .._state import check_format_version
+from .._checks.versions import check_format_version
 from .dataset import Request
 
 MATRIX, ISSUES, REPORT, SUMMARY = FILE_NAMES = (

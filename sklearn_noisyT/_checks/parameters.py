@@ -88,3 +88,13 @@ def check_device(device: Any, X: Any = None) -> str:
             f"{kind.upper()} devices. Use device='cpu' or 'auto'."
         )
     return f"cuda:{torch.cuda.current_device()}" if name == "cuda" else name
+
+
+def training_device(device: Any, X: Any = None) -> str:
+    """Return the device for a network: "auto" is X's if that is a GPU, or else any CUDA device."""
+    import torch
+
+    name = check_device(device, X)
+    if str(device) == "auto" and name == "cpu" and torch.cuda.is_available():
+        return check_device("cuda")
+    return name

@@ -68,12 +68,12 @@ def _judge(block: np.ndarray, rows: Arrangement, model: Any, search: Search) -> 
     return judge(block, rows, model[0], model[1], search)
 
 
-def _summary(model: Any, keep_points: bool) -> Estimate:
-    return model[2] if keep_points else replace(model[2], points=None)
+def _summary(model: Any) -> Estimate:
+    return replace(model[2], points=None)
 
 
 def estimate_on_cluster(
-    X: Any, rows: Arrangement, metric: str, search: Search, panel_size: int, keep_points: bool
+    X: Any, rows: Arrangement, metric: str, search: Search, panel_size: int
 ) -> Estimate:
     """Learn on one worker from a uniform sample of all blocks, then judge every block in place."""
     import dask
@@ -94,7 +94,7 @@ def estimate_on_cluster(
     ]
     # Finished first: in one graph with the second pass, every block would wait in memory for it.
     model = dask.delayed(_learn)(parts, whole(members), metric, on_worker()).persist()
-    estimate = dask.delayed(_summary)(model, keep_points).compute()
+    estimate = dask.delayed(_summary)(model).compute()
 
     position = np.argsort(rows.order)
     tasks, judged = [], [np.arange(members.n_witnesses)]

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from .._algebra import matrix_from_counts, normalise_rows
 from .._backend import to_host
 from .._checks.labels import NO_LABEL
 from .._checks.resources import require_memory
@@ -40,6 +41,16 @@ class Estimate:
     projection: Projection | None
     points: Any  # the panel in the space of the search
     solution: tuple[np.ndarray, np.ndarray] | None = None  # T and prior, if not from the posterior
+    full_projection: Projection | None = None  # onto all the axes that the class scores use
+
+
+def global_solution(estimate: Estimate, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return T and the class prior, given the witnesses' labels."""
+    if estimate.solution is not None:
+        return estimate.solution
+    witnesses = estimate.evidence[: len(labels)]
+    counts = witnesses.shortlist.counts(witnesses.posterior, labels)
+    return matrix_from_counts(counts), normalise_rows(counts.sum(axis=1))
 
 
 def default_panel_size(n_classes: int) -> int:
@@ -91,8 +102,9 @@ def learn(
     triples = np.column_stack([labels, labels[to_host(cases.voters[0][:, :2])]])
     verdict = refine(panel.ridge, cases, fit_triples(triples, n_classes)[1], workers)
     evidence = verdict.apply(cases, workers)
-    projection, points = panel.search_projection, panel.points
-    return panel, verdict, Estimate(evidence, verdict.ends, triples, signal, projection, points)
+    space = panel.search_projection, panel.points
+    estimate = Estimate(evidence, verdict.ends, triples, signal, *space, None, panel.projection)
+    return panel, verdict, estimate
 
 
 def judge(X: Any, rows: Arrangement, panel: Panel, verdict: Verdict, search: Search) -> Evidence:

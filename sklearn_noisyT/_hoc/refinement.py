@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._algebra import matrix_from_counts
+from .._algebra import matrix_from_counts, normalise_rows
 from .._backend import Array, like, to_host
 from .._parallel import Workers
 from .calibration import Calibration, calibrate
@@ -35,6 +35,16 @@ class Evidence:
 
     def __getitem__(self, rows: slice | np.ndarray) -> "Evidence":
         return Evidence(self.shortlist[rows], self.class_proba[rows], self.posterior[rows])
+
+    def reweighted(self, ratio: np.ndarray) -> "Evidence":
+        """Update by how much likelier each row's label is under its own matrix than under T."""
+        posterior = normalise_rows(self.posterior * ratio.astype(np.float32, copy=False) + 1e-30)
+        return Evidence(self.shortlist, self.class_proba, posterior)
+
+    def with_columns(self, columns: np.ndarray, T: np.ndarray, labels: np.ndarray) -> "Evidence":
+        """Exchange T for each row's own chances of its label."""
+        overall = self.shortlist.lookup((T.T + 1e-6).astype(np.float32), labels)
+        return self.reweighted(np.where(labels[:, None] < 0, 1, columns / overall))
 
     @classmethod
     def join(cls, parts: Sequence["Evidence"]) -> "Evidence":

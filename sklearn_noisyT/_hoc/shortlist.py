@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from .._algebra import normalise_rows, softmax
 from .._backend import (
@@ -132,3 +133,11 @@ class Shortlist:
         """The class of every entry."""
         every = np.broadcast_to(np.arange(self.n_classes), (n_rows, self.n_classes))
         return every if self.classes is None else self.classes
+
+    def to_matrix(self, values: np.ndarray) -> Any:
+        """Return an (n, K) array, sparse and without the sampled classes if they are many."""
+        if self.classes is None:
+            return np.ascontiguousarray(values)
+        kept = self.offsets == 0
+        entries = values[kept], (np.nonzero(kept)[0], self.classes[kept])
+        return sp.csr_array(entries, shape=(len(values), self.n_classes))

@@ -1,7 +1,5 @@
 """One transition matrix for each annotator, vendor or batch."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from .._algebra import matrix_from_counts, normalise_rows
@@ -43,7 +41,7 @@ def fit_sources(
     pooled = matrix_from_counts(counts.sum(axis=0) + 0.1 / n_classes)
     pooled_rate = 1 - np.trace(counts.sum(axis=0)) / n_witnesses + 1e-9
     sizes = counts.sum(axis=(1, 2))
-    updated = posterior
+    updated = evidence
     for _ in range(_EM_STEPS):
         errors = sizes - np.trace(counts, axis1=1, axis2=2)
         rates = (errors + _PSEUDO_ROWS * pooled_rate) / (sizes + _PSEUDO_ROWS)
@@ -52,6 +50,6 @@ def fit_sources(
         matrices = normalise_rows(counts + _PSEUDO_ROWS * expected)
         ratio = (matrices / pooled).ravel()[cells]
         ratio[rows.labels == NO_LABEL] = 1
-        updated = normalise_rows(posterior * ratio.astype(posterior.dtype) + 1e-30)
-        counts = count(updated)
-    return matrices, rates, replace(evidence, posterior=updated)
+        updated = evidence.reweighted(ratio)
+        counts = count(updated.posterior)
+    return matrices, rates, updated

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from .._algebra import squared_norms
+from .._algebra import squared_norms, to_dense
 from .._backend import smallest
 from .._parallel import SERIAL, Workers, row_blocks
 
@@ -27,8 +27,7 @@ def exact_neighbors(
         negated = -queries[block]
         indices, best = [], []
         for part, chunk in chunks:
-            costs = negated @ chunk
-            costs = costs.toarray() if sp.issparse(costs) else costs
+            costs = to_dense(negated @ chunk)
             if half_norms is not None:
                 costs += half_norms[part]
             columns = smallest(costs, k)

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from .._checks.parameters import check_option
+from .._layers import POOLINGS, embed_at_layer, find_layer, place_module
 from ._base import Embedder, PretrainedEmbedder
 from ._images import image_digest, open_image
-from ._modules import POOLINGS, embed_at_layer, find_layer, place_module
 from ._pretrained import embed_images, load_image_model, load_text_model
 from ._rows import array_digest, digest, image_rows, module_rows, text_rows
 

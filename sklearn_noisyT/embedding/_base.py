@@ -11,7 +11,7 @@ from sklearn.base import TransformerMixin
 from sklearn.exceptions import NotFittedError
 from tqdm import tqdm
 
-from .._checks.parameters import check_device, check_number, check_runtime
+from .._checks.parameters import check_number, check_runtime, training_device
 from .._checks.resources import require_memory
 from .._state import StoredEstimator
 from ._storage import EmbeddingFile
@@ -54,10 +54,7 @@ class Embedder(TransformerMixin, StoredEstimator, metaclass=ABCMeta):
         rows = self._rows(X)
         if not len(rows):
             raise ValueError("X has no rows.")
-        import torch
-
-        on_gpu = str(self.device) == "auto" and torch.cuda.is_available()
-        return rows, self._model("cuda" if on_gpu else check_device(self.device))
+        return rows, self._model(training_device(self.device))
 
     def _steps(
         self, rows: Any, model: Any, digests: list[bytes], output: Callable[[int], np.ndarray]

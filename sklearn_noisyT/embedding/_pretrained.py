@@ -9,7 +9,7 @@ import numpy as np
 
 from .._checks.arrays import from_tensor
 from .._checks.resources import import_optional
-from ._modules import pool
+from .._layers import pool
 
 
 class ImageModel(NamedTuple):

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from .._state import FORMAT_VERSION, check_format_version
+from .._checks.versions import FORMAT_VERSION, check_format_version
 from ._rows import digest
 
 _SECONDS_BETWEEN_SAVES = 5

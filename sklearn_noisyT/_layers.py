@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .._checks.arrays import first_few, from_tensor, is_tensor
+from ._checks.arrays import first_few, from_tensor, is_tensor
 
 POOLINGS = ("auto", "channels_first", "channels_last", "flatten")
 
@@ -40,7 +40,13 @@ def _batch(module: Any, items: Sequence[Any]) -> Any:
     arrays = [np.asarray(from_tensor(item)) for item in items]
     if len(shapes := sorted({array.shape for array in arrays})) > 1:
         raise ValueError(f"X's rows must have one shape, but include {shapes[0]} and {shapes[1]}.")
-    batch = torch.from_numpy(np.stack(arrays))
+    return as_input(module, torch.from_numpy(np.stack(arrays)))
+
+
+def as_input(module: Any, batch: Any) -> Any:
+    """Cast a batch to the module's float type; integers stay indices for an embedding table."""
+    import torch
+
     tables = torch.nn.Embedding, torch.nn.EmbeddingBag
     if not batch.is_floating_point() and any(isinstance(m, tables) for m in module.modules()):
         return batch.long()
@@ -57,7 +63,7 @@ def pool(output: Any, pooling: str) -> Any:
     return output.flatten(2).mean(dim=2)
 
 
-def _first_tensor(output: Any) -> Any:
+def first_tensor(output: Any) -> Any:
     while isinstance(output, tuple | list | Mapping) and len(output):
         output = next(iter(output.values() if isinstance(output, Mapping) else output))
     if not is_tensor(output):
@@ -74,7 +80,7 @@ def embed_at_layer(
 
     def keep(_module: Any, _inputs: Any, output: Any) -> None:
         # A copy, since the next layer may work in place.
-        outputs[:] = [_first_tensor(output).to(torch.float32, copy=True)]
+        outputs[:] = [first_tensor(output).to(torch.float32, copy=True)]
 
     batch = _batch(module, items).to(device)
     modes = [(part, part.training) for part in module.modules()]

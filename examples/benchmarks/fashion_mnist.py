@@ -1,0 +1,135 @@
+"""The manifold paper's Table 1: Fashion-MNIST with instance-dependent noise from the pixels.
+
+python examples/benchmarks/fashion_mnist.py --noise 0.4
+python examples/benchmarks/fashion_mnist.py --preset paper      # for a GPU
+"""
+
+import argparse
+import gzip
+import time
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from sklearn_noisyT import ManifoldTransitionEstimator, NoiseCorrectedClassifier, noise
+
+METHODS: dict[str, dict[str, Any]] = {
+    "plain": {"correction": "none"},
+    "forward": {"recipe": "once"},
+    "staged": {"recipe": "staged"},
+    "MEIDTM": {"recipe": "joint", "transition": ManifoldTransitionEstimator(affinity="binary")},
+    "kMEIDTM": {"recipe": "joint", "transition": ManifoldTransitionEstimator()},
+    "dividemix": {"recipe": "dividemix"},
+    "defaults": {},
+}
+
+
+def load(folder: Path, part: str) -> tuple[np.ndarray, np.ndarray]:
+    """Read the "train" or "t10k" files, compressed or not."""
+
+    def read(name: str, header: int) -> np.ndarray:
+        path = folder / f"{part}-{name}-ubyte"
+        data = (
+            path.read_bytes()
+            if path.exists()
+            else gzip.decompress(path.with_suffix(".gz").read_bytes())
+        )
+        return np.frombuffer(data, np.uint8, offset=header)
+
+    images = read("images-idx3", 16).reshape(-1, 1, 28, 28)
+    return images / np.float32(255), read("labels-idx1", 8).astype(int)
+
+
+def convolution(n_in: int, n_out: int, size: int = 3, stride: int = 1) -> list[nn.Module]:
+    return [nn.Conv2d(n_in, n_out, size, stride, size // 2, bias=False), nn.BatchNorm2d(n_out)]
+
+
+def small(_n_features: int, n_classes: int) -> nn.Module:
+    layers = [*convolution(1, 16), nn.ReLU(), nn.MaxPool2d(2)]
+    layers += [*convolution(16, 32), nn.ReLU(), nn.MaxPool2d(2)]
+    layers += [nn.Flatten(), nn.Linear(32 * 7 * 7, 128), nn.ReLU(), nn.Linear(128, n_classes)]
+    return nn.Sequential(*layers).to(memory_format=torch.channels_last)
+
+
+class Residual(nn.Module):
+    def __init__(self, n_in: int, n_out: int) -> None:
+        super().__init__()
+        stride = n_out // n_in
+        first = convolution(n_in, n_out, stride=stride)
+        self.path = nn.Sequential(*first, nn.ReLU(), *convolution(n_out, n_out))
+        self.skip = nn.Sequential(*(convolution(n_in, n_out, 1, stride) if stride > 1 else []))
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return (self.path(images) + self.skip(images)).relu()
+
+
+def resnet18(_n_features: int, n_classes: int) -> nn.Module:
+    widths = [64, 64, 64, 128, 128, 256, 256, 512, 512]
+    blocks = map(Residual, widths[:-1], widths[1:])
+    head = [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, n_classes)]
+    return nn.Sequential(*convolution(1, 64), nn.ReLU(), *blocks, *head)
+
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "cpu": {"backbone": small},
+    # The paper gives no number of epochs; 60 spans its three learning rates.
+    "paper": {
+        "backbone": resnet18,
+        "optimizer": "sgd",
+        "learning_rate": 1e-3,
+        "alpha": 1e-3,
+        "schedule": partial(torch.optim.lr_scheduler.StepLR, step_size=20),
+        "max_epochs": 60,
+        "warm_up_epochs": 5,
+        "n_iter_no_change": 60,
+    },
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--data", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
+    parser.add_argument("--noise", type=float, nargs="+", default=[0.4, 0.2])
+    parser.add_argument("--methods", choices=METHODS, nargs="+", default=list(METHODS))
+    parser.add_argument("--preset", choices=PRESETS, default="cpu")
+    parser.add_argument("--network", choices=["small", "resnet18"])
+    parser.add_argument("--epochs", type=int)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--checkpoints", type=Path, help="a folder to save to and resume from")
+    parser.add_argument(
+        "--develop", action="store_true", help="score on 10,000 training images, not the test set"
+    )
+    arguments = parser.parse_args()
+    settings = {**PRESETS[arguments.preset], "checkpoint_dir": arguments.checkpoints}
+    if arguments.network:
+        settings["backbone"] = {"small": small, "resnet18": resnet18}[arguments.network]
+    if arguments.epochs:
+        settings["max_epochs"] = arguments.epochs
+
+    X, y = load(arguments.data, "train")
+    if arguments.develop:
+        X, y, test = X[:-10_000], y[:-10_000], (X[-10_000:], y[-10_000:])
+    else:
+        test = load(arguments.data, "t10k")
+    for rate in arguments.noise:
+        noisy = noise.flip_instance_dependent(
+            X, y, rate, per_class=True, cap=None, random_state=arguments.seed
+        )
+        for method in arguments.methods:
+            start = time.perf_counter()
+            model = NoiseCorrectedClassifier(
+                **settings, **METHODS[method], random_state=arguments.seed
+            )
+            accuracy = 100 * model.fit(X, noisy).score(*test)
+            seconds = time.perf_counter() - start
+            print(f"{rate:.0%} {method:10} {accuracy:.1f}  {seconds:.0f} s", flush=True)
+
+
+if __name__ == "__main__":
+    main()

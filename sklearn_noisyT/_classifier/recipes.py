@@ -1,0 +1,118 @@
+"""The orders in which a network and its noise model are trained."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from .._manifold_estimator import ManifoldTransitionEstimator
+from .._row_noise import RowNoise
+from .._training.dividemix import train_dividemix
+from .._training.joint import JointModel, train_jointly
+from .._training.lesson import Lesson, train_corrected, warm_up
+from .._training.loop import weights_of
+from .._training.network import Network
+from .transitions import NoiseSource, varies
+
+
+@dataclass
+class Course:
+    """One run of a recipe. Its last four fields are the result."""
+
+    lesson: Lesson
+    build: Callable[[], Network]
+    source: NoiseSource
+    embeddings: Any  # X, if the noise can be estimated on it
+    correction: str
+    anchor: float
+    n_epochs: int
+    n_warm_up: int
+    networks: list[Network] = field(default_factory=list)
+    T: np.ndarray | None = None
+    head: dict[str, Any] | None = None
+    # The first network's weights when it made the features that T(x) was estimated on.
+    feature_weights: dict[str, Any] | None = None
+
+    def start(self, warm: bool) -> Network:
+        with self.lesson.trainer.seeded():
+            network = self.build()
+        self.networks.append(network)
+        if warm:
+            warm_up(self.lesson, network, self.n_warm_up)
+        return network
+
+    def features(self) -> Any:
+        with self.lesson.trainer.seeded():
+            features = self.lesson.predict(self.networks[0], None, features=True)
+        return features.numpy() if features.device.type == "cpu" else features
+
+    def estimate(self, on_features: bool, local: bool | None) -> RowNoise:
+        """``local`` is False for one matrix; True makes the default estimator local."""
+        source = self.source
+        features = self.features() if on_features and source.fixed is None else self.embeddings
+        noise = (
+            source.estimate_global(features) if local is False else source.estimate(features, local)
+        )
+        self.T, self.feature_weights = noise.T, None
+        if on_features and source.fixed is None and varies(source.fitted):
+            self.feature_weights = weights_of(self.networks[0].module)
+        return noise
+
+    def train(self, name: str, n_epochs: int, noise: RowNoise) -> None:
+        anchor = 0 if noise.posterior is None else self.anchor
+        train_corrected(
+            self.lesson, name, self.networks[0], n_epochs, noise, self.correction, anchor
+        )
+
+    @property
+    def needs_warm_up(self) -> bool:
+        return self.embeddings is None and self.source.fixed is None
+
+    @property
+    def n_after_warm_up(self) -> int:
+        return max(1, self.n_epochs - self.n_warm_up)
+
+    def joint_model(self, network: Network, T: np.ndarray) -> JointModel:
+        settings = (self.source.template or ManifoldTransitionEstimator())._head_settings()
+        with self.lesson.trainer.seeded(len(self.networks)):
+            features = self.lesson.predict(network, self.lesson.training[:2000], features=True)
+            return JointModel(network, features, T, settings)
+
+
+def once(course: Course, local: bool | None = None) -> None:
+    warm = course.needs_warm_up
+    course.start(warm)
+    noise = course.estimate(warm, local)
+    course.train("train", course.n_after_warm_up if warm else course.n_epochs, noise)
+
+
+def staged(course: Course) -> None:
+    warm = course.needs_warm_up
+    course.start(warm)
+    n_epochs = course.n_after_warm_up if warm else course.n_epochs
+    course.train("global", max(1, n_epochs // 3), course.estimate(warm, local=False))
+    course.train("local", max(1, n_epochs - n_epochs // 3), course.estimate(True, local=True))
+
+
+def joint(course: Course) -> None:
+    network = course.start(warm=True)
+    noise = course.estimate(course.embeddings is None, local=False)
+    model = course.joint_model(network, noise.T)
+    train_jointly(course.lesson, model, course.n_after_warm_up, noise)
+    course.head = model.stored()
+
+
+def dividemix(course: Course) -> None:
+    networks = [course.start(warm=True), course.start(warm=True)]
+    source = course.source
+    learns_head = source.fixed is None and isinstance(
+        source.template, ManifoldTransitionEstimator | None
+    )
+    noise = course.estimate(course.embeddings is None, local=False if learns_head else None)
+    joints = [course.joint_model(network, noise.T) for network in networks if learns_head]
+    train_dividemix(course.lesson, networks, joints, course.n_after_warm_up, noise)
+    course.head = joints[0].stored() if joints else None
+
+
+RECIPES = {"once": once, "staged": staged, "joint": joint, "dividemix": dividemix}

@@ -1,0 +1,1 @@
+"""The one training loop, and the recipes that run on it. Importing its modules loads torch."""

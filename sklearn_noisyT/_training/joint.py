@@ -1,0 +1,135 @@
+"""(k)MEIDTM: a network and a transition head on its features, trained together."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._hoc.head_input import INPUT_SIZE
+from .._row_noise import RowNoise
+from ..nn import ManifoldLoss, TransitionHead
+from ..nn._losses import forward_losses
+from .lesson import Lesson
+from .loop import Stage
+from .network import Network
+
+_MIN_DISTILLED_SHARE = 0.5
+_HIDDEN_SIZE, _RANK = 64, 8
+MAX_FULL_CLASSES = 30
+
+
+@dataclass(frozen=True)
+class HeadSettings:
+    """A ManifoldTransitionEstimator's parameters."""
+
+    lam: float
+    graph: dict[str, Any]
+    head: str
+    alpha: float
+    max_flip_rate: float
+
+    def build(self, n_features: int, start: np.ndarray) -> TransitionHead:
+        kind = self.head
+        if kind == "auto":
+            kind = "hidden" if len(start) <= MAX_FULL_CLASSES else "low_rank"
+        hidden_size, rank = {"hidden": (_HIDDEN_SIZE, None), "low_rank": (None, _RANK)}.get(
+            kind, (None, None)
+        )
+        return TransitionHead(n_features, start, hidden_size, rank)
+
+
+def head_state(head: TransitionHead) -> dict[str, np.ndarray]:
+    return {name: value.cpu().numpy() for name, value in head.state_dict().items()}
+
+
+def restore_head(state: dict[str, np.ndarray]) -> TransitionHead:
+    n_classes, n_features = state["shared"].shape
+    width = len(state["body.0.weight"]) if "body.0.weight" in state else None
+    sizes = (width, None) if "body.0.bias" in state else (None, width)
+    with torch.random.fork_rng(devices=[]):
+        head = TransitionHead(n_features, np.eye(n_classes), *sizes)
+    head.load_state_dict({name: torch.tensor(value) for name, value in state.items()})
+    return head.requires_grad_(False)
+
+
+def distil(confidence: np.ndarray, classes: np.ndarray, max_flip_rate: float) -> np.ndarray:
+    """Mark the rows whose top posterior exceeds (1 + rho) / 2, and each class's surer half."""
+    order = np.lexsort((-confidence, classes))
+    sizes = np.bincount(classes)
+    rank = np.empty(len(order))
+    rank[order] = np.arange(len(order)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    return (confidence > (1 + max_flip_rate) / 2) | (rank < _MIN_DISTILLED_SHARE * sizes[classes])
+
+
+def label_columns(log_rows: Tensor, labels: Tensor) -> Tensor:
+    return log_rows.gather(2, labels[:, None, None].expand(-1, log_rows.shape[1], 1))[:, :, 0]
+
+
+class JointModel(torch.nn.Module):
+    """A network with a head that starts at T, on features standardised as they are now."""
+
+    centre: Tensor
+    scale: Tensor
+
+    def __init__(
+        self, network: Network, features: Tensor, T: np.ndarray, settings: HeadSettings
+    ) -> None:
+        super().__init__()
+        self.network, self.backbone, self.settings = network, network.module, settings
+        self.head = settings.build(features.shape[1], T).to(features.device)
+        self.manifold = ManifoldLoss(**settings.graph)
+        self.register_buffer("centre", features.mean(dim=0))
+        self.register_buffer("scale", features.var(dim=0).sum().sqrt() / INPUT_SIZE + 1e-12)
+
+    def log_matrices(self, features: Tensor) -> Tensor:
+        return self.head.log_rows((features - self.centre) / self.scale)
+
+    def losses(self, batch: Tensor, labels: Tensor, n_rows: int) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the log probabilities, each row's risk, and the penalties of the objective."""
+        logits, features = self.network.logits_and_features(batch)
+        log_proba, log_matrices = logits.log_softmax(dim=1), self.log_matrices(features)
+        penalty = self.settings.alpha * self.head.penalty() / n_rows
+        if self.settings.lam:
+            penalty = penalty + self.settings.lam * self.manifold(
+                log_matrices.exp(), features, labels
+            )
+        return log_proba, forward_losses(log_proba, label_columns(log_matrices, labels)), penalty
+
+    def held_out_columns(self, lesson: Lesson) -> Tensor:
+        features = lesson.predict(self.network, lesson.held_out, features=True)
+        labels = lesson.tensor(lesson.labels[lesson.held_out])
+        parts = zip(features.split(256), labels.split(256), strict=True)
+        return torch.cat([label_columns(self.log_matrices(some), given) for some, given in parts])
+
+    def stored(self) -> dict[str, Any]:
+        scaling = {"centre": self.centre.cpu().numpy(), "scale": self.scale.item()}
+        return {"head": head_state(self.head), **scaling}
+
+
+def train_jointly(lesson: Lesson, model: JointModel, n_epochs: int, noise: RowNoise) -> None:
+    """Each epoch, distil the confident rows, and minimise the whole objective on them."""
+    shares = {}
+
+    def order(_epoch: int, rng: np.random.Generator) -> np.ndarray:
+        top = lesson.predict(model.network, lesson.training).softmax(dim=1).max(dim=1)
+        kept = distil(
+            top.values.cpu().numpy(), top.indices.cpu().numpy(), model.settings.max_flip_rate
+        )
+        shares["distilled_share"] = float(kept.mean())
+        return lesson.order(lesson.training[kept], noise, rng)
+
+    def loss(batch: Tensor, rows: np.ndarray) -> Tensor:
+        _, risks, penalty = model.losses(
+            batch, lesson.tensor(lesson.labels[rows]), len(lesson.training)
+        )
+        return lesson.mean(risks, rows) + penalty
+
+    def report() -> dict[str, float]:
+        if not len(lesson.held_out):
+            return shares
+        logits = lesson.predict(model.network, lesson.held_out)
+        return shares | lesson.validate(logits, model.held_out_columns(lesson))
+
+    lesson.trainer.run(Stage("joint", model, n_epochs, order, loss, report))
