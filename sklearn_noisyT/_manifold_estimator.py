@@ -44,7 +44,7 @@ class ManifoldTransitionEstimator(TransitionEstimator):
     Parameters
     ----------
     lam : float, default=0.3
-        The weight of the manifold term, which is a mean over the graph's edges.
+        The weight of the manifold term, which is summed over neighbours and averaged over rows.
     n_neighbors : int, default=7
         How many nearest rows count where the labels agree (k1).
     n_neighbors_between : int, default=None
@@ -53,18 +53,21 @@ class ManifoldTransitionEstimator(TransitionEstimator):
         The width of the Gaussian, in units of the median distance to the seventh neighbour.
     affinity : {"rbf", "binary"}, default="rbf"
         Gaussian weights (kMEIDTM), or equal ones (MEIDTM).
+    between_weight : float, default=0.1
+        The weight of the edges between differing labels, which push matrices apart. The paper's
+        is 1.
     head : {"auto", "linear", "hidden", "low_rank"}, default="auto"
         One linear layer as in the paper, a hidden layer of 64 units, or rank 8. "auto" is "hidden"
         up to 30 classes, and "low_rank" beyond.
     class_scores : {"leave_one_out", "joint"}, default="leave_one_out"
         What T(x) is fitted against: fixed scores that never saw a row's own label, or, as in the
         paper, a linear classifier that is warmed up with early stopping and then trained with it.
-    alpha : float, default=8.0
+    alpha : float, default=4.0
         The L2 penalty that shrinks T(x) towards the global matrix.
     max_flip_rate : float, default=0.3
         The bound ρ on the flip rate. Each epoch trains on the rows whose top class probability
         exceeds (1 + ρ) / 2, and on at least the surer half of each class.
-    max_epochs : int, default=8
+    max_epochs : int, default=5
         Passes over those rows. The one with the best held-out likelihood is kept.
     learning_rate : float, default=0.02
         Adam's largest step.
@@ -135,11 +138,12 @@ class ManifoldTransitionEstimator(TransitionEstimator):
         n_neighbors_between: int | None = None,
         sigma: float = 1.1,
         affinity: str = "rbf",
+        between_weight: float = 0.1,
         head: str = "auto",
         class_scores: str = "leave_one_out",
-        alpha: float = 8.0,
+        alpha: float = 4.0,
         max_flip_rate: float = 0.3,
-        max_epochs: int = 8,
+        max_epochs: int = 5,
         learning_rate: float = 0.02,
         validation_fraction: float = 0.1,
         metric: str = "auto",
@@ -157,6 +161,7 @@ class ManifoldTransitionEstimator(TransitionEstimator):
         self.n_neighbors_between = n_neighbors_between
         self.sigma = sigma
         self.affinity = affinity
+        self.between_weight = between_weight
         self.head = head
         self.class_scores = class_scores
         self.alpha = alpha
@@ -189,7 +194,13 @@ class ManifoldTransitionEstimator(TransitionEstimator):
         check_number(self.max_epochs, "max_epochs", 1, integer=True)
         check_number(self.learning_rate, "learning_rate", 0, above=True)
         check_number(self.validation_fraction, "validation_fraction", 0, 0.5)
-        graph = ManifoldLoss(self.n_neighbors, self.n_neighbors_between, self.sigma, self.affinity)
+        graph = ManifoldLoss(
+            self.n_neighbors,
+            self.n_neighbors_between,
+            self.sigma,
+            self.affinity,
+            self.between_weight,
+        )
         return HeadSettings(self.lam, graph.settings, self.head, self.alpha, self.max_flip_rate)
 
     def fit(self, X: Any, y: Any, label_groups: Any = None) -> Self:

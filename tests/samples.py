@@ -1,9 +1,13 @@
-"""Data with known answers."""
+"""Data with known answers, and other things that several test files use."""
 
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 import pytest
+import torch
+from torch import nn
+from torch.overrides import TorchFunctionMode
 
 from sklearn_noisyT import metrics, noise
 
@@ -47,3 +51,33 @@ def regional_blobs(n_rows, *, gap=4.0, seed=0):
     distributions = matrices[(X[:, -1] > 0).astype(int), true]
     chance = np.random.default_rng(seed + 1).random((n_rows, 1))
     return Sample(X, true, (distributions.cumsum(axis=1) < chance).sum(axis=1)), distributions
+
+
+def noisy_images(n_rows, seed=0):
+    """6 x 6 images with a bright bar in their class's place, and 40% of labels on the next class."""
+    rng = np.random.default_rng(seed)
+    true = rng.integers(3, size=n_rows)
+    images = rng.standard_normal((n_rows, 1, 6, 6), dtype=np.float32)
+    images[np.arange(n_rows), 0, 2 * true] += 1.6
+    return Sample(images, true, noise.flip_pairs(true, 0.4, random_state=rng))
+
+
+def tiny_network(_n_features, n_classes):
+    layers = nn.Conv2d(1, 6, 3), nn.BatchNorm2d(6), nn.ReLU(), nn.Flatten()
+    return nn.Sequential(*layers, nn.Linear(96, 16), nn.ReLU(), nn.Linear(16, n_classes))
+
+
+class NoNumPyOperands(TorchFunctionMode):
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        name = function.__name__
+        assert name not in ("__array__", "__array_wrap__"), "NumPy was given a tensor"
+        if name not in ("tensor", "__getitem__"):
+            assert not any(isinstance(value, np.ndarray) for value in args), name
+        return function(*args, **(kwargs or {}))
+
+
+@contextmanager
+def as_strict_as_a_gpu():
+    """Fail where a GPU would: on NumPy mixed with tensors, or a tensor made with no device."""
+    with torch.device("meta"), NoNumPyOperands():
+        yield

@@ -14,22 +14,39 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils import estimator_checks as checks
 
 from samples import NAMES, allow_doubts, noisy_blobs
-from sklearn_noisyT import HOCTransitionEstimator
+from sklearn_noisyT import (
+    HOCTransitionEstimator,
+    ManifoldTransitionEstimator,
+    NoiseCorrectedClassifier,
+    UnreliableEstimateWarning,
+)
 
 TRANSFORMERS = [
     HOCTransitionEstimator(random_state=0),
     HOCTransitionEstimator(refine=False, max_iter=20, passthrough=True, random_state=0),
+    HOCTransitionEstimator(local=True, random_state=0),
+    ManifoldTransitionEstimator(max_epochs=1, random_state=0),
 ]
-ESTIMATORS = TRANSFORMERS
+ESTIMATORS = [
+    *TRANSFORMERS,
+    NoiseCorrectedClassifier(random_state=0),
+    NoiseCorrectedClassifier("mlp", max_epochs=8, learning_rate=0.01, random_state=0),
+]
 every_estimator = pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
 
 
-def output(estimator, X):
-    return getattr(estimator, "transform", None or estimator.transform)(X)
+def expected_failures(estimator):
+    if isinstance(estimator, NoiseCorrectedClassifier):
+        reason = "The noise is estimated from each distinct row once, whatever its weight."
+        return {
+            f"check_sample_weight_equivalence_on_{kind}_data": reason
+            for kind in ("dense", "sparse")
+        }
+    return {}
 
 
 @allow_doubts
-@checks.parametrize_with_checks(ESTIMATORS)
+@checks.parametrize_with_checks(ESTIMATORS, expected_failed_checks=expected_failures)
 def test_estimator_checks(estimator, check):
     check(estimator)
 
@@ -61,12 +78,15 @@ def test_columns_are_named_for_their_entries(blobs):
     assert_allclose(table["T[ant->bee]"], 0.3, atol=0.04)
 
 
-@pytest.mark.parametrize("estimator", TRANSFORMERS, ids=repr)
+@pytest.mark.parametrize("estimator", [*TRANSFORMERS[:3], ESTIMATORS[4]], ids=repr)
 def test_threads_do_not_change_the_result(estimator):
-    X, _, y = noisy_blobs(16_000, np.eye(10) * 0.8 + 0.02, gap=3, n_features=80)
+    X, _, y = noisy_blobs(15_500, np.eye(5) * 0.8 + 0.04, gap=3, n_features=40)
     one, three = (clone(estimator).set_params(n_jobs=n_jobs).fit(X, y) for n_jobs in (1, 3))
-    assert_array_equal(one.label_error_proba_, three.label_error_proba_)
-    assert_array_equal(one.transform(X[:50]), three.transform(X[:50]))
+    if hasattr(one, "coef_"):
+        assert_array_equal(one.coef_, three.coef_)
+    else:
+        assert_array_equal(one.label_error_proba_, three.label_error_proba_)
+        assert_array_equal(one.transform(X[:50]), three.transform(X[:50]))
 
 
 @every_estimator
@@ -87,3 +107,8 @@ def test_progress_shows_only_when_asked(estimator, blobs, capsys):
     assert capsys.readouterr() == ("", "")
     clone(estimator).set_params(verbose=1).fit(blobs.X, blobs.noisy)
     assert "100%" in capsys.readouterr().err
+
+
+def test_the_classifier_checks_column_names():
+    with pytest.warns(UnreliableEstimateWarning):
+        checks.check_dataframe_column_names_consistency("classifier", NoiseCorrectedClassifier())

@@ -48,6 +48,7 @@ def test_a_fit_on_numpy_loads_no_heavy_library():
         "import sys, sklearn.datasets as d, sklearn_noisyT as t\n"
         "t.metrics, t.noise, t.annotations\n"
         "t.HOCTransitionEstimator().fit(*d.load_iris(return_X_y=True))\n"
+        "t.NoiseCorrectedClassifier().fit(*d.load_iris(return_X_y=True))\n"
         "print({'torch', 'numba', 'matplotlib', 'dask'} & set(sys.modules))"
     )
     assert run("-c", script).stdout.strip() == "set()"

@@ -5,16 +5,14 @@ import subprocess
 import sys
 import threading
 import tracemalloc
-from contextlib import contextmanager
 
 import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from threadpoolctl import threadpool_limits
-from torch.overrides import TorchFunctionMode
 
-from samples import allow_doubts, noisy_blobs
+from samples import allow_doubts, as_strict_as_a_gpu, noisy_blobs
 from sklearn_noisyT import HOCTransitionEstimator, noise
 from sklearn_noisyT._algebra import unit_rows
 from sklearn_noisyT._hoc import panel
@@ -63,22 +61,6 @@ def test_shortlists_give_the_result_of_all_classes(monkeypatch, gap):
     dense = fit(*sample[::2])
     assert listed.noise_rate_ == pytest.approx(dense.noise_rate_, abs=0.02)
     assert sample.error(listed.transition_matrix_) < sample.error(dense.transition_matrix_) + 0.03
-
-
-class NoNumPyOperands(TorchFunctionMode):
-    def __torch_function__(self, function, types, args=(), kwargs=None):
-        name = function.__name__
-        assert name not in ("__array__", "__array_wrap__"), "NumPy was given a tensor"
-        if name not in ("tensor", "__getitem__"):
-            assert not any(isinstance(value, np.ndarray) for value in args), name
-        return function(*args, **(kwargs or {}))
-
-
-@contextmanager
-def as_strict_as_a_gpu():
-    """Fail where a GPU would: on NumPy mixed with tensors, or a tensor made with no device."""
-    with torch.device("meta"), NoNumPyOperands():
-        yield
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

@@ -1,11 +1,12 @@
 """Validation of the weights of rows and of classes."""
 
+import numbers
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from .arrays import first_few, from_tensor
+from .arrays import first_few
 from .labels import as_column
 from .parameters import check_number
 
@@ -13,8 +14,8 @@ from .parameters import check_number
 def check_sample_weight(sample_weight: Any, n_rows: int) -> np.ndarray:
     if sample_weight is None:
         return np.ones(n_rows)
-    if np.ndim(from_tensor(sample_weight)) == 0:
-        sample_weight = np.full(n_rows, from_tensor(sample_weight))
+    if isinstance(sample_weight, numbers.Real):
+        sample_weight = np.full(n_rows, sample_weight)
     try:
         weights = as_column(sample_weight, "sample_weight", n_rows).astype(float)
     except TypeError:

@@ -112,12 +112,11 @@ def fit_network(
     noise: NoiseSource,
     weights: np.ndarray,
     groups: np.ndarray,
-    anchor: float,
+    flat: bool,
     seed: int,
 ) -> tuple[Course, dict[str, Any]]:
     """Run the classifier's recipe. Returns it, and the plain state that predictions need."""
     device, n_classes = training_device(classifier.device, X), len(noise.classes)
-    flat = not is_dataset(X) and X.ndim == 2
     scaling = None
     if isinstance(classifier.backbone, str):
         with seeded(0, "cpu"):
@@ -159,10 +158,17 @@ def fit_network(
     def build() -> Network:
         return _build(classifier, source, n_classes, classifier.recipe_ == "dividemix")
 
-    embeddings = X if flat and not _takes_indices(classifier, X) else None
+    embeddings = X if flat else None
     n_warm_up = classifier.warm_up_epochs or max(1, n_epochs // 4)
     course = Course(
-        lesson, build, noise, embeddings, classifier.correction, anchor, n_epochs, n_warm_up
+        lesson,
+        build,
+        noise,
+        embeddings,
+        classifier.correction,
+        classifier._anchor,
+        n_epochs,
+        n_warm_up,
     )
     with torch_threads(classifier.n_jobs):
         if classifier.recipe_ == "once":
@@ -176,12 +182,11 @@ def fit_network(
     }
 
 
-def _takes_indices(classifier: Any, X: Any) -> bool:
+def takes_indices(classifier: Any, X: Any) -> bool:
     with seeded(0, "cpu"):
-        batch = Source(X, "cpu").first(1)
-        if isinstance(classifier.backbone, str) or batch.is_floating_point():
+        batch, backbone = Source(X, "cpu").first(1), classifier.backbone
+        if batch.is_floating_point():
             return False
-        backbone = classifier.backbone
         module = (
             backbone if is_module(backbone) else backbone(batch.numel(), len(classifier.classes_))
         )

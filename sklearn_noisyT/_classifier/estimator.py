@@ -215,7 +215,7 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         rng, device = make_rng(self.random_state), check_device(self.device, X)
         with self._fitting():
             X = check_input(X, self, reset=True)
-            n_rows, flat = (len(X), False) if is_dataset(X) else (X.shape[0], X.ndim == 2)
+            n_rows = len(X) if is_dataset(X) else X.shape[0]
             y = dataset_labels(X) if y is None and is_dataset(X) else y
             self.classes_, labels = encode_labels(y, n_rows)
             warn_of_column_vector(y)
@@ -232,6 +232,7 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
                 self.classes_, labels, label_groups, {**runtime, "random_state": seed}
             )
             transitions.refuse_bare_matrices(X, getattr(self, "feature_names_in_", None), n_classes)
+            flat = self._are_embeddings(X)
             X = transitions.resolve(source, self.transition, self.labels, X, flat)
             if self.correction == "none":
                 source.fixed, source.fitted = RowNoise(np.eye(n_classes), labels), None
@@ -242,7 +243,7 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
             if is_scikit(self.backbone) or (linear and self.recipe_ == "once"):
                 self._fit_shallow(X, source, weights, groups, device, rng)
             else:
-                self._fit_network(X, source, weights, groups, seed)
+                self._fit_network(X, source, weights, groups, flat, seed)
             self.transition_estimator_ = source.fitted
 
             if class_weights is None:
@@ -254,6 +255,16 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
                 per_row=source.fixed is None or source.fixed.matrices is not None,
             )
         return self
+
+    def _are_embeddings(self, X: Any) -> bool:
+        """Whether the noise can be estimated on X itself, unlike on images or token indices."""
+        if is_dataset(X) or X.ndim != 2:
+            return False
+        if isinstance(self.backbone, str) or is_scikit(self.backbone):
+            return True
+        from .deep import takes_indices
+
+        return not takes_indices(self, X)
 
     def _choose_recipe(self, flat: bool, source: NoiseSource) -> str:
         if self.recipe != "auto":
@@ -295,11 +306,17 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         self.alpha_, self.n_iter_ = found.alpha, found.n_iter
 
     def _fit_network(
-        self, X: Any, source: NoiseSource, weights: np.ndarray, groups: np.ndarray, seed: int
+        self,
+        X: Any,
+        source: NoiseSource,
+        weights: np.ndarray,
+        groups: np.ndarray,
+        flat: bool,
+        seed: int,
     ) -> None:
         from .deep import fit_network
 
-        course, self._model = fit_network(self, X, source, weights, groups, self._anchor, seed)
+        course, self._model = fit_network(self, X, source, weights, groups, flat, seed)
         modules = [network.module.cpu() for network in course.networks]
         self.module_, self.peer_module_ = [*modules, None][:2]
         assert course.T is not None

@@ -57,6 +57,8 @@ class Source:
             self.X,
             batch_sampler=[rows.tolist() for rows in batches],
             collate_fn=_collate,
+            # Its own, or it would draw from the generator that starting weights come from.
+            generator=torch.Generator().manual_seed(torch.initial_seed()),
             num_workers=self.n_processes if len(batches) > 1 else 0,
         )
         for rows, batch in zip(batches, loader, strict=True):

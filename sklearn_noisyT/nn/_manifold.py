@@ -18,6 +18,7 @@ class Affinity:
     n_neighbors_between: int | None
     sigma: float
     affinity: str
+    between_weight: float
 
     def __post_init__(self) -> None:
         check_number(self.n_neighbors, "n_neighbors", 1, integer=True)
@@ -25,6 +26,7 @@ class Affinity:
             self.n_neighbors_between, "n_neighbors_between", 0, integer=True, optional=True
         )
         check_number(self.sigma, "sigma", 0, above=True)
+        check_number(self.between_weight, "between_weight", 0)
         check_option(self.affinity, "affinity", ("rbf", "binary"))
 
     @property
@@ -39,17 +41,17 @@ class Affinity:
         """Return S(within) - S(between) on the edges to each row's neighbours, nearest first.
 
         Distances are in units of the median distance to the seventh neighbour, so that sigma means
-        the same at any scale. The sum is divided by the edges a row, so that lambda does at any k.
+        the same at any scale.
         """
         between = self.n_neighbors if self.n_neighbors_between is None else self.n_neighbors_between
         ranks = torch.arange(same_label.shape[1], device=same_label.device)
         signs = torch.where(
-            same_label, (ranks < self.n_neighbors).float(), -(ranks < between).float()
+            same_label, (ranks < self.n_neighbors).float(), -self.between_weight * (ranks < between)
         )
         if self.affinity == "rbf":
             typical = squared_distances[:, :_SCALE_NEIGHBOUR][:, -1].median().clamp_min(1e-30)
             signs = signs * torch.exp(-squared_distances / typical / self.sigma**2)
-        return signs[:, : self.n_edges] / min(self.n_edges, len(ranks))
+        return signs[:, : self.n_edges]
 
 
 def edge_penalty(matrices: Tensor, neighbours: Tensor, weights: Tensor) -> Tensor:
@@ -63,7 +65,7 @@ def edge_penalty(matrices: Tensor, neighbours: Tensor, weights: Tensor) -> Tenso
 class ManifoldLoss(torch.nn.Module):
     """The manifold regulariser of (k)MEIDTM, on graphs that it builds within each batch.
 
-    It is the paper's ``sum(S[i, j] * |T(x_i) - T(x_j)|^2)``, divided by the number of edges. S is
+    It is the paper's ``sum(S[i, j] * |T(x_i) - T(x_j)|^2)``, divided by the number of rows. S is
     positive between neighbours with one label, negative between others, and outside the gradient.
 
     Parameters
@@ -76,6 +78,9 @@ class ManifoldLoss(torch.nn.Module):
         The width of the Gaussian, in units of the median distance to the seventh neighbour.
     affinity : {"rbf", "binary"}, default="rbf"
         Gaussian weights (kMEIDTM), or equal ones (MEIDTM).
+    between_weight : float, default=0.1
+        The weight of the edges between differing labels. The paper's is 1, which drives the
+        matrices apart more than the data supports.
     """
 
     def __init__(
@@ -84,9 +89,12 @@ class ManifoldLoss(torch.nn.Module):
         n_neighbors_between: int | None = None,
         sigma: float = 1.1,
         affinity: str = "rbf",
+        between_weight: float = 0.1,
     ) -> None:
         super().__init__()
-        self.settings = vars(Affinity(n_neighbors, n_neighbors_between, sigma, affinity))
+        self.settings = vars(
+            Affinity(n_neighbors, n_neighbors_between, sigma, affinity, between_weight)
+        )
 
     def forward(self, matrices: Tensor, features: Tensor, target: Tensor) -> Tensor:
         """Return the penalty.
