@@ -160,20 +160,24 @@ class TransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMeta):
         return replace(noise, class_proba=class_proba, posterior=posterior)
 
     def _fit_transform(self, X: Any, y: Any, label_groups: Any, **more: Any) -> Any:
+        classes, labels = encode_labels(
+            y, unlabeled=() if self.unlabeled is None else self.unlabeled
+        )
+        check_class_count(classes, labels)
+        self._require_output_memory(len(labels), len(classes))
         found = self._fit(X, y, label_groups, cross_fit=True, **more)
-        self._require_output_memory(found.X.shape[0])
         X = check_features(found.X)
         return self._flatten(X, self._matrices(X, found.owner))
 
     def _check_new_rows(self, X: Any) -> Any:
         check_is_fitted(self, "transition_matrix_")
         X = check_features(X, self, reset=False)
-        self._require_output_memory(X.shape[0])
+        self._require_output_memory(X.shape[0], len(self.classes_))
         return X
 
-    def _require_output_memory(self, n_rows: int) -> None:
+    def _require_output_memory(self, n_rows: int, n_classes: int) -> None:
         require_memory(
-            (24 if self.passthrough else 12) * n_rows * len(self.classes_) ** 2,
+            (24 if self.passthrough else 12) * n_rows * n_classes**2,
             f"A matrix for each of {n_rows:,} rows",
             "Call predict_transition or transform on batches of rows, such as X[:1000].",
         )

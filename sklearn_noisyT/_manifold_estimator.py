@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from ._training.joint import HeadSettings
 
 _SHARED_NEIGHBOURS = 20  # searched for at any smaller k, so that a grid shares one search
-_STEPS_AN_EPOCH = 40
 _N_SCORED_CLASSES = 10
 
 
@@ -223,6 +222,21 @@ class ManifoldTransitionEstimator(TransitionEstimator):
         self._fit(X, y, label_groups)
         return self
 
+    def fit_transform(self, X: Any, y: Any, label_groups: Any = None) -> Any:
+        """Fit, and return each row's flattened matrix.
+
+        Parameters
+        ----------
+        X, y, label_groups : array-like
+            As in :meth:`fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes ** 2)
+            As from :meth:`transform`.
+        """
+        return self._fit_transform(X, y, label_groups)
+
     def _fit(self, X: Any, y: Any, label_groups: Any, *, cross_fit: bool = False) -> Findings:
         from ._training.joint import head_state
         from ._training.manifold import head_columns
@@ -268,18 +282,17 @@ class ManifoldTransitionEstimator(TransitionEstimator):
     ) -> Any:
         from ._backend import to_device
         from ._training.batches import Source
+        from ._training.joint import head_training
         from ._training.lesson import Lesson, hold_out
-        from ._training.loop import Settings, Trainer, new_state
+        from ._training.loop import Trainer, new_state
         from ._training.manifold import train_head
 
         n_rows = len(prepared["features"])
-        batch_size = int(np.clip(n_rows // _STEPS_AN_EPOCH, 64, 1024))
+        training = head_training(
+            n_rows, self.learning_rate, patience=self.max_epochs, verbose=bool(self.verbose)
+        )
         trainer = Trainer(
-            Source(to_device(prepared["features"], device), device),
-            Settings(
-                self.learning_rate, batch_size, patience=self.max_epochs, verbose=bool(self.verbose)
-            ),
-            new_state(seed),
+            Source(to_device(prepared["features"], device), device), training, new_state(seed)
         )
         parts = hold_out(np.arange(n_rows), np.ones(n_rows), self.validation_fraction)
         lesson = Lesson(trainer, rows.labels[:n_rows], rows.n_classes, np.ones(n_rows), *parts)

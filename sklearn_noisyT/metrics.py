@@ -8,7 +8,7 @@ from sklearn.utils.metadata_routing import MetadataRequest
 
 from ._algebra import matrix_from_counts
 from ._checks.labels import as_column, encode_labels, positions_in
-from ._checks.matrices import check_transition_matrix, matrix_positions
+from ._checks.matrices import check_transition_matrix, matrix_labels, matrix_positions
 from ._checks.versions import FORMAT_VERSION, check_format_version
 from ._checks.weights import check_sample_weight
 
@@ -141,7 +141,7 @@ class CorrectedScorer:
                     "that all candidates are scored against one matrix."
                 )
             transition, labels = transition.transition_matrix_, transition.classes_
-        T = check_transition_matrix(transition)
+        T, labels = check_transition_matrix(transition), matrix_labels(transition, labels)
         if np.linalg.cond(T) > 1e6:
             raise ValueError("The transition matrix is singular, so no score can be corrected.")
         self._measure, self._inverse = measure, np.linalg.inv(T)

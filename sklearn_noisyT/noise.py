@@ -9,7 +9,7 @@ from scipy.stats import truncnorm
 from ._algebra import softmax
 from ._checks.features import check_features
 from ._checks.labels import as_column, encode_labels
-from ._checks.matrices import check_transition_matrix, matrix_positions
+from ._checks.matrices import check_transition_matrix, matrix_labels, matrix_positions
 from ._checks.parameters import check_flag, check_number, make_rng
 from ._parallel import row_blocks
 
@@ -130,7 +130,7 @@ def flip_by_matrix(
         The noisy labels.
     """
     classes, codes = encode_labels(y)
-    T = check_transition_matrix(matrix)
+    T, labels = check_transition_matrix(matrix), matrix_labels(matrix, labels)
     codes = matrix_positions(len(T), labels, classes)[codes]
     if labels is not None:
         classes = np.array(as_column(labels, "labels").tolist())

@@ -54,7 +54,7 @@ def regional_blobs(n_rows, *, gap=4.0, seed=0):
 
 
 def noisy_images(n_rows, seed=0):
-    """6 x 6 images with a bright bar in their class's place, and 40% of labels on the next class."""
+    """6 x 6 images with a bright bar in their class's place, and 40% pair flips."""
     rng = np.random.default_rng(seed)
     true = rng.integers(3, size=n_rows)
     images = rng.standard_normal((n_rows, 1, 6, 6), dtype=np.float32)

@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 import sklearn
@@ -68,6 +69,13 @@ def test_a_matrix_follows_its_labels_and_may_name_classes_that_y_lacks():
     wider[1:, 1:] = STRONG[::-1, ::-1]
     model = fit(y=NAMES[TRAIN.noisy], transition=wider, labels=["yak", *NAMES[::-1]])
     assert_allclose(model.transition_matrix_, STRONG, atol=1e-9)
+    table = pd.DataFrame(STRONG, NAMES, NAMES).iloc[::-1, ::-1]
+    model = fit(y=NAMES[TRAIN.noisy], transition=table)
+    assert_allclose(model.transition_matrix_, STRONG, atol=1e-9)
+    scores = [corrected_accuracy(T)(model, TEST.X, NAMES[TEST.noisy]) for T in (table, STRONG)]
+    assert scores[0] == pytest.approx(scores[1])
+    with pytest.raises(ValueError, match="same order"):
+        fit(transition=table.iloc[::-1])
 
 
 @pytest.mark.parametrize(

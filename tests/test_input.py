@@ -221,6 +221,8 @@ def test_work_that_does_not_fit_in_memory_is_refused(blobs, monkeypatch):
         fit(blobs.X, blobs.noisy)
     with pytest.raises(MemoryError, match="batches of rows"):
         fitted.predict_transition(blobs.X)
+    with pytest.raises(MemoryError, match="batches of rows"):
+        fitted.fit_transform(blobs.X, blobs.noisy)
 
 
 def test_a_refused_refit_keeps_the_earlier_fit(blobs):

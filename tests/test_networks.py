@@ -55,13 +55,16 @@ def plain_accuracy():
         ({"recipe": "once", "correction": "backward"}, ["warm-up", "train"]),
         ({"recipe": "once", "correction": "reweight"}, ["warm-up", "train"]),
         ({"recipe": "staged", "balanced_batches": True}, ["warm-up", "global", "local"]),
-        ({"transition": ManifoldTransitionEstimator()}, ["warm-up", "joint"]),
-        ({"recipe": "dividemix"}, ["warm-up", "dividemix"]),
-        ({"recipe": "dividemix", "transition": HOCTransitionEstimator()}, ["warm-up", "dividemix"]),
+        ({"transition": ManifoldTransitionEstimator()}, ["warm-up", "settle", "joint"]),
+        ({"recipe": "dividemix"}, ["warm-up", "settle", "dividemix"]),
+        (
+            {"recipe": "dividemix", "transition": HOCTransitionEstimator()},
+            ["warm-up", "settle", "dividemix"],
+        ),
         pytest.param({"device": "cuda"}, ["warm-up", "global", "local"], marks=pytest.mark.gpu),
         pytest.param(
             {"device": "cuda", "recipe": "dividemix"},
-            ["warm-up", "dividemix"],
+            ["warm-up", "settle", "dividemix"],
             marks=pytest.mark.gpu,
         ),
     ],
@@ -247,6 +250,7 @@ class Interrupter:
 def test_a_run_that_is_interrupted_again_and_again_ends_as_an_unbroken_one(tmp_path, recipe):
     schedule = partial(torch.optim.lr_scheduler.ExponentialLR, gamma=0.5)
     settings = {"recipe": recipe, "transition": None, "max_epochs": 5, "schedule": schedule}
+    settings["learning_rate"] = np.float64(0.003)
     expected, found, n_tries = fit(augment=Interrupter(-1), **settings), None, 0
     while found is None and n_tries < 9:
         n_tries += 1

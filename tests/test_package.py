@@ -68,3 +68,9 @@ def test_no_module_imports_from_a_later_layer():
 def test_the_demo_recovers_its_matrix():
     printed = run("-m", "sklearn_noisyT", "demo").stdout
     assert float(re.search(r"Matrix error.*: (\S+)", printed)[1]) < 0.03
+
+
+def test_the_readme_example_runs(capsys):
+    readme = (Path(__file__).parents[1] / "README.md").read_text(encoding="utf-8")
+    exec(re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1], {})
+    assert float(capsys.readouterr().out.split()[-1]) > 0.9

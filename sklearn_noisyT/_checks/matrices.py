@@ -19,6 +19,10 @@ def check_transition_matrix(matrix: Any, name: str = "The transition matrix") ->
         raise ValueError(f"{name} must be a square array of numbers; got {matrix!r}.") from None
     if T.ndim != 2 or T.shape[0] != T.shape[1] or not T.size:
         raise ValueError(f"{name} must be square, but has shape {T.shape}.")
+    if hasattr(matrix, "columns") and hasattr(matrix, "index"):
+        rows, columns = list(matrix.index), list(matrix.columns)
+        if rows != columns and set(rows) == set(columns):
+            raise ValueError(f"{name} must have its rows and its columns in the same order.")
     invalid = np.flatnonzero(~(np.isfinite(T) & (T >= 0)).all(axis=1))
     if len(invalid):
         raise ValueError(
@@ -39,6 +43,13 @@ def check_transition_matrix(matrix: Any, name: str = "The transition matrix") ->
             f"{first_few(T.sum(axis=1)[off].round(3))}."
         )
     return T / T.sum(axis=1, keepdims=True)
+
+
+def matrix_labels(matrix: Any, labels: Any) -> Any:
+    """Without ``labels``, a DataFrame's index names the classes, unless it only counts rows."""
+    if labels is None and hasattr(matrix, "columns") and hasattr(matrix, "index"):
+        return None if list(matrix.index) == list(range(len(matrix))) else list(matrix.index)
+    return labels
 
 
 def matrix_positions(n_matrix: int, labels: Any, classes: np.ndarray) -> np.ndarray:

@@ -1,16 +1,18 @@
 """Fitting and running torch backbones. Importing this loads torch."""
 
 import copy
+import hashlib
+import inspect
 import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import joblib
 import numpy as np
 import scipy.sparse as sp
 import torch
 
+from .._backend import to_host
 from .._checks.arrays import is_dataset, is_module
 from .._checks.parameters import training_device
 from .._checks.warn import warn_caller
@@ -63,20 +65,33 @@ def _build(classifier: Any, source: Source, n_classes: int, mixes: bool) -> Netw
     return network
 
 
+def _shapes(layer: torch.nn.Module) -> list[Any]:
+    weights = [w for w in layer.parameters(recurse=False) if not torch.nn.parameter.is_lazy(w)]
+    numbers = {name: value for name, value in vars(layer).items() if name in ("p", "stride")}
+    return [*((tuple(w.shape), w.requires_grad) for w in weights), numbers]
+
+
 def _describe(value: Any) -> Any:
     """What tells one setting from another, in any process."""
     if hasattr(value, "get_params"):
         ignored = ("checkpoint_dir", "device", "n_jobs", "verbose", "memory")
-        settings = value.get_params(deep=False).items()
-        return [(name, _describe(setting)) for name, setting in settings if name not in ignored]
+        # Without the defaults, so that a new parameter does not orphan a checkpoint.
+        defaults = inspect.signature(type(value)).parameters
+        return [
+            (name, _describe(setting))
+            for name, setting in sorted(value.get_params(deep=False).items())
+            if name not in ignored
+            and repr(setting) != repr(getattr(defaults.get(name), "default", ...))
+        ]
     if is_module(value):
-        return repr(value)
+        return [(name, type(part).__name__, _shapes(part)) for name, part in value.named_modules()]
     if callable(value):
-        inner = getattr(value, "func", value)
-        return getattr(inner, "__qualname__", type(inner).__name__), getattr(
-            value, "keywords", None
-        )
-    return value.detach().cpu().numpy() if isinstance(value, torch.Tensor) else value
+        inner, keywords = getattr(value, "func", value), getattr(value, "keywords", {})
+        name = getattr(inner, "__qualname__", type(inner).__name__)
+        return name, [(key, _describe(setting)) for key, setting in keywords.items()]
+    if isinstance(value, np.random.RandomState | np.random.Generator):
+        return None
+    return np.asarray(to_host(value)).tolist() if hasattr(value, "shape") else value
 
 
 def _open_checkpoint(
@@ -92,7 +107,11 @@ def _open_checkpoint(
         )
     folder = Path(classifier.checkpoint_dir).expanduser()
     folder.mkdir(parents=True, exist_ok=True)
-    path = folder / f"noisyt-{joblib.hash((data, per_row, _describe(classifier)))[:16]}.pt"
+    # Bytes and text, which no library's pickle format can change.
+    digest = hashlib.sha256(repr(_describe(classifier)).encode())
+    for values in (data, *per_row):
+        digest.update(values.astype("<f8").tobytes())
+    path = folder / f"noisyt-{digest.hexdigest()[:16]}.pt"
     weights = backbone.parameters() if is_module(backbone) else ()
     start = sum(
         w.detach().double().abs().sum().item() for w in weights if not torch.nn.parameter.is_lazy(w)
@@ -135,9 +154,10 @@ def fit_network(
 
     name = classifier.optimizer if isinstance(classifier.optimizer, str) else "adamw"
     settings = Settings(
-        learning_rate=classifier.learning_rate or _LEARNING_RATE[name],
+        # Plain floats, as a checkpoint holds no NumPy scalars.
+        learning_rate=float(classifier.learning_rate or _LEARNING_RATE[name]),
         batch_size=classifier.batch_size,
-        weight_decay=_WEIGHT_DECAY[name] if classifier.alpha is None else classifier.alpha,
+        weight_decay=_WEIGHT_DECAY[name] if classifier.alpha is None else float(classifier.alpha),
         optimizer=classifier.optimizer,
         schedule=classifier.schedule,
         patience=classifier.n_iter_no_change if classifier.early_stopping else None,

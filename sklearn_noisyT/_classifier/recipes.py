@@ -9,11 +9,13 @@ import numpy as np
 from .._manifold_estimator import ManifoldTransitionEstimator
 from .._row_noise import RowNoise
 from .._training.dividemix import train_dividemix
-from .._training.joint import JointModel, train_jointly
+from .._training.joint import JointModel, prime_head, train_jointly
 from .._training.lesson import Lesson, train_corrected, warm_up
 from .._training.loop import weights_of
 from .._training.network import Network
 from .transitions import NoiseSource, varies
+
+_PRIMING_ROWS = 100_000
 
 
 @dataclass
@@ -73,11 +75,25 @@ class Course:
     def n_after_warm_up(self) -> int:
         return max(1, self.n_epochs - self.n_warm_up)
 
-    def joint_model(self, network: Network, T: np.ndarray) -> JointModel:
+    def settle(self, noise: RowNoise) -> int:
+        """Train each network through the estimate for a while, and return the epochs left.
+
+        After the warm-up alone a network predicts the noisy label, which a free transition head
+        would explain by calling the labels right, and a mixture model would not see through.
+        """
+        n_epochs = max(1, self.n_after_warm_up // 3)
+        for network in self.networks:
+            train_corrected(self.lesson, "settle", network, n_epochs, noise)
+        return max(1, self.n_after_warm_up - n_epochs)
+
+    def joint_model(self, network: Network, noise: RowNoise) -> JointModel:
         settings = (self.source.template or ManifoldTransitionEstimator())._head_settings()
-        with self.lesson.trainer.seeded(len(self.networks)):
-            features = self.lesson.predict(network, self.lesson.training[:2000], features=True)
-            return JointModel(network, features, T, settings)
+        rows = np.sort(self.lesson.trainer.rng().permutation(self.lesson.training)[:_PRIMING_ROWS])
+        with self.lesson.trainer.seeded(self.networks.index(network)):
+            features = self.lesson.predict(network, rows, features=True)
+            model = JointModel(network, features, noise.T, settings)
+        prime_head(self.lesson, model, features, rows, noise)
+        return model
 
 
 def once(course: Course, local: bool | None = None) -> None:
@@ -97,10 +113,11 @@ def staged(course: Course) -> None:
 
 def joint(course: Course) -> None:
     network = course.start(warm=True)
-    noise = course.estimate(course.embeddings is None, local=False)
-    model = course.joint_model(network, noise.T)
-    train_jointly(course.lesson, model, course.n_after_warm_up, noise)
-    course.head = model.stored()
+    noise = course.estimate(course.embeddings is None, local=True)
+    n_epochs = course.settle(noise)
+    model = course.joint_model(network, noise)
+    train_jointly(course.lesson, model, n_epochs, noise)
+    course.head, course.feature_weights = model.stored(), None
 
 
 def dividemix(course: Course) -> None:
@@ -109,10 +126,12 @@ def dividemix(course: Course) -> None:
     learns_head = source.fixed is None and isinstance(
         source.template, ManifoldTransitionEstimator | None
     )
-    noise = course.estimate(course.embeddings is None, local=False if learns_head else None)
-    joints = [course.joint_model(network, noise.T) for network in networks if learns_head]
-    train_dividemix(course.lesson, networks, joints, course.n_after_warm_up, noise)
-    course.head = joints[0].stored() if joints else None
+    noise = course.estimate(course.embeddings is None, local=True)
+    n_epochs = course.settle(noise)
+    joints = [course.joint_model(network, noise) for network in networks if learns_head]
+    train_dividemix(course.lesson, networks, joints, n_epochs, noise)
+    if joints:
+        course.head, course.feature_weights = joints[0].stored(), None
 
 
 RECIPES = {"once": once, "staged": staged, "joint": joint, "dividemix": dividemix}

@@ -13,7 +13,7 @@ from .._backend import to_host
 from .._base import TransitionEstimator
 from .._checks.arrays import first_few, is_dataset
 from .._checks.labels import positions_in
-from .._checks.matrices import check_transition_matrix, matrix_positions
+from .._checks.matrices import check_transition_matrix, matrix_labels, matrix_positions
 from .._hoc_estimator import HOCTransitionEstimator
 from .._parallel import row_blocks
 from .._row_noise import RowNoise
@@ -158,7 +158,7 @@ def resolve(source: NoiseSource, transition: Any, order: Any, X: Any, flat: bool
     elif transition is None or hasattr(transition, "fit"):
         source.template = transition
     else:
-        T = check_transition_matrix(transition)
+        T, order = check_transition_matrix(transition), matrix_labels(transition, order)
         source.fixed = RowNoise(_restrict(T, matrix_positions(len(T), order, classes)), labels)
     return X
 

@@ -7,15 +7,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._checks.parameters import draw_seed
 from .._hoc.head_input import INPUT_SIZE
 from .._row_noise import RowNoise
 from ..nn import ManifoldLoss, TransitionHead
 from ..nn._losses import forward_losses
+from .batches import Source
 from .lesson import Lesson
-from .loop import Stage
+from .loop import Settings, Stage, Trainer, new_state
 from .network import Network
 
 _MIN_DISTILLED_SHARE = 0.5
+_RATE_STIFFNESS = 2.0
+_STEPS_AN_EPOCH = 40
+_PRIMING_RATE, _PRIMING_EPOCHS = 0.02, 5
 _HIDDEN_SIZE, _RANK = 64, 8
 MAX_FULL_CLASSES = 30
 
@@ -38,6 +43,10 @@ class HeadSettings:
             kind, (None, None)
         )
         return TransitionHead(n_features, start, hidden_size, rank)
+
+
+def head_training(n_rows: int, learning_rate: float, **settings: Any) -> Settings:
+    return Settings(learning_rate, int(np.clip(n_rows // _STEPS_AN_EPOCH, 64, 1024)), **settings)
 
 
 def head_state(head: TransitionHead) -> dict[str, np.ndarray]:
@@ -72,6 +81,7 @@ class JointModel(torch.nn.Module):
 
     centre: Tensor
     scale: Tensor
+    log_kept: Tensor
 
     def __init__(
         self, network: Network, features: Tensor, T: np.ndarray, settings: HeadSettings
@@ -80,6 +90,7 @@ class JointModel(torch.nn.Module):
         self.network, self.backbone, self.settings = network, network.module, settings
         self.head = settings.build(features.shape[1], T).to(features.device)
         self.manifold = ManifoldLoss(**settings.graph)
+        self.register_buffer("log_kept", torch.nn.functional.logsigmoid(self.head.start.diagonal()))
         self.register_buffer("centre", features.mean(dim=0))
         self.register_buffer("scale", features.var(dim=0).sum().sqrt() / INPUT_SIZE + 1e-12)
 
@@ -91,6 +102,11 @@ class JointModel(torch.nn.Module):
         logits, features = self.network.logits_and_features(batch)
         log_proba, log_matrices = logits.log_softmax(dim=1), self.log_matrices(features)
         penalty = self.settings.alpha * self.head.penalty() / n_rows
+        # Only how often labels flip tells f(x) from T(x), so that is held near the global rate.
+        kept = log_matrices.diagonal(dim1=1, dim2=2) - self.log_kept
+        penalty = (
+            penalty + _RATE_STIFFNESS * (kept.square() * log_proba.detach().exp()).sum(1).mean()
+        )
         if self.settings.lam:
             penalty = penalty + self.settings.lam * self.manifold(
                 log_matrices.exp(), features, labels
@@ -106,6 +122,31 @@ class JointModel(torch.nn.Module):
     def stored(self) -> dict[str, Any]:
         scaling = {"centre": self.centre.cpu().numpy(), "scale": self.scale.item()}
         return {"head": head_state(self.head), **scaling}
+
+
+def prime_head(
+    lesson: Lesson, model: JointModel, features: Tensor, rows: np.ndarray, noise: RowNoise
+) -> None:
+    """Fit the head alone to the estimator's posterior, on the fixed features of some rows.
+
+    A head that is still constant would undo what the network has learnt through T(x).
+    """
+
+    def loss(batch: Tensor, some: np.ndarray) -> Tensor:
+        columns = label_columns(model.log_matrices(batch), lesson.tensor(lesson.labels[rows[some]]))
+        risks = -(lesson.tensor(noise.soft_labels(rows[some])) * columns).sum(dim=1)
+        return risks.mean() + model.settings.alpha * model.head.penalty() / len(rows)
+
+    def order(_epoch: int, rng: np.random.Generator) -> np.ndarray:
+        return rng.permutation(len(rows))
+
+    if noise.matrices is not None:
+        source, state = (
+            Source(features, str(features.device)),
+            new_state(draw_seed(lesson.trainer.rng())),
+        )
+        trainer = Trainer(source, head_training(len(rows), _PRIMING_RATE), state)
+        trainer.run(Stage("head", model.head, _PRIMING_EPOCHS, order, loss, dict))
 
 
 def train_jointly(lesson: Lesson, model: JointModel, n_epochs: int, noise: RowNoise) -> None:

@@ -34,6 +34,7 @@ class TransitionHead(torch.nn.Module):
 
     Examples
     --------
+    >>> import torch
     >>> head = TransitionHead(16, [[0.8, 0.2], [0.1, 0.9]])
     >>> head(torch.ones(5, 16)).shape
     torch.Size([5, 2, 2])

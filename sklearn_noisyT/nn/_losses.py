@@ -95,6 +95,7 @@ class ForwardLoss(_CorrectedLoss):
 
     Examples
     --------
+    >>> import torch
     >>> loss = ForwardLoss([[0.8, 0.2], [0.0, 1.0]])
     >>> round(loss(torch.zeros(1, 2), torch.tensor([1])).item(), 3)  # -log(0.5 * 0.2 + 0.5)
     0.511

@@ -1,0 +1,131 @@
+"""Accuracy of the matrix, the label issues and the classifier, beside the peers' stored results."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+from sklearn import datasets
+from sklearn.metrics import average_precision_score, f1_score, log_loss
+from sklearn.preprocessing import scale
+
+from common import Case, cases, cleanlab_matrix, run_parts
+from sklearn_noisyT import HOCTransitionEstimator, NoiseCorrectedClassifier, metrics, noise
+from sklearn_noisyT.annotations import transition_from_annotations
+
+FIGURE = Path(__file__).parents[2] / "doc" / "images" / "reliability.png"
+
+
+def peers(folder: Path) -> dict:
+    return json.loads((folder / "peers.json").read_text())
+
+
+def show(*cells: object) -> None:
+    print(
+        ",".join(f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in cells),
+        flush=True,
+    )
+
+
+def estimate(folder: Path) -> None:
+    print("case,default,published,peer HOC,cleanlab,rate,range,F1,peer F1,AP,peer AP")
+    for case in cases(folder):
+        peer, wrong = peers(folder)[case.name], case.y != case.data["y_true"]
+        found = HOCTransitionEstimator(random_state=0).fit(case.X, case.y)
+        published = HOCTransitionEstimator(refine=False, random_state=0).fit(case.X, case.y)
+        errors = [case.matrix_error(one.transition_matrix_) for one in (found, published)]
+        issues: list[object] = [""] * 4
+        if wrong.any():
+            proba = found.label_error_proba_
+            issues = [f1_score(wrong, proba > 0.5), max(peer["f1"].values())]
+            issues += [average_precision_score(wrong, proba), max(peer["ap"].values())]
+        rates = f"{wrong.mean():.0%}", "{:.0%} to {:.0%}".format(*found.noise_rate_range_)
+        show(case.name, *errors, peer["error"]["hoc"], peer["error"]["cleanlab"], *rates, *issues)
+
+
+def classify(folder: Path) -> None:
+    print("case,accuracy,logistic,CleanLearning,log loss,peer log loss")
+    for case in cases(folder):
+        peer, model = peers(folder)[case.name], NoiseCorrectedClassifier(random_state=0)
+        accuracies = case.accuracy(model.fit(case.X, case.y)), *peer["accuracy"].values()
+        loss = log_loss(case.data["y_test"], model.predict_proba(case.data["X_test"]))
+        show(
+            case.name,
+            *(f"{value:.1f}" for value in accuracies),
+            loss,
+            min(peer["log_loss"].values()),
+        )
+
+
+def search(folder: Path) -> None:
+    """What the approximate search costs."""
+    print("case,refine,exact,partitioned")
+    for case in cases(folder, "cifar10n/real_worst", "cifar10n/synthetic_pair30"):
+        for refine in (True, False):
+            fits = [
+                HOCTransitionEstimator(refine=refine, algorithm=name, random_state=0).fit(
+                    case.X, case.y
+                )
+                for name in ("exact", "partitioned")
+            ]
+            show(case.name, refine, *(case.matrix_error(one.transition_matrix_) for one in fits))
+
+
+def reliability(folder: Path) -> None:
+    import matplotlib.pyplot as plt
+    from sklearn.calibration import calibration_curve
+
+    figure, axes = plt.subplots(1, 2, figsize=(9, 4.2), sharey=True, layout="constrained")
+    for case in cases(folder, "real", "pair30", "cifar10n/synthetic_symmetric"):
+        proba = HOCTransitionEstimator(random_state=0).fit(case.X, case.y).label_error_proba_
+        observed, stated = calibration_curve(case.y != case.data["y_true"], proba, n_bins=7)
+        axes[int("real" in case.name)].plot(stated, observed, "o-", markersize=3, label=case.name)
+        gap = np.bincount((proba * 9.999).astype(int), proba - (case.y != case.data["y_true"]))
+        show(case.name, float(np.abs(gap).sum() / len(proba)))
+    for ax, title in zip(axes, ("Injected noise", "Real noise"), strict=True):
+        ax.plot([0, 1], [0, 1], "k:")
+        ax.set(title=title, xlabel="label_error_proba_")
+        ax.legend(fontsize=7)
+    axes[0].set_ylabel("share of labels that are wrong")
+    figure.savefig(FIGURE, dpi=90)
+
+
+def annotations(folder: Path) -> None:
+    print("set,consensus,against the majority vote")
+    for name in ("cifar10n", "dogs"):
+        data = np.load(folder / f"{name}.npz")
+        votes = data["annotations"].astype(int)
+        items, given = np.nonzero(votes >= 0)[0], votes[votes >= 0]
+        case = Case(name, {"y_true": data["y_true"][items]}, given)
+        tallies = (votes[:, :, None] == np.unique(given)).sum(axis=1)
+        majority = (tallies + np.random.default_rng(0).random(tallies.shape)).argmax(axis=1)
+        found = transition_from_annotations(votes, unlabeled=[-1]).transition_matrix
+        baseline = metrics.realised_transition_matrix(majority[items], given)
+        show(name, case.matrix_error(found), case.matrix_error(baseline))
+
+
+def tables(_folder: Path) -> None:
+    """scikit-learn's own sets: unscaled for us, standardised for cleanlab. Means of three draws."""
+    print("set,noise,default,cleanlab")
+    for name in ("digits", "wine", "breast_cancer", "iris"):
+        X, y = getattr(datasets, f"load_{name}")(return_X_y=True)
+        for flip, rate in (
+            (noise.flip_pairs, 0),
+            (noise.flip_pairs, 0.3),
+            (noise.flip_symmetric, 0.4),
+        ):
+            errors = []
+            for seed in range(3):
+                case = Case(name, {"y_true": y}, flip(y, rate, random_state=seed))
+                ours = HOCTransitionEstimator(random_state=0).fit(X, case.y).transition_matrix_
+                errors.append(
+                    [case.matrix_error(T) for T in (ours, cleanlab_matrix(scale(X), case.y))]
+                )
+            show(
+                name,
+                f"{flip.__name__[5:]} {rate:.0%}" if rate else "none",
+                *np.mean(errors, axis=0),
+            )
+
+
+if __name__ == "__main__":
+    run_parts(__doc__, [estimate, classify, search, reliability, annotations, tables])
