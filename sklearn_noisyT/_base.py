@@ -66,6 +66,10 @@ class TransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMeta):
         check_flag(self.passthrough, "passthrough")
         check_runtime(self.n_jobs, self.verbose)
 
+    @property
+    def _markers(self) -> Any:
+        return () if self.unlabeled is None else self.unlabeled
+
     def _start_search(self, X: Any) -> AbstractContextManager[Search]:
         device, rng = check_device(self.device, X), make_rng(self.random_state)
         return start_search(self.algorithm, device, rng, self.n_jobs, self.verbose)
@@ -84,9 +88,7 @@ class TransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMeta):
         else:
             X = check_features(X, self, in_place=search.device is not None and not precomputed)
         n_rows = X.shape[0]
-        self.classes_, labels = encode_labels(
-            y, n_rows, unlabeled=() if self.unlabeled is None else self.unlabeled
-        )
+        self.classes_, labels = encode_labels(y, n_rows, unlabeled=self._markers)
         check_class_count(self.classes_, labels)
         if label_groups is not None:
             label_groups = encode_ids(label_groups, "label_groups", n_rows)[1]
@@ -160,9 +162,7 @@ class TransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMeta):
         return replace(noise, class_proba=class_proba, posterior=posterior)
 
     def _fit_transform(self, X: Any, y: Any, label_groups: Any, **more: Any) -> Any:
-        classes, labels = encode_labels(
-            y, unlabeled=() if self.unlabeled is None else self.unlabeled
-        )
+        classes, labels = encode_labels(y, unlabeled=self._markers)
         check_class_count(classes, labels)
         self._require_output_memory(len(labels), len(classes))
         found = self._fit(X, y, label_groups, cross_fit=True, **more)

@@ -10,7 +10,7 @@ from ._algebra import unit_rows
 from ._backend import cast, empty, like, to_device, to_host
 from ._checks.arrays import is_tensor
 from ._checks.parameters import draw_seed
-from ._neighbors import exact_neighbors
+from ._neighbors import rough_neighbors
 from ._parallel import Workers
 
 Projection = dict[str, Any]
@@ -87,7 +87,7 @@ def _choose_view(sample: Any, labels: np.ndarray, workers: Workers) -> Projectio
         metric, standardise = option
         view = _fit_view(sample[:_PROBE_ROWS], metric, centre=True, standardise=standardise)
         points = search_points(_view(sample[: len(labels)], view), metric)
-        found = exact_neighbors(points, points[:n_queries], k + 1, metric)
+        found = rough_neighbors(points, points[:n_queries], k + 1, metric)
         others = found != np.arange(n_queries)[:, None]
         return float((labels[found] == labels[:n_queries, None])[others].mean()), view
 

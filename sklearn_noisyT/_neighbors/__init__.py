@@ -1,6 +1,6 @@
 """Nearest neighbours by several algorithms, behind one interface."""
 
-from .exact import exact_neighbors
+from .exact import exact_neighbors, rough_neighbors
 from .precomputed import check_graph, graph_identity, graph_neighbors
 from .search import ALGORITHMS, Search, start_search
 
@@ -11,5 +11,6 @@ __all__ = [
     "exact_neighbors",
     "graph_identity",
     "graph_neighbors",
+    "rough_neighbors",
     "start_search",
 ]

@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from .._algebra import unit_rows
 from .._backend import one_hot
 from .._parallel import Workers
-from .exact import exact_neighbors
+from .exact import exact_neighbors, rough_neighbors
 
 _ROWS_A_CELL = 400
 _CELLS_A_POINT = 4
@@ -57,7 +57,7 @@ def partitioned_neighbors(
             found[asking] = exact_neighbors(points, queries[asking], k, metric)
         else:
             found[asking] = candidates[
-                exact_neighbors(points[candidates], queries[asking], k, metric)
+                rough_neighbors(points[candidates], queries[asking], k, metric)
             ]
 
     cells = list(zip(_members(home, n_cells), _members(listed, n_cells), strict=True))
