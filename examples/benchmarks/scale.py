@@ -14,15 +14,7 @@ import sklearn_noisyT
 from common import in_fresh_process, peak_megabytes
 from sklearn_noisyT import metrics, noise
 
-SIZES = [
-    "10000:14",
-    "50000:14",
-    "100000:14",
-    "1000000:14",
-    "200000:10",
-    "200000:100",
-    "200000:1000",
-]
+SIZES = ["10000:14", "50000:14", "100000:14", "1000000:14", "200000:10", "200000:1000"]
 N_FEATURES = 384
 
 

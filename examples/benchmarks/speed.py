@@ -61,22 +61,22 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--only", choices=names, nargs="+", default=names)
     parser.add_argument("--run", help=argparse.SUPPRESS)
-    parser.add_argument("--unit-rows", action="store_true", help="scale the rows to length 1 first")
     arguments = parser.parse_args()
     if arguments.run:
         data = np.load(arguments.data / "cifar10n.npz")
         X = data["X"].astype("f4")
-        if arguments.unit_rows:
+        if arguments.run.startswith("clean"):
+            # Logistic regression converges several times faster on rows of length 1.
             X /= np.linalg.norm(X, axis=1, keepdims=True)
         fit(arguments.run, X, data["real_worst"].astype(int))
         print(f"\n{peak_megabytes():.0f}")
         return
 
-    seconds, flags = {}, ["--unit-rows"] * arguments.unit_rows
+    seconds = {}
     for name in arguments.only:
         if name != "docta" or find_spec("docta"):
             runs = [
-                in_fresh_process(__file__, arguments.data, "--run", name, *flags)
+                in_fresh_process(__file__, arguments.data, "--run", name)
                 for _ in range(3 if name == "hoc" else 1)
             ]
             seconds[name], (peak,) = sorted(runs)[len(runs) // 2]
