@@ -157,7 +157,7 @@ def test_a_wrong_argument_is_one_line(capsys):
 def test_an_edited_result_is_replaced_only_on_request(name, capsys):
     audit("t.csv")
     original = contents()
-    Path("out", name).write_bytes(original[name].replace(b"10", b"11"))
+    Path("out", name).write_bytes(original[name].replace(b"10", b"11", 1))
     edited = contents()
     assert audit("t.csv") == 1
     assert f"{name} was edited" in capsys.readouterr().err
