@@ -21,6 +21,8 @@ estimators = HOCTransitionEstimator(local=True), ManifoldTransitionEstimator()
 _, axes = plt.subplots(1, 2, figsize=(10, 4), layout="constrained")
 for estimator, ax in zip(estimators, axes, strict=True):
     estimator.set_params(metric="euclidean", random_state=0).fit(X, noisy)
-    NoiseMapDisplay.from_estimator(estimator, X, values="flip_rate", ax=ax)
+    NoiseMapDisplay.from_estimator(
+        estimator, X, values="flip_rate", classes=estimator.suggested_labels_, ax=ax
+    )
     ax.set_title(type(estimator).__name__)
 plt.show()

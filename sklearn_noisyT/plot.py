@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from ._checks.arrays import first_few
 from ._checks.features import check_features
-from ._checks.labels import as_column
+from ._checks.labels import as_column, positions_in
 from ._checks.matrices import check_transition_matrix
 from ._checks.parameters import check_number, check_option, draw_seed, make_rng
 from ._checks.resources import import_optional
@@ -174,12 +174,16 @@ def _project(X: Any, method: str, seed: int) -> np.ndarray:
     return TSNE(perplexity=min(30, (len(X) - 1) / 3), random_state=seed).fit_transform(X)
 
 
-def _flip_rates(estimator: Any, X: Any, n_rows: int) -> np.ndarray:
-    """Each row's chance of a flip, with its class taken as unknown."""
+def _flip_rates(estimator: Any, X: Any, n_rows: int, classes: np.ndarray | None) -> np.ndarray:
+    """Each row's chance of a flip, given its class or else over the class prior."""
     prior = estimator.class_prior_
     blocks = (_safe_indexing(X, block) for block in row_blocks(n_rows, len(prior) ** 2))
-    kept = [np.einsum("nii,i->n", estimator.predict_transition(block), prior) for block in blocks]
-    return 1 - np.concatenate(kept)
+    kept = np.vstack(
+        [estimator.predict_transition(part).diagonal(0, 1, 2).copy() for part in blocks]
+    )
+    if classes is None:
+        return 1 - kept @ prior
+    return 1 - kept[np.arange(n_rows), positions_in(estimator.classes_, classes, "classes_")]
 
 
 class NoiseMapDisplay:
@@ -216,6 +220,7 @@ class NoiseMapDisplay:
         X: Any,
         *,
         values: str = "label_error",
+        classes: Any = None,
         projection: Any = "tsne",
         subsample: int | None = 2000,
         random_state: Any = None,
@@ -235,6 +240,9 @@ class NoiseMapDisplay:
             "label_error" is ``label_error_proba_``, and needs the X of ``fit``. "flip_rate" is one
             minus the diagonal of ``predict_transition(X)``, averaged by ``class_prior_``; it
             varies only if the matrix depends on the row.
+        classes : array-like of shape (n_samples,), default=None
+            Each row's likeliest class, such as ``suggested_labels_``. "flip_rate" is then that
+            class's alone, and not diluted by classes that don't occur near the row.
         projection : {"tsne", "pca"} or array-like of shape (n_samples, 2), default="tsne"
             How to make the map, or a map of your own.
         subsample : int or None, default=2000
@@ -277,7 +285,8 @@ class NoiseMapDisplay:
         else:
             coordinates = check_features(projection)[rows]
         if values == "flip_rate":
-            shown = _flip_rates(final, X, len(rows))
+            classes = None if classes is None else as_column(classes, "classes", n_rows)[rows]
+            shown = _flip_rates(final, X, len(rows), classes)
         else:
             shown = final.label_error_proba_[rows]
         return cls(coordinates, shown, value_name=_VALUE_NAMES[values]).plot(ax, **kwargs)

@@ -101,6 +101,11 @@ def test_flip_rates_follow_each_rows_matrix():
     display = NoiseMapDisplay.from_estimator(estimator, rows, values="flip_rate")
     assert_allclose(display.values, [0, 0.1, 0.05])
     assert_array_equal(display.coordinates, rows)
+    estimator.classes_ = np.array(["a", "b"])
+    display = NoiseMapDisplay.from_estimator(
+        estimator, rows, values="flip_rate", classes=list("aab")
+    )
+    assert_allclose(display.values, [0, 0.4, 0])
 
 
 def test_the_history_runs_through_its_stages():

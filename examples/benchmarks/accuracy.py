@@ -59,7 +59,7 @@ def classify(folder: Path) -> None:
 def search(folder: Path) -> None:
     """What the approximate search costs."""
     print("case,refine,exact,partitioned")
-    for case in cases(folder, "cifar10n/real_worst", "cifar10n/synthetic_pair30"):
+    for case in cases(folder, "cifar10n/real_worst"):
         for refine in (True, False):
             fits = [
                 HOCTransitionEstimator(refine=refine, algorithm=name, random_state=0).fit(

@@ -1,33 +1,24 @@
-"""Fitting and running torch backbones. Importing this loads torch."""
+"""Fitting torch backbones. Importing this loads torch."""
 
 import copy
-import hashlib
-import inspect
 import math
-from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 import torch
 
-from .._backend import to_host
-from .._checks.arrays import is_dataset, is_module
+from .._checks.arrays import is_module
 from .._checks.parameters import training_device
-from .._checks.warn import warn_caller
-from .._copies import fingerprints
-from .._layers import as_input, find_layer, place_module
-from .._parallel import SERIAL, torch_threads
+from .._layers import as_input, find_layer
+from .._parallel import torch_threads
 from .._scaling import fit_scaling
 from .._training.batches import Source
-from .._training.checkpoint import load_checkpoint
-from .._training.joint import restore_head
 from .._training.lesson import Lesson, hold_out
-from .._training.loop import Settings, Trainer, new_state, seeded
-from .._training.manifold import head_matrices
+from .._training.loop import Settings, Trainer, seeded
 from .._training.network import Network
 from .recipes import RECIPES, Course, once
+from .resuming import open_checkpoint
 from .transitions import NoiseSource
 
 _HIDDEN_SIZE, _DROPOUT = 256, 0.3
@@ -65,66 +56,6 @@ def _build(classifier: Any, source: Source, n_classes: int, mixes: bool) -> Netw
     return network
 
 
-def _shapes(layer: torch.nn.Module) -> list[Any]:
-    weights = [w for w in layer.parameters(recurse=False) if not torch.nn.parameter.is_lazy(w)]
-    numbers = {name: value for name, value in vars(layer).items() if name in ("p", "stride")}
-    return [*((tuple(w.shape), w.requires_grad) for w in weights), numbers]
-
-
-def _describe(value: Any) -> Any:
-    """What tells one setting from another, in any process."""
-    if hasattr(value, "get_params"):
-        ignored = ("checkpoint_dir", "device", "n_jobs", "verbose", "memory")
-        # Without the defaults, so that a new parameter does not orphan a checkpoint.
-        defaults = inspect.signature(type(value)).parameters
-        return [
-            (name, _describe(setting))
-            for name, setting in sorted(value.get_params(deep=False).items())
-            if name not in ignored
-            and repr(setting) != repr(getattr(defaults.get(name), "default", ...))
-        ]
-    if is_module(value):
-        return [(name, type(part).__name__, _shapes(part)) for name, part in value.named_modules()]
-    if callable(value):
-        inner, keywords = getattr(value, "func", value), getattr(value, "keywords", {})
-        name = getattr(inner, "__qualname__", type(inner).__name__)
-        return name, [(key, _describe(setting)) for key, setting in keywords.items()]
-    if isinstance(value, np.random.RandomState | np.random.Generator):
-        return None
-    return np.asarray(to_host(value)).tolist() if hasattr(value, "shape") else value
-
-
-def _open_checkpoint(
-    classifier: Any, source: Source, per_row: tuple[Any, ...], seed: int
-) -> tuple[Path | None, dict[str, Any]]:
-    """Each combination of data and settings has a file of its own, so none replaces another's."""
-    if classifier.checkpoint_dir is None:
-        return None, new_state(seed)
-    X, backbone = source.X, classifier.backbone
-    with seeded(0, "cpu"):
-        data = (
-            Source(X, "cpu").first(32).float().numpy() if is_dataset(X) else fingerprints(X, SERIAL)
-        )
-    folder = Path(classifier.checkpoint_dir).expanduser()
-    folder.mkdir(parents=True, exist_ok=True)
-    # Bytes and text, which no library's pickle format can change.
-    digest = hashlib.sha256(repr(_describe(classifier)).encode())
-    for values in (data, *per_row):
-        digest.update(values.astype("<f8").tobytes())
-    path = folder / f"noisyt-{digest.hexdigest()[:16]}.pt"
-    weights = backbone.parameters() if is_module(backbone) else ()
-    start = sum(
-        w.detach().double().abs().sum().item() for w in weights if not torch.nn.parameter.is_lazy(w)
-    )
-    state = load_checkpoint(path) or {**new_state(seed), "start": start}
-    if not math.isclose(state["start"], start, rel_tol=1e-6):
-        warn_caller(
-            f"Resuming from {path}, whose run began with other weights than this backbone has. "
-            "Delete it to start afresh."
-        )
-    return path, state
-
-
 def fit_network(
     classifier: Any,
     X: Any,
@@ -149,7 +80,7 @@ def fit_network(
         scaling = fit_scaling(sample)
         scaling["scale"] /= min(math.sqrt(len(scaling["scale"])), 8)
     source = Source(X, device, scaling, max((classifier.n_jobs or 1) - 1, 0))
-    path, state = _open_checkpoint(classifier, source, (noise.labels, weights, groups), seed)
+    path, state = open_checkpoint(classifier, source, (noise.labels, weights, groups), seed)
     noise.runtime["random_state"] = state["seed"]
 
     name = classifier.optimizer if isinstance(classifier.optimizer, str) else "adamw"
@@ -211,44 +142,3 @@ def takes_indices(classifier: Any, X: Any) -> bool:
             backbone if is_module(backbone) else backbone(batch.numel(), len(classifier.classes_))
         )
     return is_module(module) and not as_input(module, batch).is_floating_point()
-
-
-def _predictor(
-    classifier: Any, module: torch.nn.Module, X: Any, features: bool
-) -> Callable[[np.ndarray | None], torch.Tensor]:
-    # What was trained on a GPU also runs where there is none.
-    device = training_device(classifier.device, X) if _has_gpu() else "cpu"
-    network = Network(place_module(module, device), classifier.feature_layer)
-    source = Source(X, device, classifier._model["scaling"])
-
-    def predict(rows: np.ndarray | None) -> torch.Tensor:
-        with seeded(0, device), torch_threads(classifier.n_jobs):
-            return network.predict(source, rows, classifier.batch_size, features).cpu()
-
-    return predict
-
-
-def _has_gpu() -> bool:
-    return torch.cuda.is_available() or torch.backends.mps.is_available()
-
-
-def network_proba(classifier: Any, X: Any) -> np.ndarray:
-    modules = [classifier.module_, *filter(is_module, [classifier.peer_module_])]
-    logits = [_predictor(classifier, module, X, False)(None) for module in modules]
-    return torch.stack(logits).double().softmax(dim=2).mean(dim=0).numpy()
-
-
-def noise_features(classifier: Any, X: Any) -> Callable[[np.ndarray], np.ndarray]:
-    """Return a function from rows to the features that the noise model reads."""
-    module, weights = classifier.module_, classifier._model["feature_weights"]
-    if weights is not None:
-        module = copy.deepcopy(module)
-        module.load_state_dict(weights)
-    predict = _predictor(classifier, module, X, True)
-    return lambda rows: predict(rows).numpy()
-
-
-def joint_matrices(stored: dict[str, Any], features: np.ndarray) -> np.ndarray:
-    return head_matrices(
-        restore_head(stored["head"]), (features - stored["centre"]) / stored["scale"]
-    )

@@ -333,7 +333,7 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
 
     def _true_proba(self, X: Any) -> np.ndarray:
         if hasattr(self, "module_"):
-            from .deep import network_proba
+            from .prediction import network_proba
 
             return network_proba(self, X)
         if hasattr(self, "estimator_"):

@@ -176,7 +176,7 @@ def row_matrices(classifier: Any, X: Any) -> Callable[[np.ndarray], np.ndarray] 
     model, estimator = classifier._model, classifier.transition_estimator_
     features = X.__getitem__
     if model.get("head") or model.get("feature_weights"):
-        from .deep import joint_matrices, noise_features
+        from .prediction import joint_matrices, noise_features
 
         features = noise_features(classifier, X)
         if model["head"]:
