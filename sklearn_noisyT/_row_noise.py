@@ -10,8 +10,8 @@ from ._algebra import normalise_rows, to_dense, unmixing_matrix
 from ._checks.resources import require_memory
 from ._parallel import row_blocks
 
-# The share of the loss that recipe="auto" gives to the estimator's posterior. Forward correction
-# is not convex, and this keeps it from swapping classes that one strong flip joins.
+# The share of the loss that recipe="auto" gives to the estimator's posterior. With few rows a
+# class, forward correction alone still fits much of the noise.
 ANCHOR = 0.15
 _DAMPING = 1e-4
 
