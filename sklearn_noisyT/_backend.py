@@ -14,9 +14,19 @@ from ._checks.arrays import from_tensor, is_tensor
 Array = Any
 to_host = from_tensor
 
+_FEW_COLUMNS = 64
+
 
 def namespace(array: Array) -> Any:
     return sys.modules["torch"] if is_tensor(array) else np
+
+
+def device_of(array: Array) -> Any:
+    return array.device if is_tensor(array) else None
+
+
+def numpy_if_on_host(tensor: Any) -> Array:
+    return tensor.numpy() if tensor.is_cpu else tensor
 
 
 def to_device(values: Array, device: Any) -> Array:
@@ -30,15 +40,39 @@ def to_device(values: Array, device: Any) -> Array:
     return torch.tensor(np.ascontiguousarray(values), device=device)
 
 
-def like(values: np.ndarray, reference: Array) -> Array:
-    """Put a NumPy array where ``reference`` is, with floats in single precision."""
-    values = values.astype(np.float32, copy=False) if values.dtype.kind == "f" else values
-    return to_device(values, reference.device) if is_tensor(reference) else values
+def place(values: Array, device: Any) -> Array:
+    """As ``to_device``, with NumPy's floats in single precision."""
+    if not is_tensor(values) and values.dtype.kind == "f":
+        values = values.astype(np.float32, copy=False)
+    return to_device(values, device)
+
+
+def like(values: Array, reference: Array) -> Array:
+    """Put values where ``reference`` is."""
+    return place(values, device_of(reference))
+
+
+def _widen_halves(values: np.ndarray) -> np.ndarray:
+    """Finite float16 to float32, exactly, and several times faster than ``astype``."""
+    bits = values.view(np.int16).astype(np.int32)
+    bits <<= 13
+    bits &= ~0x70000000  # copies of the sign bit
+    floats = bits.view(np.float32)
+    floats *= np.float32(2.0**112)  # the difference of the exponents' biases
+    return floats
+
+
+def _keeps_denormals() -> bool:
+    """A library can set the processor to read them as zero, which would lose the least halves."""
+    return bool(np.finfo(np.float32).smallest_subnormal * np.float32(2.0**112))
 
 
 def cast(values: Array, dtype: str) -> Array:
+    """Change the type of finite values."""
     if is_tensor(values):
         return values.to(getattr(namespace(values), dtype))
+    if values.dtype == np.float16 and dtype == "float32" and _keeps_denormals():
+        return _widen_halves(values)
     return values.astype(dtype, copy=False)
 
 
@@ -50,7 +84,9 @@ def empty(shape: tuple[int, ...], reference: Array, order: Any = "C") -> Array:
 
 def by_column(values: Array) -> Array:
     """Store by column: NumPy then sums over a row's few classes many times faster."""
-    return values if is_tensor(values) else np.asfortranarray(values)
+    if is_tensor(values) or values.shape[1] > _FEW_COLUMNS:
+        return values
+    return np.asfortranarray(values)
 
 
 def take_rows(table: Array, rows: Array) -> Array:

@@ -10,17 +10,26 @@ import scipy.sparse as sp
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
+from ._backend import to_host
 from ._checks.arrays import is_dask
 from ._checks.features import check_dask_features, check_features
 from ._checks.labels import NO_LABEL, check_class_count, encode_ids, encode_labels
-from ._checks.parameters import check_device, check_flag, check_option, check_runtime, make_rng
+from ._checks.parameters import (
+    check_device,
+    check_flag,
+    check_option,
+    check_runtime,
+    make_rng,
+    present_device,
+)
 from ._checks.resources import require_memory
 from ._checks.warn import warn_caller
 from ._copies import Arrangement, arrange, fingerprints
 from ._geometry import is_wide_sparse
 from ._hoc import trust
 from ._hoc.cluster import cluster_fingerprints
-from ._hoc.estimation import Estimate, default_panel_size, global_solution, require_fit_memory
+from ._hoc.estimation import Estimate, default_panel_size, global_solution
+from ._hoc.memory import require_fit_memory, working_memory
 from ._hoc.refinement import Evidence
 from ._neighbors import ALGORITHMS, Search, check_graph, graph_identity, start_search
 from ._row_noise import RowNoise
@@ -74,9 +83,24 @@ class TransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMeta):
         device, rng = check_device(self.device, X), make_rng(self.random_state)
         return start_search(self.algorithm, device, rng, self.n_jobs, self.verbose)
 
+    def _start_prediction(self, X: Any) -> AbstractContextManager[Search]:
+        # Seeded alike, so that every call gives the same answer.
+        device = check_device(present_device(self.device), X)
+        return start_search("auto", device, np.random.default_rng(0), self.n_jobs)
+
     def _panel_size(self, n_classes: int) -> int | None:
         """How many rows the class scores learn from; None if there are no such scores."""
         return default_panel_size(n_classes)
+
+    def _require_fit_memory(self, X: Any, n_classes: int, device: str | None) -> None:
+        n_rows = X.shape[0]
+        width = X.nnz // n_rows if is_wide_sparse(X) else X.shape[1]
+        # With a Dask array, the panel is on a worker.
+        working = 0 if is_dask(X) else self._working_memory(n_rows, width, n_classes)
+        require_fit_memory(n_rows, n_classes, working, device)
+
+    def _working_memory(self, n_rows: int, n_features: int, n_classes: int) -> int:
+        return working_memory(n_rows, n_features, n_classes, self._panel_size(n_classes))
 
     def _arrange(
         self, X: Any, y: Any, label_groups: Any, search: Search
@@ -93,9 +117,7 @@ class TransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMeta):
         if label_groups is not None:
             label_groups = encode_ids(label_groups, "label_groups", n_rows)[1]
         n_classes = len(self.classes_)
-        panel_size = self._panel_size(n_classes)
-        width = X.nnz // n_rows if is_wide_sparse(X) else X.shape[1]
-        require_fit_memory(n_rows, width, n_classes, panel_size, panel_size is not None)
+        self._require_fit_memory(X, n_classes, search.device)
         if precomputed:
             check_graph(X)
             identity = graph_identity(X)
@@ -166,12 +188,11 @@ class TransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMeta):
         check_class_count(classes, labels)
         self._require_output_memory(len(labels), len(classes))
         found = self._fit(X, y, label_groups, cross_fit=True, **more)
-        X = check_features(found.X)
-        return self._flatten(X, self._matrices(X, found.owner))
+        return self._flatten(found.X, self._matrices(found.X, found.owner))
 
     def _check_new_rows(self, X: Any) -> Any:
         check_is_fitted(self, "transition_matrix_")
-        X = check_features(X, self, reset=False)
+        X = check_features(X, self, reset=False, in_place=True)
         self._require_output_memory(X.shape[0], len(self.classes_))
         return X
 
@@ -217,7 +238,9 @@ class TransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMeta):
         columns = matrices.reshape(len(matrices), -1)
         if not self.passthrough:
             return columns
-        return sp.hstack([X, columns], format="csr") if sp.issparse(X) else np.hstack([X, columns])
+        if sp.issparse(X):
+            return sp.hstack([X, columns], format="csr")
+        return np.hstack([to_host(X), columns])
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Name the columns of :meth:`transform`, as in ``T[cat->dog]``.

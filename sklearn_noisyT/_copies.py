@@ -50,7 +50,9 @@ class Arrangement:
 
     def restore(self, values: np.ndarray) -> np.ndarray:
         """Put per-row values back into the caller's order."""
-        return values[np.argsort(self.order)]
+        restored = np.empty_like(values)
+        restored[self.order] = values
+        return restored
 
 
 def fingerprints(X: Any, workers: Workers) -> np.ndarray:
@@ -72,7 +74,7 @@ def fingerprints(X: Any, workers: Workers) -> np.ndarray:
             return bits @ keys
         return to_host((mixed_bits(rows.reshape(len(rows), -1)) * like(keys, rows)).sum(axis=1))
 
-    blocks = workers.blocks(X.shape[0], 1 if sp.issparse(X) else width, 2**17)
+    blocks = workers.reading(X).blocks(X.shape[0], 1 if sp.issparse(X) else width, 2**17)
     return np.concatenate(workers.map(fingerprint, blocks))
 
 

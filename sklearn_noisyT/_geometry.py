@@ -7,8 +7,7 @@ import scipy.sparse as sp
 from sklearn.utils.extmath import randomized_svd
 
 from ._algebra import unit_rows
-from ._backend import cast, empty, like, to_device, to_host
-from ._checks.arrays import is_tensor
+from ._backend import cast, device_of, empty, like, to_device, to_host
 from ._checks.parameters import draw_seed
 from ._neighbors import rough_neighbors
 from ._parallel import Workers
@@ -40,7 +39,7 @@ def _view(block: Any, projection: Projection) -> Any:
     if projection["unit_input"]:
         block = unit_rows(block)
     if projection["mean"] is not None:
-        device = block.device if is_tensor(block) else None
+        device = device_of(block)
         block -= to_device(projection["mean"], device)
         block /= to_device(projection["scale"], device)
     return cast(block, "float32")
@@ -146,16 +145,21 @@ def project(
     width = X.shape[1] if components is None else components.shape[1]
     points = empty((len(rows), width), to_device(np.empty(0, dtype=np.float32), device))
     in_file_order = np.argsort(rows)
+    if components is not None:
+        components, offset = (
+            part if sparse else like(part, points) for part in (components, projection["offset"])
+        )
 
     def fill(block: slice) -> None:
         positions = in_file_order[block]
         values = _as_floats(X, rows[positions])
         values = _view(values if sparse else to_device(values, device), projection)
         if components is not None:
-            values = values @ like(components, values) - like(projection["offset"], values)
+            values = values @ components - offset
         points[like(positions, points)] = to_device(values, device)
 
-    workers.map(fill, workers.blocks(len(rows), width if sparse else X.shape[1], 2**19), "Features")
+    blocks = workers.reading(X).blocks(len(rows), width if sparse else X.shape[1], 2**19)
+    workers.map(fill, blocks, "Features")
     return points
 
 

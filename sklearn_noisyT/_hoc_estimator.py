@@ -11,7 +11,8 @@ from ._checks.labels import encode_ids
 from ._checks.parameters import check_flag, check_number, check_option
 from ._copies import Arrangement
 from ._hoc import trust
-from ._hoc.cluster import affordable_panel_size, estimate_on_cluster
+from ._hoc.cluster import estimate_on_cluster
+from ._hoc.cluster_workers import affordable_panel_size, require_worker_memory
 from ._hoc.estimation import (
     Estimate,
     default_panel_size,
@@ -23,7 +24,7 @@ from ._hoc.local_sets import fit_local_sets, set_matrices
 from ._hoc.smoothing import fit_smoothing, smoothed_matrices
 from ._hoc.solver import EM_STEPS, fit_triples
 from ._hoc.sources import fit_sources
-from ._neighbors import Search, start_search
+from ._neighbors import Search
 from ._state import public
 
 
@@ -235,8 +236,9 @@ class HOCTransitionEstimator(TransitionEstimator):
             self._field, columns, evidence = None, None, estimate.evidence
             if self.local and self.refine:
                 T = global_solution(estimate, rows.witness_labels)[0]
-                self._field, columns = fit_smoothing(X, rows, estimate, T, self.local_size, search)
-                evidence = evidence.with_columns(columns, T, rows.labels)
+                if smoothed := fit_smoothing(X, rows, estimate, T, self.local_size, search):
+                    self._field, columns = smoothed
+                    evidence = evidence.with_columns(columns, T, rows.labels)
             elif self.local:
                 settings = self.n_local_sets, self.local_size, self.zeta
                 self._field = fit_local_sets(estimate, *settings, cross_fit, search)
@@ -264,6 +266,22 @@ class HOCTransitionEstimator(TransitionEstimator):
     def _panel_size(self, n_classes: int) -> int | None:
         return (self.sample_size or default_panel_size(n_classes)) if self.refine else None
 
+    def _cluster_panel_size(self, X: Any, n_classes: int) -> int:
+        return self.sample_size or affordable_panel_size(
+            X, n_classes, default_panel_size(n_classes)
+        )
+
+    def _require_fit_memory(self, X: Any, n_classes: int, device: str | None) -> None:
+        super()._require_fit_memory(X, n_classes, device)
+        if is_dask(X):
+            require_worker_memory(X, n_classes, self._cluster_panel_size(X, n_classes))
+
+    def _working_memory(self, n_rows: int, n_features: int, n_classes: int) -> int:
+        neighbours = 0
+        if self.local and self.refine:
+            neighbours = 8 * min(n_rows, self._panel_size(n_classes) or 0) * self.local_size
+        return super()._working_memory(n_rows, n_features, n_classes) + neighbours
+
     def _estimate(self, X: Any, rows: Arrangement, search: Search) -> Estimate:
         panel_size = self._panel_size(rows.n_classes)
         if panel_size is None:
@@ -278,14 +296,13 @@ class HOCTransitionEstimator(TransitionEstimator):
             )
         if not is_dask(X):
             return estimate_refined(X, rows, self.metric, search, panel_size)
-        panel_size = self.sample_size or affordable_panel_size(X, rows.n_classes, panel_size)
+        panel_size = self._cluster_panel_size(X, rows.n_classes)
         return estimate_on_cluster(X, rows, self.metric, search, panel_size)
 
     def _matrices(self, X: Any, owner: np.ndarray | None = None) -> np.ndarray:
         if self._field is None:
             return np.tile(self.transition_matrix_, (X.shape[0], 1, 1))
-        # On the CPU, whatever it was fitted on, and with the same answer at every call.
-        with start_search("auto", "cpu", np.random.default_rng(0), self.n_jobs) as search:
+        with self._start_prediction(X) as search:
             if "centres" in self._field:
-                return set_matrices(self._field, X, owner, search.workers)
+                return set_matrices(self._field, X, owner, search)
             return smoothed_matrices(self._field, X, owner, search)

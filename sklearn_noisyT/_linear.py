@@ -10,6 +10,7 @@ from scipy.optimize import minimize, minimize_scalar
 
 from ._algebra import softmax
 from ._backend import Array, by_column, cast, like, namespace, to_device, to_host
+from ._checks.arrays import is_tensor
 from ._parallel import Workers
 from ._scaling import Scaling, fit_scaling, scaled
 
@@ -19,6 +20,7 @@ _SELECTION_ROWS = 60_000
 _SELECTION_STEPS, MAX_STEPS = 40, 1000
 _BIAS_PENALTY = 1e-3
 _HELD_BYTES = 2**29
+_SAMPLE_SIZE = 2**22
 _MAX_WHITENED = 2048
 
 Rows = Callable[[np.ndarray], np.ndarray]
@@ -61,10 +63,13 @@ class _Problem:
     def aim(self, targets: Targets) -> None:
         self.targets, n_classes = targets, targets.n_classes
         size = max(2**19, 8 * self.X.shape[1] * n_classes)
-        self.blocks = self.workers.blocks(len(self.rows), self.width + n_classes, size)
-        self.n_held = (
-            len(self.blocks) * _HELD_BYTES // (4 * len(self.rows) * (self.width + 2 * n_classes))
+        self.blocks = self.workers.through_host().blocks(
+            len(self.rows), self.width + n_classes, size
         )
+        # On a GPU, that is a quarter of the free memory.
+        room = max(_HELD_BYTES, 32 * self.workers.least_block)
+        needed = 4 * len(self.rows) * (self.width + 2 * n_classes)
+        self.n_held = len(self.blocks) * room // needed
         self.held.clear()
 
     def _load(self, index: int) -> tuple[Array, Array, Array]:
@@ -128,7 +133,7 @@ class LinearSolver:
         self, X: Any, weights: np.ndarray, device: Any, rng: np.random.Generator, workers: Workers
     ) -> None:
         shuffled = rng.permutation(np.flatnonzero(weights))
-        sample = X[np.sort(shuffled[: max(2000, 2**22 // X.shape[1])])]
+        sample = X[np.sort(shuffled[: max(2000, _SAMPLE_SIZE // X.shape[1])])]
         sample = sample if sp.issparse(X) else to_host(sample)
         self.scaling, self.weights = fit_scaling(sample), weights
         sample = scaled(sample, self.scaling)
@@ -223,9 +228,27 @@ class LinearSolver:
         return Solution(coef, intercept, alpha, n_iter)
 
 
+def linear_logits(X: Any, coef: np.ndarray, intercept: np.ndarray) -> np.ndarray:
+    """In double precision, since the weights are for uncentred features, and where X is."""
+    if not is_tensor(X) or X.device.type != "cuda":
+        return cast(to_host(X), "float64") @ coef.T + intercept
+    return to_host(cast(X, "float64") @ to_device(coef.T, X.device)) + intercept
+
+
 def linear_proba(X: Any, coef: np.ndarray, intercept: np.ndarray, workers: Workers) -> np.ndarray:
-    def part(block: slice) -> np.ndarray:
-        return softmax(cast(to_host(X[block]), "float64") @ coef.T + intercept)
+    proba = np.empty((X.shape[0], len(coef)))
+
+    def fill(block: slice) -> None:
+        proba[block] = softmax(linear_logits(X[block], coef, intercept))
 
     width = len(coef) if sp.issparse(X) else max(coef.shape)
-    return np.vstack(workers.map(part, workers.blocks(X.shape[0], width)))
+    workers.map(fill, workers.through_host().blocks(X.shape[0], width))
+    return proba
+
+
+def solver_memory(n_rows: int, n_features: int, n_stored: int, n_classes: int) -> int:
+    """The bytes that a fit needs on the host, roughly. A row stores ``n_stored`` values."""
+    held = min(_HELD_BYTES, 4 * n_rows * (n_stored + 2 * n_classes))
+    held_out = 20 * min(n_rows, _SELECTION_ROWS) * n_classes // 4
+    # L-BFGS keeps some 25 vectors of doubles, and its caller a dozen more.
+    return 300 * n_features * n_classes + held + held_out + 50 * n_rows

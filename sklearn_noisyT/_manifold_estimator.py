@@ -1,5 +1,6 @@
 """ManifoldTransitionEstimator."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -7,17 +8,20 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted, check_memory
 
 from . import __version__
+from ._backend import Array, place, smallest, to_host
 from ._base import Findings, TransitionEstimator
 from ._checks.arrays import is_dask
 from ._checks.features import check_features
 from ._checks.labels import as_values, encode_labels
 from ._checks.parameters import check_number, check_option, draw_seed, training_device
+from ._checks.resources import require_memory
 from ._copies import Arrangement, fingerprints
-from ._geometry import project
+from ._geometry import MAX_COMPONENTS, Projection, project
 from ._hoc.estimation import default_panel_size
 from ._hoc.head_input import prepare_head_input
 from ._linear import linear_proba
-from ._parallel import row_blocks, start_workers, torch_threads
+from ._neighbors import Search
+from ._parallel import row_blocks, torch_threads
 from ._state import public
 
 if TYPE_CHECKING:
@@ -28,8 +32,17 @@ _N_SCORED_CLASSES = 10
 
 
 def _prepare(key: Any, arguments: tuple[Any, ...]) -> Any:
-    """``key`` stands for the arguments in a cache."""
-    return prepare_head_input(*arguments)
+    """``key`` stands for the arguments in a cache, which holds nothing that is on a device."""
+    rows, estimate, prepared = prepare_head_input(*arguments)
+    if key is not None:
+        prepared = {name: to_host(value) for name, value in prepared.items()}
+    return rows, estimate, prepared
+
+
+def _features(X: Any, projection: Projection, search: Search) -> Iterator[tuple[slice, Array]]:
+    """The head's input, in blocks of X's rows."""
+    for block in row_blocks(X.shape[0], len(projection["offset"]), 2**24):
+        yield block, project(X[block], projection, search.workers.quiet(), device=search.device)
 
 
 @public
@@ -249,28 +262,44 @@ class ManifoldTransitionEstimator(TransitionEstimator):
             seed, workers = draw_seed(search.rng), search.workers
             X, rows = self._arrange(X, y, label_groups, search)
             k = max(_SHARED_NEIGHBOURS, self.n_neighbors, self.n_neighbors_between or 0)
-            key = self.memory and (
-                (__version__, self.metric, self.algorithm, k, self.random_state),
-                (fingerprints(X, workers), rows.restore(rows.labels), as_values(label_groups)),
+            key = (
+                None
+                if self.memory is None
+                else (
+                    (__version__, self.metric, self.algorithm, k, self.random_state),
+                    (fingerprints(X, workers), rows.restore(rows.labels), as_values(label_groups)),
+                )
             )
             arguments = X, rows, self.metric, default_panel_size(rows.n_classes), k, search
             rows, estimate, prepared = memory.cache(_prepare, ignore=["arguments"])(key, arguments)
             head = self._train(rows, prepared, settings, seed, device)
 
-            evidence, columns = estimate.evidence, []
-            for block in row_blocks(len(rows.order), X.shape[1], 2**24):
-                features = project(X, prepared["projection"], workers.quiet(), rows.order[block])
-                labels, listed = (
-                    np.maximum(rows.labels[block], 0),
-                    evidence.shortlist[block].classes,
-                )
-                columns.append(head_columns(head, features, labels, listed))
-            own = np.vstack(columns)
+            evidence = estimate.evidence
+            labels, shortlist = rows.restore(np.maximum(rows.labels, 0)), evidence.shortlist
+            shortlist = shortlist[rows.restore(np.arange(len(labels)))]
+            own = np.empty_like(evidence.posterior)
+            for block, features in _features(X, prepared["projection"], search):
+                listed = shortlist[block].classes
+                own[block] = head_columns(head, features, labels[block], listed, workers)
+            own = own[rows.order]
             evidence = evidence.with_columns(own, prepared["T"], rows.labels)
             self._field = {name: prepared[name] for name in ("projection", "reference")}
             self._field["head"] = head_state(head)
             self._publish(replace(estimate, evidence=evidence), rows)
         return Findings(X, rows, evidence, len(estimate.triples), own)
+
+    def _require_fit_memory(self, X: Any, n_classes: int, device: str | None) -> None:
+        from ._training.manifold import head_memory
+
+        super()._require_fit_memory(X, n_classes, device)
+        shape = min(X.shape[0], default_panel_size(n_classes)), min(X.shape[1], MAX_COMPONENTS)
+        require_memory(
+            0,
+            f"Training head={self.head!r} for {n_classes:,} classes",
+            "Use head='low_rank', or HOCTransitionEstimator(local=True).",
+            training_device(self.device, X),
+            head_memory(self._head_settings(), *shape, n_classes),
+        )
 
     def _train(
         self,
@@ -280,7 +309,6 @@ class ManifoldTransitionEstimator(TransitionEstimator):
         seed: int,
         device: str,
     ) -> Any:
-        from ._backend import to_device
         from ._training.batches import Source
         from ._training.joint import head_training
         from ._training.lesson import Lesson, hold_out
@@ -291,9 +319,9 @@ class ManifoldTransitionEstimator(TransitionEstimator):
         training = head_training(
             n_rows, self.learning_rate, patience=self.max_epochs, verbose=bool(self.verbose)
         )
-        trainer = Trainer(
-            Source(to_device(prepared["features"], device), device), training, new_state(seed)
-        )
+        # In the array's place, so that the features are held once.
+        prepared["features"] = place(prepared["features"], device)
+        trainer = Trainer(Source(prepared["features"], device), training, new_state(seed))
         parts = hold_out(np.arange(n_rows), np.ones(n_rows), self.validation_fraction)
         lesson = Lesson(trainer, rows.labels[:n_rows], rows.n_classes, np.ones(n_rows), *parts)
         head = train_head(lesson, prepared, settings, self.max_epochs, self.class_scores == "joint")
@@ -301,17 +329,22 @@ class ManifoldTransitionEstimator(TransitionEstimator):
         self.n_iter_ = len(self.history_)
         return head
 
-    def _head_and_features(self, X: Any) -> tuple[Any, np.ndarray]:
+    def _head(self, search: Search) -> Any:
         from ._training.joint import restore_head
 
         assert self._field is not None
-        with start_workers(self.n_jobs) as workers:
-            return restore_head(self._field["head"]), project(X, self._field["projection"], workers)
+        return restore_head(self._field["head"]).to(search.device or "cpu")
 
     def _matrices(self, X: Any, owner: np.ndarray | None = None) -> np.ndarray:
         from ._training.manifold import head_matrices
 
-        return head_matrices(*self._head_and_features(X))
+        assert self._field is not None
+        matrices = np.empty((X.shape[0], *self.transition_matrix_.shape))
+        with self._start_prediction(X) as search, torch_threads(self.n_jobs):
+            head = self._head(search)
+            for block, features in _features(X, self._field["projection"], search):
+                head_matrices(head, features, search.workers, out=matrices[block])
+        return matrices
 
     def score(self, X: Any, y: Any) -> float:
         """Return the mean log likelihood of held-out noisy labels under T(x).
@@ -335,20 +368,22 @@ class ManifoldTransitionEstimator(TransitionEstimator):
 
         check_is_fitted(self)
         assert self._field is not None
-        X = check_features(X, self, reset=False)
+        X = check_features(X, self, reset=False, in_place=True)
         classes, labels = encode_labels(y, X.shape[0], unlabeled=self.unlabeled)
         position = {label: index for index, label in enumerate(self.classes_.tolist())}
         labels = np.array([*(position.get(label, -1) for label in classes.tolist()), -1])[labels]
         if (labels < 0).all():
             raise ValueError("None of the labels in y were seen in fit.")
-        head, features = self._head_and_features(X)
-        features, labels = features[labels >= 0], labels[labels >= 0]
-        with start_workers(self.n_jobs) as workers:
-            coef, intercept = self._field["reference"]
-            proba = linear_proba(features, coef, intercept, workers)
-        listed = None
-        if len(self.classes_) > 4 * _N_SCORED_CLASSES:
-            listed = np.argsort(-proba, axis=1)[:, :_N_SCORED_CLASSES]
-            proba = np.take_along_axis(proba, listed, axis=1)
-        likelihood = (proba * head_columns(head, features, labels, listed)).sum(axis=1)
-        return float(np.log(likelihood + 1e-12).mean())
+        likelihood = np.empty(len(labels))
+        coef, intercept = self._field["reference"]
+        with self._start_prediction(X) as search, torch_threads(self.n_jobs):
+            head, workers = self._head(search), search.workers
+            for block, features in _features(X, self._field["projection"], search):
+                proba, listed = linear_proba(features, coef, intercept, workers), None
+                if len(self.classes_) > 4 * _N_SCORED_CLASSES:
+                    listed = smallest(-proba, _N_SCORED_CLASSES)
+                    proba = np.take_along_axis(proba, listed, axis=1)
+                given = np.maximum(labels[block], 0)
+                columns = head_columns(head, features, given, listed, workers)
+                likelihood[block] = (proba * columns).sum(axis=1)
+        return float(np.log(likelihood[labels >= 0] + 1e-12).mean())

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -36,12 +37,16 @@ class RowNoise:
 
         return cls(T, labels, _in_blocks(departure, len(labels), len(T)), matrices)
 
+    @cached_property
+    def _by_label(self) -> np.ndarray:
+        return np.ascontiguousarray(self.T.T, dtype=np.float32)
+
     def columns(self, rows: Any) -> np.ndarray:
         """The chance of each row's given label under each true class."""
-        columns = self.T.T[self.labels[rows]].astype(np.float32)
+        columns = self._by_label[self.labels[rows]]
         if self.departure is not None:
             columns += to_dense(self.departure[rows])
-        return np.maximum(columns, 1e-12)
+        return np.maximum(columns, 1e-12, out=columns)
 
     def soft_labels(self, rows: Any) -> np.ndarray:
         """The posterior of the true class, or the given label where there is none."""

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from ._backend import cast, to_device
-from ._checks.arrays import is_tensor
+from ._backend import cast, device_of, to_device
 
 Scaling = dict[str, np.ndarray]
 
@@ -32,7 +31,7 @@ def scaled(block: Any, scaling: Scaling) -> Any:
     if sp.issparse(block):
         return (block / scaling["scale"][0]).astype(np.float32)
     dtype = "float64" if block.dtype.itemsize > 4 else "float32"
-    device = block.device if is_tensor(block) else None
+    device = device_of(block)
     block = cast(block, dtype) - to_device(scaling["mean"].astype(dtype), device)
     block /= to_device(scaling["scale"].astype(dtype), device)
     return cast(block, "float32")

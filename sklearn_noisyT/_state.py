@@ -1,5 +1,6 @@
 """The format of pickled estimators: parameters, arrays and dicts, with a version."""
 
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -21,7 +22,10 @@ class StoredEstimator(BaseEstimator):
                 del self.__dict__[name]
         try:
             yield
-        except BaseException:
+        except BaseException as error:
+            if isinstance(error, KeyboardInterrupt):
+                # A notebook keeps the traceback, and with it arrays, loader processes and futures.
+                traceback.clear_frames(error.__traceback__)
             self.__dict__.clear()
             self.__dict__.update(before)
             raise

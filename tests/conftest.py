@@ -1,4 +1,5 @@
 import os
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -6,6 +7,7 @@ from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
 from samples import noisy_blobs
+from simulated_gpu import simulated_gpu
 
 if "PYTEST_XDIST_WORKER" in os.environ:
     # The test processes already take a core each.
@@ -20,6 +22,12 @@ settings.load_profile("seeded")
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs CUDA")
+
+
+@pytest.fixture(params=["simulated", pytest.param("real", marks=pytest.mark.gpu)])
+def cuda(request):
+    with simulated_gpu() if request.param == "simulated" else nullcontext():
+        yield "cuda"
 
 
 @pytest.fixture(scope="session")

@@ -1,13 +1,10 @@
 """Data with known answers, and other things that several test files use."""
 
-from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 import pytest
-import torch
 from torch import nn
-from torch.overrides import TorchFunctionMode
 
 from sklearn_noisyT import metrics, noise
 
@@ -40,6 +37,11 @@ def noisy_blobs(n_rows, T=T3, *, gap=5.0, n_features=12, prior=None, seed=0):
     return Sample(X, true, noise.flip_by_matrix(true, T, random_state=rng))
 
 
+def many_classes(n_rows=5000, gap=4.0):
+    T = (noise.symmetric_matrix(60, 0.3) + noise.pair_flip_matrix(60, 0.3)) / 2
+    return noisy_blobs(n_rows, T, gap=gap, n_features=60)
+
+
 def regional_blobs(n_rows, *, gap=4.0, seed=0):
     """Labels flip to the next class with chance 0.4 on one side of a plane, and never on the other.
 
@@ -65,19 +67,3 @@ def noisy_images(n_rows, seed=0):
 def tiny_network(_n_features, n_classes):
     layers = nn.Conv2d(1, 6, 3), nn.BatchNorm2d(6), nn.ReLU(), nn.Flatten()
     return nn.Sequential(*layers, nn.Linear(96, 16), nn.ReLU(), nn.Linear(16, n_classes))
-
-
-class NoNumPyOperands(TorchFunctionMode):
-    def __torch_function__(self, function, types, args=(), kwargs=None):
-        name = function.__name__
-        assert name not in ("__array__", "__array_wrap__"), "NumPy was given a tensor"
-        if name not in ("tensor", "__getitem__"):
-            assert not any(isinstance(value, np.ndarray) for value in args), name
-        return function(*args, **(kwargs or {}))
-
-
-@contextmanager
-def as_strict_as_a_gpu():
-    """Fail where a GPU would: on NumPy mixed with tensors, or a tensor made with no device."""
-    with torch.device("meta"), NoNumPyOperands():
-        yield

@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 import sklearn
-import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.frozen import FrozenEstimator
@@ -18,7 +17,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from samples import NAMES, T3, allow_doubts, as_strict_as_a_gpu, noisy_blobs, regional_blobs
+from samples import NAMES, T3, allow_doubts, noisy_blobs, regional_blobs
 from sklearn_noisyT import (
     HOCTransitionEstimator,
     ManifoldTransitionEstimator,
@@ -127,21 +126,6 @@ def test_streaming_gives_the_result_of_holding(monkeypatch, tmp_path):
     np.save(tmp_path / "X.npy", TRAIN.X)
     found = fit(np.load(tmp_path / "X.npy", mmap_mode="r"), transition=STRONG, alpha=1).coef_
     assert_allclose(found, expected, atol=0.01)
-
-
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_the_linear_solver_on_tensors_gives_the_result_of_numpy(device):
-    def solve(X, device):
-        targets = _linear.Targets(3, lambda rows: STRONG.T[TRAIN.noisy[rows]] + 1e-9, 1)
-        solver = _linear.LinearSolver(
-            X, np.ones(4000), device, np.random.default_rng(0), _linear.Workers()
-        )
-        return solver.fit([targets], None, np.arange(4000), targets.columns).coef
-
-    X = torch.tensor(TRAIN.X, device=device)
-    with as_strict_as_a_gpu():
-        found = solve(X, device)
-    assert_allclose(found, solve(TRAIN.X, None), atol=0.01)
 
 
 def test_weights_count_as_repeated_rows():

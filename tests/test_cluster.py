@@ -1,6 +1,9 @@
 """Dask, on worker processes that can't hold the data."""
 
+import _thread
 import os
+import threading
+import time
 from pathlib import Path
 
 import dask.array as da
@@ -78,6 +81,45 @@ def test_bad_values_are_named_by_their_row(client):
     X[77] = np.inf
     with pytest.raises(ValueError, match="first in rows 77"):
         HOCTransitionEstimator().fit(da.from_array(X, chunks=10), np.arange(100) % 2)
+
+
+def test_what_no_worker_can_hold_is_refused(client):
+    with pytest.raises(
+        MemoryError, match=r"block of rows needs about 720.0 MB, but a worker has 700"
+    ):
+        HOCTransitionEstimator().fit(da.zeros((len(NOISY), N_FEATURES), chunks=-1), NOISY)
+    with pytest.raises(MemoryError, match=r"Learning 3 classes from 90,000 rows needs about \d"):
+        HOCTransitionEstimator(sample_size=len(NOISY)).fit(make_features(), NOISY)
+
+
+def eventually(condition):
+    for _ in range(300):
+        if condition():
+            return True
+        time.sleep(0.1)
+    return False
+
+
+def test_an_interrupt_frees_the_workers(client):
+    def running():
+        tasks = client.run(lambda dask_worker: [task.key for task in dask_worker.state.executing])
+        return str([key for keys in tasks.values() for key in keys])
+
+    def count_tasks(dask_scheduler):
+        return len(dask_scheduler.tasks)
+
+    def interrupt():
+        if eventually(lambda: "_learn" in running()):
+            _thread.interrupt_main()
+
+    # Left to itself, this search would take many minutes.
+    estimator = HOCTransitionEstimator(algorithm="exact", sample_size=350_000)
+    X = da.random.default_rng(0).random((350_000, 2), chunks=(50_000, 2))
+    threading.Thread(target=interrupt).start()
+    with pytest.raises(KeyboardInterrupt) as kept:
+        estimator.fit(X, np.arange(len(X)) % 2)
+    assert "estimate_on_cluster" in [entry.name for entry in kept.traceback]
+    assert eventually(lambda: running() == "[]" and not client.run_on_scheduler(count_tasks))
 
 
 def test_grid_search_on_the_dask_backend(client):

@@ -120,10 +120,9 @@ def test_progress_bar_and_pandas_output(net, capsys):
     assert "50/50" in capsys.readouterr().err
 
 
-@pytest.mark.gpu
-def test_cuda_gives_the_cpus_result_and_leaves_the_module_there(net):
+def test_cuda_gives_the_cpus_result_and_leaves_the_module_there(net, cuda):
     on_cpu = ModuleEmbedder(net, device="cpu").transform(X)
-    assert_allclose(ModuleEmbedder(net, device="cuda").transform(X), on_cpu, atol=1e-3)
+    assert_allclose(ModuleEmbedder(net, device=cuda).transform(X), on_cpu, atol=1e-3)
     assert net[0].weight.device.type == "cpu"
 
 

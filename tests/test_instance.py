@@ -39,7 +39,6 @@ def row_error(matrices):
         (MANIFOLD, {"head": "linear", "affinity": "binary"}, 0.25),
         (MANIFOLD, {"head": "low_rank"}, 0.2),
         (MANIFOLD, {"class_scores": "joint"}, 0.2),
-        pytest.param(MANIFOLD, {"device": "cuda"}, 0.15, marks=pytest.mark.gpu),
     ],
 )
 def test_new_rows_get_their_regions_matrix(estimator, settings, bound):

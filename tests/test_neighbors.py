@@ -1,8 +1,7 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
-import torch
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from sklearn.neighbors import KNeighborsTransformer, NearestNeighbors
 from sklearn.pipeline import make_pipeline
 
@@ -34,12 +33,16 @@ def recall(algorithm, metric, n_rows, device="cpu"):
         ("exact", "cpu", 0.999),
         ("torch", "cpu", 0.999),
         ("partitioned", "cpu", 0.95),
-        pytest.param("torch", "cuda", 0.999, marks=pytest.mark.gpu),
         pytest.param("pynndescent", "cpu", 0.95, marks=pytest.mark.slow),
     ],
 )
 def test_search_finds_the_neighbours_that_scikit_learn_finds(algorithm, device, least, metric):
     assert recall(algorithm, metric, 4000, device) >= least
+
+
+@pytest.mark.parametrize("metric", ["cosine", "euclidean"])
+def test_so_does_the_search_on_a_gpu(metric, cuda):
+    assert recall("torch", metric, 2000, cuda) >= 0.999
 
 
 def test_exact_search_merges_its_chunks(monkeypatch):
@@ -93,15 +96,6 @@ def test_a_graph_with_too_few_neighbours_is_refused(blobs):
     graph = KNeighborsTransformer(n_neighbors=1).fit_transform(blobs.X)
     with pytest.raises(ValueError, match="Raise n_neighbors"):
         HOCTransitionEstimator(refine=False, metric="precomputed").fit(graph, blobs.noisy)
-
-
-@pytest.mark.gpu
-def test_a_cuda_tensor_gives_the_result_of_the_array(blobs):
-    on_cpu = HOCTransitionEstimator(random_state=0).fit(blobs.X, blobs.noisy)
-    X, y = torch.tensor(blobs.X, device="cuda"), torch.tensor(blobs.noisy, device="cuda")
-    on_gpu = HOCTransitionEstimator(random_state=0).fit(X, y)
-    assert_allclose(on_gpu.transition_matrix_, on_cpu.transition_matrix_, atol=0.005)
-    assert_array_equal(on_gpu.classes_, on_cpu.classes_)
 
 
 def test_a_missing_gpu_is_named(blobs):

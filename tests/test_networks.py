@@ -61,12 +61,6 @@ def plain_accuracy():
             {"recipe": "dividemix", "transition": HOCTransitionEstimator()},
             ["warm-up", "settle", "dividemix"],
         ),
-        pytest.param({"device": "cuda"}, ["warm-up", "global", "local"], marks=pytest.mark.gpu),
-        pytest.param(
-            {"device": "cuda", "recipe": "dividemix"},
-            ["warm-up", "settle", "dividemix"],
-            marks=pytest.mark.gpu,
-        ),
     ],
     ids=str,
 )
@@ -77,6 +71,13 @@ def test_each_recipe_beats_plain_training(plain_accuracy, settings, stages):
     assert all(weights.is_cpu for weights in model.module_.parameters())
     noisy = model.predict_noisy_proba(TEST.X[TEST.true == 0]).mean(axis=0)
     assert_allclose(noisy, [0.6, 0.4, 0], atol=0.1)
+
+
+@pytest.mark.parametrize("recipe", ["auto", "dividemix"])
+def test_recipes_beat_it_on_a_gpu_too(plain_accuracy, recipe, cuda):
+    model = pickle.loads(pickle.dumps(train(recipe=recipe, device=cuda)))
+    assert model.score(TEST.X, TEST.true) > plain_accuracy + 0.05
+    assert all(weights.is_cpu for weights in model.module_.parameters())
 
 
 @pytest.mark.parametrize("recipe", ["auto", "staged", "joint", "dividemix"])

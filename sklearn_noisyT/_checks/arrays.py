@@ -26,6 +26,11 @@ def is_dask(value: Any) -> bool:
     return dask_array is not None and isinstance(value, dask_array.Array)
 
 
+def count_rows(X: Any) -> int:
+    """A Dataset has no shape, and a sparse matrix no length."""
+    return len(X) if is_dataset(X) else X.shape[0]
+
+
 def from_tensor(value: Any) -> Any:
     """Return a tensor, or a list of tensors, as a NumPy array; anything else as it is."""
     if isinstance(value, list | tuple) and value and all(map(is_tensor, value)):

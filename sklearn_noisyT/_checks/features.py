@@ -66,6 +66,15 @@ def _refuse_text_columns(X: Any) -> None:
             ) from None
 
 
+def _are_finite(values: Any) -> Any:
+    if is_tensor(values):
+        return values.isfinite()
+    if values.dtype == np.float16:
+        # NumPy's own test of half precision is not vectorised.
+        return values.view(np.uint16) & 0x7C00 != 0x7C00
+    return np.isfinite(values)
+
+
 def refuse_non_finite(X: Any, first_row: int = 0) -> None:
     if not (X.is_floating_point() if is_tensor(X) else X.dtype.kind == "f"):
         return
@@ -74,7 +83,7 @@ def refuse_non_finite(X: Any, first_row: int = 0) -> None:
         _refuse_rows(np.unique(np.searchsorted(X.indptr, entries, side="right") - 1))
         return
     for block in gen_batches(len(X), max(1, 2**22 // math.prod(X.shape[1:]))):
-        finite = X[block].isfinite() if is_tensor(X) else np.isfinite(X[block])
+        finite = _are_finite(X[block])
         finite = from_tensor(finite.reshape(len(finite), -1).all(axis=1))
         _refuse_rows(first_row + block.start + np.flatnonzero(~finite))
 

@@ -67,6 +67,12 @@ def draw_seed(rng: np.random.Generator) -> int:
     return int(rng.integers(2**31 - 1))
 
 
+def _count_devices(kind: str) -> int:
+    import torch
+
+    return torch.cuda.device_count() if kind == "cuda" else int(torch.backends.mps.is_available())
+
+
 def check_device(device: Any, X: Any = None) -> str:
     """Return the name of a usable device. "auto" is where X lives, and imports nothing."""
     name = str(device)
@@ -81,13 +87,18 @@ def check_device(device: Any, X: Any = None) -> str:
         )
     import torch
 
-    found = torch.cuda.device_count() if kind == "cuda" else int(torch.backends.mps.is_available())
-    if int(index or 0) >= found:
+    if int(index or 0) >= (found := _count_devices(kind)):
         raise ValueError(
             f"device={name!r} was asked for, but torch {torch.__version__} finds {found} "
             f"{kind.upper()} devices. Use device='cpu' or 'auto'."
         )
     return f"cuda:{torch.cuda.current_device()}" if name == "cuda" else name
+
+
+def present_device(device: Any) -> Any:
+    """Return "auto" for a GPU that this machine lacks, so that a model fitted on one still runs."""
+    kind, _, index = str(device).partition(":")
+    return "auto" if kind in ("cuda", "mps") and int(index or 0) >= _count_devices(kind) else device
 
 
 def training_device(device: Any, X: Any = None) -> str:

@@ -17,7 +17,8 @@ from .._training.batches import Source
 from .._training.lesson import Lesson, hold_out
 from .._training.loop import Settings, Trainer, seeded
 from .._training.network import Network
-from .recipes import RECIPES, Course, once
+from .memory import require_network_memory
+from .recipes import RECIPES, Course
 from .resuming import open_checkpoint
 from .transitions import NoiseSource
 
@@ -107,7 +108,10 @@ def fit_network(
     n_epochs = classifier.max_epochs or int(np.clip(enough, _MIN_EPOCHS, _MAX_EPOCHS))
 
     def build() -> Network:
-        return _build(classifier, source, n_classes, classifier.recipe_ == "dividemix")
+        network = _build(classifier, source, n_classes, classifier.recipe_ == "dividemix")
+        if not course.networks:
+            require_network_memory(course, network, classifier.recipe_)
+        return network
 
     embeddings = X if flat else None
     n_warm_up = classifier.warm_up_epochs or max(1, n_epochs // 4)
@@ -118,14 +122,12 @@ def fit_network(
         embeddings,
         classifier.correction,
         classifier._anchor,
+        classifier.recipe == "auto",
         n_epochs,
         n_warm_up,
     )
     with torch_threads(classifier.n_jobs):
-        if classifier.recipe_ == "once":
-            once(course, local=True if classifier.recipe == "auto" else None)
-        else:
-            RECIPES[classifier.recipe_](course)
+        RECIPES[classifier.recipe_](course)
     return course, {
         "scaling": scaling,
         "head": course.head,

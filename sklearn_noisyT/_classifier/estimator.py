@@ -9,18 +9,20 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from .._algebra import normalise_rows
-from .._backend import to_host
-from .._checks.arrays import is_dataset, is_module, is_tensor
+from .._checks.arrays import count_rows, is_dataset, is_module, is_tensor
 from .._checks.labels import check_class_count, encode_ids, encode_labels, warn_of_column_vector
 from .._checks.parameters import check_device, draw_seed, make_rng
 from .._checks.weights import check_class_weight, check_sample_weight
-from .._linear import LinearSolver, linear_proba
+from .._hoc.shortlist import MAX_DENSE
+from .._linear import LinearSolver
 from .._manifold_estimator import ManifoldTransitionEstimator
 from .._neighbors import start_search
-from .._parallel import row_blocks, start_workers
+from .._parallel import native_threads, row_blocks
 from .._row_noise import ANCHOR, RowNoise
 from .._state import StoredEstimator, public
 from . import shallow, transitions
+from .memory import require_linear_memory, require_scikit_memory
+from .probabilities import empty_proba, true_proba
 from .transitions import NoiseSource
 from .validation import check_input, check_parameters, dataset_labels, is_scikit
 
@@ -215,7 +217,7 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         rng, device = make_rng(self.random_state), check_device(self.device, X)
         with self._fitting():
             X = check_input(X, self, reset=True)
-            n_rows = len(X) if is_dataset(X) else X.shape[0]
+            n_rows = count_rows(X)
             y = dataset_labels(X) if y is None and is_dataset(X) else y
             self.classes_, labels = encode_labels(y, n_rows)
             warn_of_column_vector(y)
@@ -231,6 +233,8 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
             source = NoiseSource(
                 self.classes_, labels, label_groups, {**runtime, "random_state": seed}
             )
+            # Backward correction inverts each row's matrix, at K ** 3 steps a row.
+            source.may_be_local = self.correction != "backward" or n_classes <= MAX_DENSE
             transitions.refuse_bare_matrices(X, getattr(self, "feature_names_in_", None), n_classes)
             flat = self._are_embeddings(X)
             X = transitions.resolve(source, self.transition, self.labels, X, flat)
@@ -287,14 +291,16 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         device: str,
         rng: np.random.Generator,
     ) -> None:
+        require = require_scikit_memory if is_scikit(self.backbone) else require_linear_memory
+        require(X, len(self.classes_))
         noise = source.estimate(X, local=self.recipe == "auto")
         self.transition_matrix_ = noise.T
         if is_scikit(self.backbone):
             noise = noise if self.correction == "none" else source.with_posterior(noise, X)
-            seed = draw_seed(rng)
-            self.estimator_ = shallow.fit_scikit(
-                self.backbone, X, noise, weights, self.correction, seed
-            )
+            with native_threads(self.n_jobs):
+                self.estimator_ = shallow.fit_scikit(
+                    self.backbone, X, noise, weights, self.correction, draw_seed(rng)
+                )
             self.n_iter_ = 1
             return
         anchor = 0 if noise.posterior is None else self._anchor
@@ -331,18 +337,6 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
             return transitions.split_precomputed(X, len(self.classes_))
         return X, None
 
-    def _true_proba(self, X: Any) -> np.ndarray:
-        if hasattr(self, "module_"):
-            from .prediction import network_proba
-
-            return network_proba(self, X)
-        if hasattr(self, "estimator_"):
-            proba = np.zeros((X.shape[0], len(self.classes_)))
-            proba[:, self.estimator_.classes_] = self.estimator_.predict_proba(to_host(X))
-            return proba
-        with start_workers(self.n_jobs) as workers:
-            return linear_proba(X, self.coef_, self.intercept_, workers)
-
     def predict_proba(self, X: Any) -> np.ndarray:
         """Return the probability of each true class.
 
@@ -356,8 +350,11 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         ndarray of shape (n_samples, n_classes)
             In the order of ``classes_``.
         """
-        proba = self._true_proba(self._read(X)[0])
-        return normalise_rows((proba + 1e-300) * self._model["class_weights"])
+        X = self._read(X)[0]
+        proba = empty_proba(X, len(self.classes_))
+        for block, values in true_proba(self, X):
+            proba[block] = normalise_rows((values + 1e-300) * self._model["class_weights"])
+        return proba
 
     def predict(self, X: Any) -> np.ndarray:
         """Return the likeliest true class.
@@ -372,8 +369,10 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         ndarray of shape (n_samples,)
             Values from ``classes_``.
         """
-        likeliest = self.predict_proba(X).argmax(axis=1)
-        return self.classes_[likeliest]
+        blocks = true_proba(self, self._read(X)[0])
+        weights = self._model["class_weights"]
+        likeliest = [((values + 1e-300) * weights).argmax(axis=1) for _, values in blocks]
+        return self.classes_[np.concatenate(likeliest)]
 
     def predict_noisy_proba(self, X: Any) -> np.ndarray:
         """Return the probability of each label that a row would be given.
@@ -389,7 +388,9 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
             The true classes' probabilities, without class weights, times the row's matrix.
         """
         X, matrices = self._read(X)
-        proba = self._true_proba(X)
+        proba = empty_proba(X, len(self.classes_))
+        for block, values in true_proba(self, X):
+            proba[block] = values
         matrices = (
             (matrices or transitions.row_matrices(self, X)) if self._model["per_row"] else None
         )

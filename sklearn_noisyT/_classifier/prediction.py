@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from .._backend import Array, device_of, like, numpy_if_on_host
 from .._checks.arrays import is_module
-from .._checks.parameters import training_device
+from .._checks.parameters import present_device, training_device
 from .._layers import place_module
 from .._parallel import torch_threads
 from .._training.batches import Source
@@ -20,40 +21,40 @@ from .._training.network import Network
 
 def _predictor(
     classifier: Any, module: torch.nn.Module, X: Any, features: bool
-) -> Callable[[np.ndarray | None], torch.Tensor]:
-    # What was trained on a GPU also runs where there is none.
-    device = training_device(classifier.device, X) if _has_gpu() else "cpu"
+) -> Callable[[np.ndarray], torch.Tensor]:
+    device = training_device(present_device(classifier.device), X)
     network = Network(place_module(module, device), classifier.feature_layer)
     source = Source(X, device, classifier._model["scaling"])
 
-    def predict(rows: np.ndarray | None) -> torch.Tensor:
+    def predict(rows: np.ndarray) -> torch.Tensor:
         with seeded(0, device), torch_threads(classifier.n_jobs):
-            return network.predict(source, rows, classifier.batch_size, features).cpu()
+            return network.predict(source, rows, classifier.batch_size, features)
 
     return predict
 
 
-def _has_gpu() -> bool:
-    return torch.cuda.is_available() or torch.backends.mps.is_available()
-
-
-def network_proba(classifier: Any, X: Any) -> np.ndarray:
+def network_proba(classifier: Any, X: Any) -> Callable[[np.ndarray], np.ndarray]:
+    """Return a function from rows to their probabilities."""
     modules = [classifier.module_, *filter(is_module, [classifier.peer_module_])]
-    logits = [_predictor(classifier, module, X, False)(None) for module in modules]
-    return torch.stack(logits).double().softmax(dim=2).mean(dim=0).numpy()
+    predictors = [_predictor(classifier, module, X, False) for module in modules]
+
+    def proba(rows: np.ndarray) -> np.ndarray:
+        logits = [predict(rows).cpu() for predict in predictors]
+        return torch.stack(logits).double().softmax(dim=2).mean(dim=0).numpy()
+
+    return proba
 
 
-def noise_features(classifier: Any, X: Any) -> Callable[[np.ndarray], np.ndarray]:
+def noise_features(classifier: Any, X: Any) -> Callable[[np.ndarray], Array]:
     """Return a function from rows to the features that the noise model reads."""
     module, weights = classifier.module_, classifier._model["feature_weights"]
     if weights is not None:
         module = copy.deepcopy(module)
         module.load_state_dict(weights)
     predict = _predictor(classifier, module, X, True)
-    return lambda rows: predict(rows).numpy()
+    return lambda rows: numpy_if_on_host(predict(rows))
 
 
-def joint_matrices(stored: dict[str, Any], features: np.ndarray) -> np.ndarray:
-    return head_matrices(
-        restore_head(stored["head"]), (features - stored["centre"]) / stored["scale"]
-    )
+def joint_matrices(stored: dict[str, Any], features: Array) -> np.ndarray:
+    head = restore_head(stored["head"]).to(device_of(features) or "cpu")
+    return head_matrices(head, (features - like(stored["centre"], features)) / stored["scale"])

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from .._backend import numpy_if_on_host
 from .._manifold_estimator import ManifoldTransitionEstimator
 from .._row_noise import RowNoise
 from .._training.dividemix import train_dividemix
-from .._training.joint import JointModel, prime_head, train_jointly
+from .._training.joint import HeadSettings, JointModel, prime_head, train_jointly
 from .._training.lesson import Lesson, train_corrected, warm_up
 from .._training.loop import weights_of
 from .._training.network import Network
@@ -28,6 +30,7 @@ class Course:
     embeddings: Any  # X, if the noise can be estimated on it
     correction: str
     anchor: float
+    local_once: bool  # whether "once" takes a matrix for each row from the default estimator
     n_epochs: int
     n_warm_up: int
     networks: list[Network] = field(default_factory=list)
@@ -47,15 +50,18 @@ class Course:
     def features(self) -> Any:
         with self.lesson.trainer.seeded():
             features = self.lesson.predict(self.networks[0], None, features=True)
-        return features.numpy() if features.device.type == "cpu" else features
+        return numpy_if_on_host(features)
 
-    def estimate(self, on_features: bool, local: bool | None) -> RowNoise:
-        """``local`` is False for one matrix; True makes the default estimator local."""
+    def estimate(self, on_features: bool, local: bool) -> RowNoise:
+        """``local`` chooses for the default estimator."""
+        return self._estimate(on_features, partial(self.source.estimate, local=local))
+
+    def estimate_global(self, on_features: bool) -> RowNoise:
+        return self._estimate(on_features, self.source.estimate_global)
+
+    def _estimate(self, on_features: bool, fit: Callable[[Any], RowNoise]) -> RowNoise:
         source = self.source
-        features = self.features() if on_features and source.fixed is None else self.embeddings
-        noise = (
-            source.estimate_global(features) if local is False else source.estimate(features, local)
-        )
+        noise = fit(self.features() if on_features and source.fixed is None else self.embeddings)
         self.T, self.feature_weights = noise.T, None
         if on_features and source.fixed is None and varies(source.fitted):
             self.feature_weights = weights_of(self.networks[0].module)
@@ -86,20 +92,23 @@ class Course:
             train_corrected(self.lesson, "settle", network, n_epochs, noise)
         return max(1, self.n_after_warm_up - n_epochs)
 
+    @property
+    def head_settings(self) -> HeadSettings:
+        return (self.source.template or ManifoldTransitionEstimator())._head_settings()
+
     def joint_model(self, network: Network, noise: RowNoise) -> JointModel:
-        settings = (self.source.template or ManifoldTransitionEstimator())._head_settings()
         rows = np.sort(self.lesson.trainer.rng().permutation(self.lesson.training)[:_PRIMING_ROWS])
         with self.lesson.trainer.seeded(self.networks.index(network)):
             features = self.lesson.predict(network, rows, features=True)
-            model = JointModel(network, features, noise.T, settings)
+            model = JointModel(network, features, noise.T, self.head_settings)
         prime_head(self.lesson, model, features, rows, noise)
         return model
 
 
-def once(course: Course, local: bool | None = None) -> None:
+def once(course: Course) -> None:
     warm = course.needs_warm_up
     course.start(warm)
-    noise = course.estimate(warm, local)
+    noise = course.estimate(warm, course.local_once)
     course.train("train", course.n_after_warm_up if warm else course.n_epochs, noise)
 
 
@@ -107,7 +116,7 @@ def staged(course: Course) -> None:
     warm = course.needs_warm_up
     course.start(warm)
     n_epochs = course.n_after_warm_up if warm else course.n_epochs
-    course.train("global", max(1, n_epochs // 3), course.estimate(warm, local=False))
+    course.train("global", max(1, n_epochs // 3), course.estimate_global(warm))
     course.train("local", max(1, n_epochs - n_epochs // 3), course.estimate(True, local=True))
 
 
@@ -122,13 +131,11 @@ def joint(course: Course) -> None:
 
 def dividemix(course: Course) -> None:
     networks = [course.start(warm=True), course.start(warm=True)]
-    source = course.source
-    learns_head = source.fixed is None and isinstance(
-        source.template, ManifoldTransitionEstimator | None
-    )
     noise = course.estimate(course.embeddings is None, local=True)
     n_epochs = course.settle(noise)
-    joints = [course.joint_model(network, noise) for network in networks if learns_head]
+    joints = [
+        course.joint_model(network, noise) for network in networks if course.source.can_learn_head
+    ]
     train_dividemix(course.lesson, networks, joints, n_epochs, noise)
     if joints:
         course.head, course.feature_weights = joints[0].stored(), None

@@ -10,7 +10,7 @@ from sklearn.utils.validation import has_fit_parameter
 from .._algebra import softmax, to_dense
 from .._backend import to_host
 from .._checks.warn import warn_caller
-from .._linear import MAX_STEPS, LinearSolver, Solution, Targets
+from .._linear import MAX_STEPS, LinearSolver, Solution, Targets, linear_logits
 from .._parallel import row_blocks
 from .._row_noise import RowNoise
 
@@ -47,7 +47,7 @@ def fit_linear(
         X, first, identity = solver.whole.X, solution, np.eye(n_classes)
 
         def weighted(rows: np.ndarray) -> np.ndarray:
-            proba = softmax(to_host(X[rows]) @ first.coef.T + first.intercept)
+            proba = softmax(linear_logits(X[rows], first.coef, first.intercept))
             return identity[noise.labels[rows]] * _importance(proba, noise, rows)[:, None]
 
         solution = solver.fit([soft(weighted)], alpha, folds, columns)

@@ -15,6 +15,7 @@ from .._checks.arrays import first_few, is_dataset
 from .._checks.labels import positions_in
 from .._checks.matrices import check_transition_matrix, matrix_labels, matrix_positions
 from .._hoc_estimator import HOCTransitionEstimator
+from .._manifold_estimator import ManifoldTransitionEstimator
 from .._parallel import row_blocks
 from .._row_noise import RowNoise
 
@@ -36,6 +37,8 @@ def varies(estimator: Any) -> bool:
 
 def predict_matrices(estimator: Any, features: Any, classes: np.ndarray) -> np.ndarray:
     positions = positions_in(estimator.classes_, classes, "the transition estimator's classes_")
+    inner = estimator.estimator if isinstance(estimator, FrozenEstimator) else estimator
+    features = features if isinstance(inner, TransitionEstimator) else to_host(features)
     return _restrict(estimator.predict_transition(features), positions)
 
 
@@ -88,18 +91,36 @@ class NoiseSource:
     template: Any = None  # an unfitted estimator, or None for the default
     fixed: RowNoise | None = None
     fitted: Any = None
+    may_be_local: bool = True  # of the default estimator
 
-    def _fit(self, template: Any, features: Any) -> RowNoise:
-        self.fitted = estimator = clone(template)
-        if estimator.get_params().get("random_state", 0) is None:
-            estimator.set_params(random_state=self.runtime["random_state"])
+    @property
+    def can_learn_head(self) -> bool:
+        return self.fixed is None and isinstance(self.template, ManifoldTransitionEstimator | None)
+
+    def estimator(self, local: bool) -> Any:
+        """Return the user's estimator, with the classifier's runtime wherever it leaves that open.
+
+        ``local`` chooses for the default estimator.
+        """
+        if self.template is None:
+            return HOCTransitionEstimator(local=local and self.may_be_local, **self.runtime)
+        estimator = clone(self.template)
+        unset: dict[str, Any] = {"random_state": None}
+        if isinstance(estimator, TransitionEstimator):
+            unset |= {"n_jobs": None, "device": "auto"}
+        given = estimator.get_params(deep=False)
+        left_open = [name for name, default in unset.items() if given.get(name, 0) == default]
+        return estimator.set_params(**{name: self.runtime[name] for name in left_open})
+
+    def _fit(self, estimator: Any, features: Any) -> RowNoise:
+        self.fitted = estimator
         y = self.classes[self.labels]
         if isinstance(estimator, TransitionEstimator):
             noise = estimator._fit_row_noise(features, y, self.label_groups)
             positions_in(estimator.classes_, self.classes, "the transition estimator's classes_")
             return noise
         groups = {} if self.label_groups is None else {"label_groups": self.label_groups}
-        return self.read(estimator.fit(features, y, **groups), features)
+        return self.read(estimator.fit(to_host(features), y, **groups), features)
 
     def read(self, estimator: Any, features: Any) -> RowNoise:
         """Ask a fitted estimator; without features, for its global matrix alone."""
@@ -117,19 +138,15 @@ class NoiseSource:
             T, self.labels, lambda rows: predict_matrices(estimator, features[rows], self.classes)
         )
 
-    def estimate(self, features: Any, local: bool | None = None) -> RowNoise:
-        """``local`` chooses for the default estimator."""
-        if self.fixed is not None:
-            return self.fixed
-        default = HOCTransitionEstimator(local=bool(local), **self.runtime)
-        return self._fit(default if self.template is None else self.template, features)
+    def estimate(self, features: Any, local: bool) -> RowNoise:
+        return self._fit(self.estimator(local), features) if self.fixed is None else self.fixed
 
     def estimate_global(self, features: Any) -> RowNoise:
         """One matrix for all rows: by the user's HOC settings, or else by the default's."""
         if self.fixed is not None:
             return RowNoise(self.fixed.T, self.labels)
         if isinstance(self.template, HOCTransitionEstimator):
-            return self._fit(clone(self.template).set_params(local=False), features)
+            return self._fit(self.estimator(local=False).set_params(local=False), features)
         return self._fit(HOCTransitionEstimator(**self.runtime), features)
 
     def with_posterior(self, noise: RowNoise, features: Any) -> RowNoise:

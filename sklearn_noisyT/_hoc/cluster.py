@@ -9,12 +9,11 @@ from .._checks.features import refuse_non_finite
 from .._checks.parameters import draw_seed
 from .._copies import Arrangement, fingerprints
 from .._neighbors import Search
-from .._parallel import SERIAL
-from .estimation import Estimate, fit_memory, judge, learn, panel_rows
+from .._parallel import SERIAL, Workers
+from .cluster_workers import Lease, current_client
+from .estimation import Estimate, judge, learn, panel_rows
 from .panel import Panel
 from .refinement import Evidence, Verdict
-
-_MEMORY_SHARE = 0.2  # of a worker's limit, for the fit on the panel
 
 
 def _chunks(X: Any) -> list[tuple[Any, int, int]]:
@@ -38,25 +37,6 @@ def cluster_fingerprints(X: Any) -> np.ndarray:
     return np.concatenate(dask.compute(*tasks))
 
 
-def affordable_panel_size(X: Any, n_classes: int, wanted: int) -> int:
-    """Shrink the panel until the smallest worker can fit it."""
-    from dask.distributed import get_client
-
-    try:
-        workers = get_client().scheduler_info()["workers"].values()
-    except ValueError:
-        return wanted
-    limit = min((worker["memory_limit"] or np.inf for worker in workers), default=np.inf)
-
-    def needed(n_rows: int) -> int:
-        gathered = 2 * n_rows * X.shape[1] * X.dtype.itemsize
-        return gathered + fit_memory(n_rows, X.shape[1], n_classes, n_rows)
-
-    while wanted > 1000 and needed(wanted) > _MEMORY_SHARE * limit:
-        wanted = wanted * 4 // 5
-    return wanted
-
-
 def _learn(
     parts: list[np.ndarray], rows: Arrangement, metric: str, search: Search
 ) -> tuple[Panel, Verdict, Estimate]:
@@ -72,38 +52,64 @@ def _summary(model: Any) -> Estimate:
     return replace(model[2], points=None)
 
 
+def _whole(value: Any) -> Any:
+    import dask
+
+    # Or Dask would take a dataclass apart, and hash each of its arrays.
+    return dask.delayed(value, traverse=False)
+
+
+def _with_own_seed(search: Search) -> Any:
+    return _whole(replace(search, rng=np.random.default_rng(draw_seed(search.rng))))
+
+
+def _learning(X: Any, members: Arrangement, metric: str, search: Search) -> Any:
+    import dask
+
+    sampled = np.sort(members.order)
+    parts = [
+        block[sampled[slice(*np.searchsorted(sampled, [start, end]))] - start]
+        for block, start, end in _chunks(X)
+    ]
+    return dask.delayed(_learn)(parts, _whole(members), metric, _with_own_seed(search))
+
+
+def _judging(
+    X: Any, rows: Arrangement, n_members: int, model: Any, search: Search
+) -> tuple[list[Any], np.ndarray]:
+    """Return a task for each block, and the positions of the panel's rows and then of theirs."""
+    import dask
+
+    position = np.argsort(rows.order)
+    tasks, judged = [], [np.arange(n_members)]
+    for block, start, end in _chunks(X):
+        positions = position[start:end][position[start:end] >= n_members]
+        if len(positions):
+            others = rows.select(positions, n_members)
+            others = replace(others, order=others.order - start)
+            tasks.append(dask.delayed(_judge)(block, _whole(others), model, _with_own_seed(search)))
+            judged.append(positions)
+    return tasks, np.concatenate(judged)
+
+
 def estimate_on_cluster(
     X: Any, rows: Arrangement, metric: str, search: Search, panel_size: int
 ) -> Estimate:
     """Learn on one worker from a uniform sample of all blocks, then judge every block in place."""
     import dask
 
-    def whole(value: Any) -> Any:
-        # Or Dask would take a dataclass apart, and hash each of its arrays.
-        return dask.delayed(value, traverse=False)
-
-    def on_worker() -> Any:
-        rng = np.random.default_rng(draw_seed(search.rng))
-        return whole(replace(search, rng=rng, workers=SERIAL))
-
-    chunks, members = _chunks(X), panel_rows(rows, panel_size)
-    sampled = np.sort(members.order)
-    parts = [
-        block[sampled[slice(*np.searchsorted(sampled, [start, end]))] - start]
-        for block, start, end in chunks
-    ]
-    # Finished first: in one graph with the second pass, every block would wait in memory for it.
-    model = dask.delayed(_learn)(parts, whole(members), metric, on_worker()).persist()
-    estimate = dask.delayed(_summary)(model).compute()
-
-    position = np.argsort(rows.order)
-    tasks, judged = [], [np.arange(members.n_witnesses)]
-    for block, start, end in chunks:
-        positions = position[start:end][position[start:end] >= members.n_witnesses]
-        if len(positions):
-            others = rows.select(positions, members.n_witnesses)
-            others = replace(others, order=others.order - start)
-            tasks.append(dask.delayed(_judge)(block, whole(others), model, on_worker()))
-            judged.append(positions)
-    evidence = Evidence.join([estimate.evidence, *dask.compute(*tasks)])
-    return replace(estimate, evidence=evidence[np.argsort(np.concatenate(judged))])
+    # Labels travel in the graph on purpose: scattered data would be lost with a worker that dies.
+    quietly = dask.config.set({"distributed.admin.large-graph-warning-threshold": "1TB"})
+    with quietly, Lease() as lease:
+        search = replace(search, workers=Workers(abandoned=lease.is_over))
+        members = panel_rows(rows, panel_size)
+        # Finished first: in one graph with the second pass, every block would wait for it.
+        model = _learning(X, members, metric, search).persist()
+        try:
+            estimate = dask.delayed(_summary)(model).compute()
+            tasks, judged = _judging(X, rows, members.n_witnesses, model, search)
+            evidence = Evidence.join([estimate.evidence, *dask.compute(*tasks)])
+        finally:
+            if client := current_client():
+                client.cancel(model)  # and all that waits for it
+    return replace(estimate, evidence=evidence[np.argsort(judged)])

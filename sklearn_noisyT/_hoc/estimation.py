@@ -8,10 +8,8 @@ import numpy as np
 from .._algebra import matrix_from_counts, normalise_rows
 from .._backend import to_host
 from .._checks.labels import NO_LABEL
-from .._checks.resources import require_memory
 from .._copies import Arrangement, break_ties
 from .._geometry import (
-    MAX_COMPONENTS,
     Projection,
     project,
     raw_projection,
@@ -23,11 +21,11 @@ from . import trust
 from .consensus import count_consensus
 from .panel import Panel, convene
 from .refinement import Evidence, Verdict, refine
-from .shortlist import MAX_DENSE, MAX_LISTED, Shortlist
+from .shortlist import Shortlist
 from .solver import fit_triples, proba_from_pairs, solve_global
 
 _PANEL_ROWS, _PANEL_ROWS_A_CLASS = 200_000, 200
-_ROWS_AT_ONCE = 100_000
+ROWS_AT_ONCE = 100_000
 
 
 @dataclass(frozen=True)
@@ -57,32 +55,6 @@ def default_panel_size(n_classes: int) -> int:
     return max(_PANEL_ROWS, _PANEL_ROWS_A_CLASS * n_classes)
 
 
-def fit_memory(n_rows: int, n_features: int, n_classes: int, panel_size: int | None) -> int:
-    """The bytes that a fit needs, roughly; no ``panel_size`` means the published method."""
-    width = n_classes if n_classes <= MAX_DENSE else 2 * MAX_LISTED
-    if panel_size is None:
-        held = 8 * n_rows * n_features
-    else:
-        n_held = min(n_rows, panel_size) + min(max(n_rows - panel_size, 0), _ROWS_AT_ONCE)
-        held = 4 * n_held * (min(n_features, MAX_COMPONENTS) + 250 + 15 * width)
-    return held + n_rows * (150 + 24 * width) + 300 * n_classes**2
-
-
-def require_fit_memory(
-    n_rows: int,
-    n_features: int,
-    n_classes: int,
-    sample_size: int | None = None,
-    refine: bool = True,
-) -> None:
-    panel_size = (sample_size or default_panel_size(n_classes)) if refine else None
-    require_memory(
-        fit_memory(n_rows, n_features, n_classes, panel_size),
-        f"Fitting {n_rows:,} rows and {n_classes:,} classes",
-        "Fit on a random sample of the rows, or on fewer classes.",
-    )
-
-
 def panel_rows(rows: Arrangement, panel_size: int) -> Arrangement:
     """The witnesses that the class scores learn from, then the unlabelled rows that help."""
     n_members = min(rows.n_witnesses, panel_size)
@@ -102,16 +74,16 @@ def learn(
     triples = np.column_stack([labels, labels[to_host(cases.voters[0][:, :2])]])
     verdict = refine(panel.ridge, cases, fit_triples(triples, n_classes)[1], workers)
     evidence = verdict.apply(cases, workers)
-    space = panel.search_projection, panel.points
+    space = panel.search_projection, panel.index.points
     estimate = Estimate(evidence, verdict.ends, triples, signal, *space, None, panel.projection)
     return panel, verdict, estimate
 
 
 def judge(X: Any, rows: Arrangement, panel: Panel, verdict: Verdict, search: Search) -> Evidence:
     """Weigh rows that are not on the panel, a bounded number at a time."""
-    quiet = replace(search, workers=search.workers.quiet())
+    quiet = search.quiet()
     in_file_order = np.argsort(rows.order)
-    blocks = row_blocks(len(in_file_order), 1, min(_ROWS_AT_ONCE, max(rows.n_witnesses, 10_000)))
+    blocks = row_blocks(len(in_file_order), 1, min(ROWS_AT_ONCE, max(rows.n_witnesses, 10_000)))
     parts = []
     for block in search.workers.progress(blocks, "Other rows"):
         some = rows.select(in_file_order[block], rows.n_witnesses)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._algebra import squared_norms, to_dense
-from .._backend import to_host
+from .._backend import namespace
 from .._copies import Arrangement
 from .._geometry import project
 from .._linear import LinearSolver, Targets
@@ -25,17 +25,14 @@ def prepare_head_input(
     estimate = estimate_refined(X, rows, metric, search, panel_size)
     n_members, workers, projection = len(estimate.triples), search.workers, estimate.full_projection
     assert projection is not None
-    features = to_host(project(X, projection, workers, rows.order[:n_members], search.device))
-    gain = np.float32(INPUT_SIZE / (np.sqrt(squared_norms(features).mean()) or 1.0))
+    features = project(X, projection, workers, rows.order[:n_members], search.device)
+    gain = INPUT_SIZE / (float(squared_norms(features).mean()) ** 0.5 or 1.0)
     features *= gain
     scaled = {name: projection[name] * gain for name in ("components", "offset")}
 
-    members = np.arange(n_members)
-    found = to_host(
-        search(estimate.points, estimate.points, n_neighbours, projection["metric"], members)
-    )
-    points = to_host(estimate.points)
-    distances = np.column_stack([squared_norms(points - points[column]) for column in found.T])
+    members, points = np.arange(n_members), estimate.points
+    found = search(points, points, n_neighbours, projection["metric"], members)
+    distances = [squared_norms(points - points[column]) for column in found.T]
 
     evidence = estimate.evidence[:n_members]
     posterior = evidence.shortlist.to_matrix(evidence.posterior)
@@ -44,7 +41,7 @@ def prepare_head_input(
         return to_dense(posterior[some])
 
     weights = (members < max(_REFERENCE_ROWS, 50 * rows.n_classes)).astype(float)
-    solver = LinearSolver(features, weights, None, search.rng, workers)
+    solver = LinearSolver(features, weights, search.device, search.rng, workers)
     reference = solver.fit(
         [Targets(rows.n_classes, soft_labels, 0, soft_labels)],
         _REFERENCE_ALPHA,
@@ -56,7 +53,7 @@ def prepare_head_input(
         "projection": {**projection, **scaled},
         "features": features,
         "neighbours": found,
-        "distances": distances,
+        "distances": namespace(points).column_stack(distances),
         "T": global_solution(estimate, rows.witness_labels)[0],
         "class_proba": evidence.class_proba * (1 if offsets is None else offsets == 0),
         "listed": evidence.shortlist.classes,

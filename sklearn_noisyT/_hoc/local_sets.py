@@ -1,14 +1,16 @@
 """T(x) as published: the consensus equations of many local data sets, solved as one batch."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from .._algebra import squared_norms, to_dense
-from .._backend import smallest, to_host
+from .._backend import like, namespace, smallest, take_columns, to_host
 from .._geometry import project, search_points
-from .._neighbors import Search, exact_neighbors
-from .._parallel import Workers, row_blocks
+from .._neighbors import Search
+from .._parallel import row_blocks
 from .consensus import count_consensus
 from .estimation import Estimate
 from .smoothing import Field
@@ -21,7 +23,7 @@ _SPARSITY = 0.002
 _N_STEPS = 150
 
 
-def _distances(queries: Any, points: Any, point_norms: np.ndarray) -> np.ndarray:
+def _distances(queries: Any, points: Any, point_norms: Any) -> Any:
     return squared_norms(queries)[:, None] - 2 * to_dense(queries @ points.T) + point_norms
 
 
@@ -39,10 +41,12 @@ def choose_sets(
         all_covered = covered.all()
         drawn = rng.permutation(np.flatnonzero(covered == all_covered))[:_CENTRES_AT_ONCE]
         distances = _distances(points[drawn], points, norms)
-        for centre, members, row in zip(drawn, smallest(distances, size), distances, strict=True):
+        nearest = smallest(distances, size)
+        reach = to_host(take_columns(distances, nearest[:, -1:]))[:, 0]
+        for centre, members, radius in zip(drawn, to_host(nearest), reach, strict=True):
             if len(found) < n_sets and (all_covered or not covered[centre]):
                 covered[members] = covered[centre] = True
-                found.append((centre, members, row[members[-1]]))
+                found.append((centre, members, radius))
     centres, members, radii = map(np.array, zip(*found, strict=True))
     return centres, members, radii
 
@@ -58,17 +62,20 @@ def fit_local_sets(
 ) -> Field:
     """With ``cross_fit``, also solve each set once without each fold of the rows."""
     assert estimate.solution is not None and estimate.projection is not None
-    T, points, labels = estimate.solution[0], to_host(estimate.points), estimate.triples[:, 0]
+    T, points, labels = estimate.solution[0], estimate.points, estimate.triples[:, 0]
     size = min(size, len(labels))
     if n_sets is None:
         n_sets = min(_MAX_SETS, 3 * len(labels) // (2 * size), max(5, _MAX_ENTRIES // T.size))
     centres, members, radii = choose_sets(points, n_sets, size, search.rng)
     metric = estimate.projection["metric"]
 
+    algorithm = "exact" if search.device is None else "auto"
+    exact = replace(search, algorithm=algorithm, workers=search.workers.serial())
+
     def triples_within(rows: np.ndarray) -> np.ndarray:
-        found = exact_neighbors(points[rows], points[rows], 3, metric)
-        last = np.argsort(found == np.arange(len(rows))[:, None], axis=1, kind="stable")
-        return np.column_stack([rows, rows[np.take_along_axis(found, last[:, :2], axis=1)]])
+        inside = points[rows]
+        found = to_host(exact(inside, inside, 2, metric, np.arange(len(rows))))
+        return np.column_stack([rows, rows[found]])
 
     triples = np.array(search.workers.map(triples_within, list(members), "Local sets"))
 
@@ -83,14 +90,14 @@ def fit_local_sets(
     matrices = np.concatenate(search.workers.map(solve, tasks, "Local matrices"))
     return {
         "projection": estimate.projection,
-        "centres": points[centres],
+        "centres": to_host(points[centres]),
         "radii": radii,
         "matrices": matrices.reshape(len(folds), n_sets, *T.shape),
         "T": T,
     }
 
 
-def set_matrices(field: Field, X: Any, owner: Any, workers: Workers) -> np.ndarray:
+def set_matrices(field: Field, X: Any, owner: Any, search: Search) -> np.ndarray:
     """Give each row the matrix of the nearest set that covers it, or the global one.
 
     With ``owner``, that matrix was solved without the owner's fold.
@@ -101,11 +108,13 @@ def set_matrices(field: Field, X: Any, owner: Any, workers: Workers) -> np.ndarr
         np.zeros(X.shape[0], int) if owner is None else np.where(owner < 0, 0, 1 + owner % N_FOLDS)
     )
     for block in row_blocks(X.shape[0], max(len(norms), T.size)):
-        points = search_points(project(X[block], projection, workers.quiet()), projection["metric"])
-        distances = _distances(points, centres, norms)
-        distances[distances > field["radii"] * 1.0001] = np.inf
-        covered = np.isfinite(distances).any(axis=1)[:, None, None]
-        matrices[block] = np.where(
-            covered, field["matrices"][variant[block], distances.argmin(axis=1)], T
+        points = project(X[block], projection, search.workers.quiet(), device=search.device)
+        placed = centres if sp.issparse(centres) else like(centres, points)
+        distances = _distances(
+            search_points(points, projection["metric"]), placed, like(norms, points)
         )
+        distances[distances > like(field["radii"], points) * 1.0001] = np.inf
+        covered = to_host(namespace(distances).isfinite(distances).any(axis=1))[:, None, None]
+        nearest = to_host(distances.argmin(axis=1))
+        matrices[block] = np.where(covered, field["matrices"][variant[block], nearest], T)
     return matrices

@@ -10,7 +10,7 @@ from .._checks.labels import NO_LABEL
 from .._checks.parameters import draw_seed
 from .._copies import Arrangement, break_ties
 from .._geometry import Projection, leading, principal_projection, project, search_points
-from .._neighbors import Search
+from .._neighbors import Index, Search
 from .ridge import Ridge
 from .scores import Cases, Testimony
 from .shortlist import MAX_DENSE, Shortlist
@@ -25,22 +25,21 @@ class Panel:
 
     projection: Projection
     search_projection: Projection
-    points: Array  # in the space of the search
+    index: Index
     ridge: Ridge
     labels: Testimony  # as they were given
-    scales: tuple[int, int]
+    n_near: int  # of the neighbours in the index, those who also vote alone
     # With unlabelled rows: their points after the witnesses', and the witnesses nearest to each.
-    crowd: tuple[Array, Array] | None = None
+    crowd: tuple[Index, Array] | None = None
 
     def find_voters(self, points: Array, owner: np.ndarray, search: Search) -> list[Array]:
-        near, far = self.scales
-        found = search(self.points, points, far, self.projection["metric"], owner)
-        return [found[:, :near], found]
+        found = search.query(self.index, points, owner)
+        return [found[:, : self.n_near], found]
 
     def complete(self, cases: Cases, points: Array, search: Search) -> Cases:
         """Add the votes that come by way of unlabelled rows, and the shortlist."""
         if self.crowd is not None:
-            found = search(self.crowd[0], points, _NEAR, self.projection["metric"])
+            found = search.query(self.crowd[0], points)
             voters = self.crowd[1][found].reshape(len(points), -1)
             voters[voters == cases.owner[:, None]] = -1
             cases = replace(cases, voters=[*cases.voters, voters])
@@ -101,7 +100,8 @@ def convene(X: Any, rows: Arrangement, metric: str, search: Search) -> tuple[Pan
     class_size = n_witnesses // n_classes
     near, far = np.clip([class_size // 4, class_size // 2], 3, [_NEAR, _FAR]).tolist()
     given = Testimony.take(ridge, labels, n_classes, None)
-    panel = Panel(projection, short, points, ridge, given, (near, far))
+    index = search.index(points, far, short["metric"], n_witnesses)
+    panel = Panel(projection, short, index, ridge, given, near)
     voters = panel.find_voters(points, witnesses.owner, search)
 
     unlabelled = rows.select(np.flatnonzero(rows.labels == NO_LABEL), n_witnesses)
@@ -110,7 +110,8 @@ def convene(X: Any, rows: Arrangement, metric: str, search: Search) -> tuple[Pan
         others = _to_search_space(others, short, unlabelled, search.rng)
         around = panel.find_voters(others, unlabelled.owner, search)[0]
         xp = namespace(points)
-        panel = replace(panel, crowd=(xp.vstack([points, others]), xp.vstack([voters[0], around])))
+        crowd = search.index(xp.vstack([points, others]), _NEAR, short["metric"], n_witnesses)
+        panel = replace(panel, crowd=(crowd, xp.vstack([voters[0], around])))
 
     gain = 1 / (1 - ridge.leverage)
     owner = like(witnesses.owner, features)

@@ -1,5 +1,6 @@
 """Approximate search: k-means cells, and a matrix product inside each."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -35,31 +36,44 @@ def _members(cells: np.ndarray, n_cells: int) -> list[np.ndarray]:
     return np.split(rows, np.cumsum(np.bincount(cells.ravel(), minlength=n_cells))[:-1])
 
 
-def partitioned_neighbors(
-    points: Any, queries: Any, k: int, metric: str, rng: np.random.Generator, workers: Workers
-) -> np.ndarray:
-    """List each point in its few nearest cells, and search the query's nearest cell."""
-    quiet = workers.quiet()
-    n_cells = max(1, points.shape[0] // max(_ROWS_A_CELL, 4 * k))
-    centres = _centres(points, n_cells, metric, rng, quiet)
-    n_cells = centres.shape[0]
-    listed = exact_neighbors(centres, points, min(_CELLS_A_POINT, n_cells), metric, quiet)
-    home = (
-        listed[:, :1] if queries is points else exact_neighbors(centres, queries, 1, metric, quiet)
-    )
-    found = np.empty((queries.shape[0], k), dtype=np.int32)
+@dataclass(frozen=True)
+class Partition:
+    """Each point is listed in its few nearest cells, and a query searches its own nearest."""
 
-    def search(cell: tuple[np.ndarray, np.ndarray]) -> None:
-        asking, candidates = cell
-        if not len(asking):
-            return
-        if len(candidates) < k:
-            found[asking] = exact_neighbors(points, queries[asking], k, metric)
-        else:
-            found[asking] = candidates[
-                rough_neighbors(points[candidates], queries[asking], k, metric)
-            ]
+    points: Any
+    metric: str
+    centres: Any
+    listed: list[np.ndarray]  # each cell's points
+    home: np.ndarray  # each point's nearest cell
 
-    cells = list(zip(_members(home, n_cells), _members(listed, n_cells), strict=True))
-    workers.map(search, cells, "Neighbours")
-    return found
+    @classmethod
+    def build(
+        cls, points: Any, k: int, metric: str, rng: np.random.Generator, workers: Workers
+    ) -> "Partition":
+        quiet = workers.quiet()
+        n_cells = max(1, points.shape[0] // max(_ROWS_A_CELL, 4 * k))
+        centres = _centres(points, n_cells, metric, rng, quiet)
+        n_cells = centres.shape[0]
+        cells = exact_neighbors(centres, points, min(_CELLS_A_POINT, n_cells), metric, quiet)
+        return cls(points, metric, centres, _members(cells, n_cells), cells[:, :1].copy())
+
+    def query(self, queries: Any, k: int, workers: Workers) -> np.ndarray:
+        points, metric, home = self.points, self.metric, self.home
+        if queries is not points:
+            home = exact_neighbors(self.centres, queries, 1, metric, workers.quiet())
+        found = np.empty((queries.shape[0], k), dtype=np.int32)
+
+        def search(cell: tuple[np.ndarray, np.ndarray]) -> None:
+            asking, candidates = cell
+            if not len(asking):
+                return
+            if len(candidates) < k:
+                found[asking] = exact_neighbors(points, queries[asking], k, metric)
+            else:
+                found[asking] = candidates[
+                    rough_neighbors(points[candidates], queries[asking], k, metric)
+                ]
+
+        cells = list(zip(_members(home, len(self.listed)), self.listed, strict=True))
+        workers.map(search, cells, "Neighbours")
+        return found

@@ -3,18 +3,18 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
-from .._backend import Array, like, to_device, to_host
-from .._checks.arrays import is_tensor
+from .._backend import Array, like, to_device
+from .._checks.resources import free_device_memory
 from .._parallel import Workers, start_workers, torch_threads
-from .descent import descent_neighbors
+from .descent import Descent
 from .exact import exact_neighbors
-from .partitioned import partitioned_neighbors
+from .partitioned import Partition
 from .tensor import torch_neighbors
 
 ALGORITHMS = ("auto", "exact", "partitioned", "pynndescent", "torch")
@@ -26,6 +26,17 @@ _SPARSE_EXACT_PAIRS = 200_000**2
 
 
 @dataclass(frozen=True)
+class Index:
+    """Points that are ready for any number of queries, by ``Search.query``."""
+
+    points: Any
+    k: int
+    metric: str
+    algorithm: str
+    approximation: Partition | Descent | None
+
+
+@dataclass(frozen=True)
 class Search:
     """A neighbour search with its settings."""
 
@@ -33,6 +44,9 @@ class Search:
     device: str | None  # where torch works; None for NumPy
     rng: np.random.Generator
     workers: Workers
+
+    def quiet(self) -> "Search":
+        return replace(self, workers=self.workers.quiet())
 
     def choose(self, points: Any, n_queries: int) -> str:
         if self.algorithm != "auto":
@@ -51,29 +65,40 @@ class Search:
         )
         return "pynndescent"
 
+    def index(self, points: Any, k: int, metric: str, n_queries: int) -> Index:
+        algorithm = self.choose(points, n_queries)
+        if algorithm == "torch" and sp.issparse(points):
+            raise ValueError(
+                "The torch search does not take wide sparse X with refine=False. "
+                "Use algorithm='exact' or 'partitioned'."
+            )
+        if algorithm in ("exact", "torch"):
+            points = points if algorithm == "exact" else to_device(points, self.device)
+            return Index(points, k, metric, algorithm, None)
+        build = Partition.build if algorithm == "partitioned" else Descent.build
+        width = min(k + 1, points.shape[0])  # one may be excluded
+        approximation = build(points, width, metric, self.rng, self.workers)
+        return Index(points, k, metric, algorithm, approximation)
+
     def __call__(
         self, points: Any, queries: Any, k: int, metric: str, exclude: np.ndarray | None = None
     ) -> Array:
+        return self.query(self.index(points, k, metric, queries.shape[0]), queries, exclude)
+
+    def query(self, index: Index, queries: Any, exclude: np.ndarray | None = None) -> Array:
         """Return the indices of up to k nearest points of each query, nearest first.
 
         ``exclude`` holds, for each query, the index of a point that it must not get, or -1.
         """
-        width = min(k + (exclude is not None), points.shape[0])
-        algorithm = self.choose(points, queries.shape[0])
-        if algorithm == "exact":
+        points, metric = index.points, index.metric
+        width = min(index.k + (exclude is not None), points.shape[0])
+        if index.approximation is not None:
+            found = index.approximation.query(queries, width, self.workers)
+        elif index.algorithm == "exact":
             found = exact_neighbors(points, queries, width, metric, self.workers)
-        elif algorithm == "torch":
-            if sp.issparse(points):
-                raise ValueError(
-                    "The torch search does not take wide sparse X with refine=False. "
-                    "Use algorithm='exact' or 'partitioned'."
-                )
-            stored, asking = to_device(points, self.device), to_device(queries, self.device)
-            found = torch_neighbors(stored, asking, width, metric, self.workers)
-            found = found if is_tensor(points) else to_host(found)
         else:
-            search = partitioned_neighbors if algorithm == "partitioned" else descent_neighbors
-            found = search(points, queries, width, metric, self.rng, self.workers)
+            found = torch_neighbors(points, like(queries, points), width, metric, self.workers)
+            found = like(found, queries)
         if exclude is None:
             return found
         # By index, never by position: among equal rows, a row need not be its own nearest.
@@ -91,10 +116,8 @@ def start_search(
         if algorithm != "torch" and (algorithm != "auto" or device == "cpu"):
             yield Search(algorithm, None, rng, workers)
             return
-        import torch
-
         # A block and its few temporaries, at up to 8 bytes each, take under half of what is free.
-        free = torch.cuda.mem_get_info(torch.device(device))[0] if "cuda" in device else 0
-        workers = Workers(verbose=workers.verbose, least_block=min(free // 128, 2**29))
+        least_block = min((free_device_memory(device) or 0) // 128, 2**29)
+        workers = Workers(verbose=workers.verbose, least_block=least_block)
         with torch_threads(n_jobs):
             yield Search(algorithm, device, rng, workers)

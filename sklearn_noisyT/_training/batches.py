@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from .._algebra import to_dense
-from .._checks.arrays import first_few, is_dataset, is_tensor
+from .._checks.arrays import count_rows, first_few, is_dataset, is_tensor
 from .._scaling import Scaling, scaled
 
 
@@ -50,7 +50,7 @@ class Source:
     n_processes: int = 0
 
     def __len__(self) -> int:
-        return len(self.X) if is_dataset(self.X) else self.X.shape[0]
+        return count_rows(self.X)
 
     def _items(self, batches: Sequence[np.ndarray]) -> Iterator[Tensor]:
         loader = DataLoader(

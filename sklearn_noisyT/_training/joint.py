@@ -12,6 +12,7 @@ from .._hoc.head_input import INPUT_SIZE
 from .._row_noise import RowNoise
 from ..nn import ManifoldLoss, TransitionHead
 from ..nn._losses import forward_losses
+from ..nn._manifold import Affinity
 from .batches import Source
 from .lesson import Lesson
 from .loop import Settings, Stage, Trainer, new_state
@@ -35,18 +36,30 @@ class HeadSettings:
     alpha: float
     max_flip_rate: float
 
-    def build(self, n_features: int, start: np.ndarray) -> TransitionHead:
+    def _sizes(self, n_classes: int) -> tuple[int | None, int | None]:
+        """The hidden layer's size and the rank."""
         kind = self.head
         if kind == "auto":
-            kind = "hidden" if len(start) <= MAX_FULL_CLASSES else "low_rank"
-        hidden_size, rank = {"hidden": (_HIDDEN_SIZE, None), "low_rank": (None, _RANK)}.get(
-            kind, (None, None)
-        )
-        return TransitionHead(n_features, start, hidden_size, rank)
+            kind = "hidden" if n_classes <= MAX_FULL_CLASSES else "low_rank"
+        return (_HIDDEN_SIZE if kind == "hidden" else None, _RANK if kind == "low_rank" else None)
+
+    def build(self, n_features: int, start: np.ndarray) -> TransitionHead:
+        return TransitionHead(n_features, start, *self._sizes(len(start)))
+
+    def memory(self, n_features: int, n_classes: int, n_matrix_rows: int) -> int:
+        """The bytes for training a head on so many rows of T(x) a step, roughly."""
+        hidden_size, rank = self._sizes(n_classes)
+        n_weights = n_classes**2 * (1 + (hidden_size or rank or n_features))
+        # Adam's state, gradients and the best epoch; and what the backward pass keeps.
+        return 32 * n_weights + 40 * n_matrix_rows * n_classes
+
+
+def head_batch_size(n_rows: int) -> int:
+    return int(np.clip(n_rows // _STEPS_AN_EPOCH, 64, 1024))
 
 
 def head_training(n_rows: int, learning_rate: float, **settings: Any) -> Settings:
-    return Settings(learning_rate, int(np.clip(n_rows // _STEPS_AN_EPOCH, 64, 1024)), **settings)
+    return Settings(learning_rate, head_batch_size(n_rows), **settings)
 
 
 def head_state(head: TransitionHead) -> dict[str, np.ndarray]:
@@ -122,6 +135,15 @@ class JointModel(torch.nn.Module):
     def stored(self) -> dict[str, Any]:
         scaling = {"centre": self.centre.cpu().numpy(), "scale": self.scale.item()}
         return {"head": head_state(self.head), **scaling}
+
+
+def joint_memory(
+    settings: HeadSettings, n_rows: int, batch_size: int, n_features: int, n_classes: int
+) -> int:
+    """The bytes that a head adds, roughly. It makes whole matrices, and gathers its neighbours'."""
+    n_edges = Affinity(**settings.graph).n_edges if settings.lam else 0
+    n_matrices = max(batch_size * (3 + n_edges) // 3, head_batch_size(n_rows))
+    return settings.memory(n_features, n_classes, min(n_matrices, n_rows) * n_classes)
 
 
 def prime_head(

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._backend import to_device
+from .._backend import place
 from .._row_noise import RowNoise
 from ..nn._losses import forward_losses, reweighted_losses, safe_log
 from .loop import Stage, Trainer
@@ -26,9 +26,8 @@ class Lesson:
     held_out: np.ndarray
     balanced: bool = False
 
-    def tensor(self, values: np.ndarray) -> Tensor:
-        values = values.astype(np.float32) if values.dtype.kind == "f" else values
-        return to_device(values, self.trainer.source.device)
+    def tensor(self, values: np.ndarray | Tensor) -> Tensor:
+        return place(values, self.trainer.source.device)
 
     def mean(self, losses: Tensor, rows: np.ndarray) -> Tensor:
         return (losses * self.tensor(self.weights[rows])).mean()

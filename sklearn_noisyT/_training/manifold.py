@@ -6,11 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._parallel import row_blocks
+from .._backend import Array, like, to_host
+from .._parallel import SERIAL, Workers
 from ..nn import TransitionHead
 from ..nn._losses import forward_losses, safe_log
 from ..nn._manifold import Affinity, edge_penalty
-from .joint import MAX_FULL_CLASSES, HeadSettings, distil, label_columns
+from .joint import MAX_FULL_CLASSES, HeadSettings, distil, head_batch_size, label_columns
 from .lesson import Lesson, warm_up
 from .loop import Stage
 from .network import Network
@@ -26,6 +27,13 @@ def _likeliest(log_proba: Tensor) -> tuple[Tensor, Tensor | None]:
         return log_proba, None
     top = log_proba.topk(_N_LIKELY)
     return top.values, top.indices
+
+
+def head_memory(settings: HeadSettings, n_rows: int, n_features: int, n_classes: int) -> int:
+    """The bytes that ``train_head`` needs, roughly, with its input."""
+    n_listed = n_classes if n_classes <= MAX_FULL_CLASSES else _N_LIKELY
+    n_matrix_rows = head_batch_size(n_rows) * (1 + _EDGES_A_STEP) * n_listed
+    return 4 * n_rows * (n_features + 150) + settings.memory(n_features, n_classes, n_matrix_rows)
 
 
 def train_head(
@@ -104,25 +112,24 @@ def train_head(
 
 
 def head_columns(
-    head: TransitionHead, features: np.ndarray, labels: np.ndarray, classes: Any
+    head: TransitionHead, features: Array, labels: np.ndarray, classes: Any, workers: Workers
 ) -> np.ndarray:
     """The chance of each row's label under each of its listed ``classes``; None lists all."""
-    device, n_classes = head.start.device, len(head.start)
-    width = n_classes if classes is None else classes.shape[1] * head.weight.shape[2]
-    parts = []
-    for block in row_blocks(len(features), width * n_classes, 2**22):
-        listed = None if classes is None else torch.tensor(classes[block], device=device)
-        log_rows = head.log_rows(torch.tensor(features[block], device=device), listed)
-        parts.append(
-            label_columns(log_rows, torch.tensor(labels[block], device=device)).exp().cpu().numpy()
-        )
-    return np.vstack(parts)
-
-
-def head_matrices(head: TransitionHead, features: np.ndarray) -> np.ndarray:
     n_classes = len(head.start)
-    matrices = np.empty((len(features), n_classes, n_classes))
-    for block in row_blocks(len(features), n_classes**2, 2**21):
-        matrices[block] = head(torch.tensor(features[block])).numpy()
+    width = n_classes if classes is None else classes.shape[1]
+    columns = np.empty((len(features), width), dtype=np.float32)
+    for block in workers.blocks(len(features), width * n_classes, 2**22):
+        listed = None if classes is None else like(classes[block], head.start)
+        log_rows = head.log_rows(like(features[block], head.start), listed)
+        columns[block] = to_host(label_columns(log_rows, like(labels[block], head.start)).exp())
+    return columns
+
+
+def head_matrices(
+    head: TransitionHead, features: Array, workers: Workers = SERIAL, out: np.ndarray | None = None
+) -> np.ndarray:
+    matrices = np.empty((len(features), *head.start.shape)) if out is None else out
+    for block in workers.through_host().blocks(len(features), head.start.numel(), 2**21):
+        matrices[block] = to_host(head(like(features[block], head.start)))
     matrices /= matrices.sum(axis=2, keepdims=True)
     return matrices

@@ -67,6 +67,9 @@ class Network:
         if not any(weights.requires_grad for weights in self.module.parameters()):
             raise ValueError("The backbone has no trainable parameters.")
 
+    def feature_width(self, source: Source) -> int:
+        return self.predict(source, np.arange(min(2, len(source))), 2, features=True).shape[1]
+
     @torch.no_grad()
     def predict(
         self, source: Source, rows: np.ndarray | None, batch_size: int, features: bool = False
@@ -74,9 +77,12 @@ class Network:
         """Return the logits, or the features, of some rows or of all."""
         self.module.eval()
         batches = split(np.arange(len(source)) if rows is None else rows, batch_size)
-        return torch.cat(
-            [
-                self.logits_and_features(batch)[1] if features else self.logits(batch)
-                for batch in source.read(batches)
-            ]
-        )
+        result, start = torch.empty(0), 0
+        for batch in source.read(batches):
+            values = self.logits_and_features(batch)[1] if features else self.logits(batch)
+            if not start:
+                # Filled in place: joining the batches would hold them all twice.
+                result = values.new_empty(sum(map(len, batches)), values.shape[1])
+            result[start : start + len(values)] = values
+            start += len(values)
+        return result

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import Linear, Parameter
-from torch.nn.functional import logsigmoid
+from torch.nn.functional import embedding_bag, logsigmoid, pad
 
 from .._checks.matrices import check_transition_matrix
 from .._checks.parameters import check_number
@@ -86,11 +86,19 @@ class TransitionHead(torch.nn.Module):
             logits = (hidden @ self.weight.flatten(0, 1).T).view(-1, n_classes, n_classes)
             logits = logits + (self.start + self.bias)
         else:
-            table = torch.cat([self.weight, (self.start + self.bias)[..., None]], dim=2).flatten(1)
-            chosen = torch.nn.functional.embedding(classes, table)
-            hidden = torch.nn.functional.pad(hidden, (0, 1), value=1.0)
-            logits = chosen.view(len(hidden), -1, hidden.shape[1]) @ hidden[:, :, None]
-            logits = logits.view(*classes.shape, n_classes)
+            # A weighted sum of rows of a table, so that no class's weights are copied for each row.
+            constant = (self.start + self.bias)[:, None]
+            table = torch.cat([self.weight.transpose(1, 2), constant], dim=1)
+            terms = classes[:, :, None] * table.shape[1] + torch.arange(
+                table.shape[1], device=features.device
+            )
+            factors = pad(hidden.to(table.dtype), (0, 1), value=1.0)[:, None].expand_as(terms)
+            logits = embedding_bag(
+                terms.flatten(0, 1),
+                table.flatten(0, 1),
+                mode="sum",
+                per_sample_weights=factors.flatten(0, 1),
+            ).view(*classes.shape, n_classes)
         own, logits = classes[:, :, None], logits.float()
         keep = logits.gather(2, own)
         flips = (logits + (features @ self.shared.T)[:, None]).scatter(2, own, _NEVER)

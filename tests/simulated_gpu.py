@@ -1,0 +1,130 @@
+"""A stand-in for a CUDA device, which computes on the CPU but keeps CUDA's rules on placement.
+
+It shows where arrays are, what crosses to the host, and how much device memory is held. It says
+nothing about speed, rounding, or the buffers that kernels and backward passes use inside.
+"""
+
+import functools
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
+
+import numpy as np
+import pytest
+import torch
+from torch.overrides import TorchFunctionMode
+
+from sklearn_noisyT import _parallel
+
+DEVICE = torch.device("cuda:0")
+PLACELESS = ("device", "_parse_to", "_has_compatible_shallow_copy_type", "__set__")
+PRODUCTS = ("matmul", "__matmul__", "mm", "bmm", "addmm", "einsum")
+
+
+def leaves(value):
+    if isinstance(value, tuple | list):
+        return [leaf for part in value for leaf in leaves(part)]
+    return [value]
+
+
+def tensors_in(value):
+    return [leaf for leaf in leaves(value) if isinstance(leaf, torch.Tensor)]
+
+
+def is_placed(tensor):
+    return hasattr(tensor.untyped_storage(), "on_gpu")
+
+
+class SimulatedGPU(TorchFunctionMode):
+    """Marks the storage of each tensor that would be on the device."""
+
+    def __init__(self):
+        super().__init__()
+        self.capacity = 2**31
+        self.held = self.peak = 0
+        self.downloads = []  # the shape of each tensor that went to the host
+
+    def release(self, n_bytes):
+        self.held -= n_bytes
+
+    def place(self, result):
+        for tensor in tensors_in(result):
+            if not is_placed(tensor):
+                storage = tensor.untyped_storage()
+                storage.on_gpu = True
+                self.held += storage.nbytes()
+                weakref.finalize(storage, self.release, storage.nbytes())
+        self.peak = max(self.peak, self.held)
+        if self.held > self.capacity:
+            raise torch.cuda.OutOfMemoryError(f"{self.held:,} of {self.capacity:,} bytes")
+        return result
+
+    def move(self, tensor, device, dtype=None, copy=False):
+        source = is_placed(tensor)
+        target = source if device is None else device.type == "cuda"
+        if source and not target:
+            self.downloads.append(tuple(tensor.shape))
+        moved = tensor.to(dtype or tensor.dtype, copy=copy or source != target)
+        return self.place(moved) if target else moved
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        name, kwargs = function.__name__, dict(kwargs or {})
+        if name in PLACELESS:
+            return function(*args, **kwargs)
+        if name in ("cpu", "cuda"):
+            return self.move(args[0], torch.device(name))
+        if name == "to":
+            copy = kwargs.pop("copy", False)
+            return self.move(args[0], *torch._C._nn._parse_to(*args[1:], **kwargs)[:2], copy)
+        if name == "copy_":
+            if is_placed(args[1]) and not is_placed(args[0]):
+                self.downloads.append(tuple(args[1].shape))
+            return function(*args, **kwargs)
+
+        operands = [*args, *kwargs.values()]
+        placed = any(map(is_placed, tensors_in(operands)))
+        if placed and name == "__get__":
+            answers = {"device": DEVICE, "is_cuda": True, "is_cpu": False}
+            if (attribute := getattr(function.__self__, "__name__", None)) in answers:
+                return answers[attribute]
+        if placed:
+            self.check(name, [args[0], *args[2:]] if name.endswith("etitem__") else operands)
+        if kwargs.get("device") is not None:
+            placed, kwargs["device"] = torch.device(kwargs["device"]).type == "cuda", "cpu"
+        result = function(*args, **kwargs)
+        return self.place(result) if placed else result
+
+    @staticmethod
+    def check(name, operands):
+        assert name not in ("numpy", "__array__"), "NumPy was given a device tensor"
+        for leaf in leaves(operands):
+            assert not isinstance(leaf, np.ndarray), f"{name} mixes NumPy with the device"
+        for tensor in tensors_in(operands):
+            assert is_placed(tensor) or not tensor.ndim, f"{name} mixes the host with the device"
+            assert name not in PRODUCTS or tensor.is_floating_point(), "no integer products"
+
+
+@contextmanager
+def simulated_gpu():
+    gpu, autocast = SimulatedGPU(), torch.autocast
+    answers = {
+        "is_available": True,
+        "device_count": 1,
+        "current_device": 0,
+        "get_device_capability": (9, 0),
+        "is_current_stream_capturing": False,
+        "memory_reserved": 0,
+        "memory_allocated": 0,
+        "device": nullcontext(),
+        **dict.fromkeys(["manual_seed", "get_rng_state", "set_rng_state"]),
+    }
+    with pytest.MonkeyPatch.context() as patch:
+        for name, answer in answers.items():
+            patch.setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)
+        patch.setattr(torch.cuda, "mem_get_info", lambda _: (gpu.capacity - gpu.held, gpu.capacity))
+        patch.setattr(torch, "autocast", lambda _, *args, **more: autocast("cpu", *args, **more))
+        # A mode holds in its own thread alone.
+        pool = functools.partial(ThreadPoolExecutor, initializer=gpu.__enter__)
+        patch.setattr(_parallel, "ThreadPoolExecutor", pool)
+        with gpu:
+            yield gpu

@@ -1,0 +1,197 @@
+"""The CUDA path: on a simulated device everywhere, and on a real one where there is one."""
+
+import gc
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+from sklearn.linear_model import LogisticRegression
+
+from samples import T3, allow_doubts, many_classes, noisy_blobs, regional_blobs
+from simulated_gpu import simulated_gpu
+from sklearn_noisyT import (
+    HOCTransitionEstimator,
+    ManifoldTransitionEstimator,
+    NoiseCorrectedClassifier,
+    _geometry,
+    _linear,
+)
+from sklearn_noisyT._algebra import unit_rows
+from sklearn_noisyT._neighbors import exact_neighbors, start_search
+from sklearn_noisyT._neighbors.tensor import torch_neighbors
+from sklearn_noisyT._parallel import SERIAL
+
+REGIONAL = regional_blobs(2000)[0]
+LOCAL = HOCTransitionEstimator(local=True, random_state=0)
+LOCAL_SETS = HOCTransitionEstimator(local=True, refine=False, max_iter=50, random_state=0)
+MANIFOLD = ManifoldTransitionEstimator(max_epochs=1, random_state=0)
+LINEAR = NoiseCorrectedClassifier(random_state=0)
+
+
+def changed(estimator, **settings):
+    return clone(estimator).set_params(**settings)
+
+
+def regional_many_classes():
+    """In one of two far regions, most labels move on by one."""
+    X, true, _ = many_classes(4000, gap=6)
+    side = np.arange(4000) % 2
+    moved = side * (np.random.default_rng(0).random(4000) < 0.6)
+    return np.column_stack([X, 9 * side]), true, (true + moved) % 60
+
+
+def row_noise(fitted, X):
+    is_classifier = isinstance(fitted, NoiseCorrectedClassifier)
+    return fitted.predict_noisy_proba(X) if is_classifier else fitted.predict_transition(X)
+
+
+@pytest.mark.parametrize(
+    "case", ["plain", "published", "many classes", "sampled", "unlabelled", "ties"]
+)
+def test_the_estimate_is_that_of_numpy(case, cuda):
+    X, _, y = many_classes(2000) if case == "many classes" else noisy_blobs(2000, gap=3)
+    parameters = {
+        "published": {"refine": False, "sample_size": 1500, "n_rounds": 2},
+        "sampled": {"sample_size": 1000},
+        "unlabelled": {"unlabeled": [-1]},
+    }.get(case, {})
+    y = np.where(np.arange(len(y)) % 3, y, -1) if case == "unlabelled" else y
+    X = (X[:, :4].round() if case == "ties" else X).astype(np.float16)
+    estimator = HOCTransitionEstimator(random_state=0, **parameters)
+    expected = clone(estimator).fit(X, y)
+    found = estimator.fit(torch.tensor(X, device=cuda), torch.tensor(y, device=cuda))
+    assert_array_equal(found.classes_, expected.classes_)
+    assert_allclose(found.transition_matrix_, expected.transition_matrix_, atol=0.005)
+    assert np.abs(found.label_error_proba_ - expected.label_error_proba_).mean() < 0.002
+
+
+@allow_doubts
+@pytest.mark.parametrize(
+    ("estimator", "many", "tolerance"),
+    [
+        (changed(LOCAL, sample_size=1500), False, 0.01),
+        (LOCAL, True, 0.01),
+        (LOCAL_SETS, False, 0.01),
+        # A real device draws other edges.
+        (MANIFOLD, False, 0.1),
+        (MANIFOLD, True, 0.1),
+        (LINEAR, False, 0.01),
+        (changed(LINEAR, correction="reweight"), False, 0.01),
+    ],
+)
+def test_each_rows_noise_is_that_of_numpy(estimator, many, tolerance, cuda):
+    X, _, y = regional_many_classes() if many else REGIONAL
+    expected = row_noise(changed(estimator, device="cpu").fit(X, y), X[:200])
+    assert np.ptp(expected, axis=0).max() > 0.1
+    tensor = torch.tensor(X, device=cuda)
+    found = row_noise(clone(estimator).fit(tensor, y), tensor[:200])
+    assert np.abs(found - expected).sum(axis=-1).mean() < tolerance
+
+
+def test_the_score_is_the_same_wherever_the_rows_are(cuda):
+    fitted = clone(MANIFOLD).fit(REGIONAL.X, REGIONAL.noisy)
+    found = fitted.score(torch.tensor(REGIONAL.X, device=cuda), REGIONAL.noisy)
+    assert found == pytest.approx(fitted.score(REGIONAL.X, REGIONAL.noisy), abs=1e-4)
+
+
+def test_a_pipeline_step_and_a_scikit_backbone_get_arrays(cuda):
+    X = torch.tensor(REGIONAL.X, device=cuda)
+    passed = changed(LOCAL, passthrough=True).fit_transform(X, REGIONAL.noisy)
+    assert_array_equal(passed[:, :6], REGIONAL.X)
+    fitted = changed(LINEAR, backbone=LogisticRegression()).fit(X, REGIONAL.noisy)
+    assert fitted.score(X, REGIONAL.true) > 0.95
+
+
+def test_nan_is_refused_where_it_is(cuda):
+    X = torch.ones(50, 2, dtype=torch.bfloat16, device=cuda)
+    X[30] = torch.nan
+    with pytest.raises(ValueError, match="first in rows 30"):
+        HOCTransitionEstimator().fit(X, np.arange(50) % 2)
+
+
+def test_half_precision_does_not_change_the_neighbours(cuda):
+    points = unit_rows(noisy_blobs(1500, n_features=64).X.astype(np.float32))
+    tensor = torch.tensor(points, device=cuda)
+    found = torch_neighbors(tensor, tensor, 10, "cosine", SERIAL).cpu().numpy()
+    assert np.mean(found == exact_neighbors(points, points, 10, "cosine")) > 0.999
+
+
+def test_the_torch_path_runs_on_cpu_tensors_too(blobs):
+    estimator = HOCTransitionEstimator(random_state=0)
+    found = changed(estimator, algorithm="torch").fit(torch.tensor(blobs.X), blobs.noisy)
+    expected = estimator.fit(blobs.X, blobs.noisy)
+    assert_allclose(found.transition_matrix_, expected.transition_matrix_, atol=0.005)
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        LOCAL,
+        MANIFOLD,
+        changed(LINEAR, correction="reweight", alpha=1),
+        changed(LINEAR, backbone="mlp", recipe="joint", max_epochs=2, batch_size=512),
+    ],
+)
+def test_no_more_than_a_sample_of_the_embeddings_leaves_the_device(estimator, monkeypatch):
+    monkeypatch.setattr(_geometry, "_SAMPLE_SIZE", 0)
+    monkeypatch.setattr(_linear, "_SAMPLE_SIZE", 0)
+    X, _, y = regional_blobs(5000)[0]
+    X = np.column_stack([X, np.zeros((5000, 71))])
+    with simulated_gpu() as gpu:
+        tensor = torch.tensor(X, device="cuda")
+        fitted = clone(estimator)
+        if hasattr(fitted, "metric"):
+            fitted.set_params(metric="euclidean")
+        row_noise(fitted.fit(tensor, y), tensor)
+    # Two samples of 2,000 rows at most, and a few matrices of weights.
+    assert (
+        2000
+        <= sum(shape[0] for shape in gpu.downloads if shape[1:] == (77,) and shape[0] > 256)
+        <= 4000
+    )
+
+
+def test_blocks_follow_the_devices_free_memory():
+    def peak(capacity):
+        with simulated_gpu() as gpu:
+            gpu.capacity = capacity
+            points = torch.rand(8000, 2, device="cuda")
+            with start_search("auto", "cuda:0", np.random.default_rng(0), 1) as search:
+                search(points, points, 1, "euclidean")
+        return gpu.peak
+
+    all_distances = 4 * 8000**2
+    assert peak(all_distances // 2) < all_distances < peak(80 * 10**9)
+
+
+@pytest.mark.parametrize("estimator", [LOCAL, MANIFOLD, changed(LINEAR, backbone="mlp")])
+def test_a_fit_too_large_for_the_device_is_refused(estimator):
+    with simulated_gpu() as gpu, pytest.raises(MemoryError, match=r"MB on cuda:0, but 1\.0 MB"):
+        gpu.capacity = 10**6
+        changed(estimator, device="cuda").fit(REGIONAL.X, REGIONAL.noisy)
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [LOCAL, LOCAL_SETS, MANIFOLD, changed(LINEAR, backbone="mlp", recipe="staged", max_epochs=2)],
+)
+def test_what_a_gpu_fitted_predicts_without_one(estimator):
+    with simulated_gpu() as gpu:
+        fitted = changed(estimator, device="cuda").fit(REGIONAL.X, REGIONAL.noisy)
+        expected, stored = row_noise(fitted, REGIONAL.X), pickle.dumps(fitted)
+    gc.collect()
+    assert gpu.peak > gpu.held == 0
+    found = row_noise(pickle.loads(stored).set_params(device="cuda:9"), REGIONAL.X)
+    assert np.abs(found - expected).mean() < 1e-3
+
+
+def test_the_simulated_device_keeps_cudas_rules():
+    with simulated_gpu():
+        there, here = torch.tensor(T3, device="cuda"), torch.tensor(T3)
+        assert (there @ there).is_cuda and there.cpu().is_cpu
+        for wrong in (there.numpy, lambda: there + here, lambda: here[there.argmax(dim=0)]):
+            with pytest.raises(AssertionError):
+                wrong()
