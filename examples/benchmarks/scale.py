@@ -1,21 +1,38 @@
 """Time and memory on generated float16 embeddings, read from a memmap, with a known matrix.
 
-python examples/benchmarks/scale.py [--device cuda] [--estimator NAME] [--sizes ROWS:CLASSES ...]
+python examples/benchmarks/scale.py [--fits NAME ...] [--sizes ROWS:CLASSES ...] [--device cuda]
 """
 
 import argparse
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-import sklearn_noisyT
 from common import in_fresh_process, peak_megabytes
-from sklearn_noisyT import metrics, noise
+from sklearn_noisyT import (
+    HOCTransitionEstimator,
+    ManifoldTransitionEstimator,
+    NoiseCorrectedClassifier,
+    metrics,
+    noise,
+)
 
 SIZES = ["10000:14", "50000:14", "100000:14", "1000000:14", "200000:10", "200000:1000"]
 N_FEATURES = 384
+FITS: dict[str, Any] = {
+    "hoc": HOCTransitionEstimator,
+    "manifold": ManifoldTransitionEstimator,
+    "linear": NoiseCorrectedClassifier,
+    "mlp": partial(NoiseCorrectedClassifier, "mlp"),
+    "dask": HOCTransitionEstimator,
+}
+BLOCK_ROWS = 100_000
 
 
 def generate(folder: Path, n_rows: int, n_classes: int) -> None:
@@ -36,39 +53,63 @@ def generate(folder: Path, n_rows: int, n_classes: int) -> None:
     np.save(folder / "labels.npy", [true, noise.flip_by_matrix(true, T, random_state=rng)])
 
 
-def measure(folder: Path, name: str, device: str) -> None:
-    X, (true, noisy) = np.load(folder / "X.npy", mmap_mode="r"), np.load(folder / "labels.npy")
-    estimator, mapped = getattr(sklearn_noisyT, name)(device=device, random_state=0), X.nbytes / 1e6
-    if device != "cpu":
+def read_block(path: Path, block_info: Any = None) -> np.ndarray:
+    return np.array(np.load(path, mmap_mode="r")[slice(*block_info[None]["array-location"][0])])
+
+
+@contextmanager
+def features(path: Path, name: str, device: str) -> Iterator[Any]:
+    X = np.load(path, mmap_mode="r")
+    if name == "dask":
+        import dask.array as da
+        from distributed import Client
+
+        with Client(threads_per_worker=1, host="127.0.0.1", dashboard_address=None):
+            chunks = da.empty(X.shape, chunks=(BLOCK_ROWS, -1)).chunks
+            yield da.map_blocks(partial(read_block, path), chunks=chunks, meta=np.array(X[:0]))
+    elif device == "cpu":
+        yield X
+    else:
         import torch
 
-        X = torch.tensor(X, device=device)
-    start, busy = time.perf_counter(), time.process_time()
-    T = estimator.fit(X, noisy).transition_matrix_
-    seconds, busy = time.perf_counter() - start, time.process_time() - busy
+        yield torch.tensor(X, device=device)
+
+
+def measure(folder: Path, name: str, device: str) -> None:
+    true, noisy = np.load(folder / "labels.npy")
+    estimator = FITS[name](device=device, random_state=0)
+    with features(folder / "X.npy", name, device) as X:
+        start, busy = time.perf_counter(), time.process_time()
+        T = estimator.fit(X, noisy).transition_matrix_
+        seconds, busy = time.perf_counter() - start, time.process_time() - busy
+        megabytes = peak_megabytes() - (0 if name == "dask" else X.nbytes / 1e6)
+        found = (
+            estimator.predict(X) if hasattr(estimator, "predict") else estimator.suggested_labels_
+        )
     rate = getattr(estimator, "transition_estimator_", estimator).noise_rate_
     error = metrics.transition_matrix_error(metrics.realised_transition_matrix(true, noisy), T)
-    print(f"{seconds:.1f} {busy / seconds:.1f} {peak_megabytes() - mapped:.0f}", end=" ")
-    print(f"{rate - np.mean(true != noisy):+.3f} {error:.3f}")
+    print(f"{seconds:.1f} {busy / seconds:.1f} {megabytes:.0f}", end=" ")
+    print(f"{rate - np.mean(true != noisy):+.3f} {error:.3f} {100 * np.mean(found == true):.1f}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", nargs="+", default=SIZES)
-    parser.add_argument("--estimator", default="HOCTransitionEstimator")
+    parser.add_argument("--fits", nargs="+", choices=FITS, default=["hoc"])
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--run", type=Path, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.run:
-        measure(arguments.run, arguments.estimator, arguments.device)
+        measure(arguments.run, arguments.fits[0], arguments.device)
         return
-    print("rows,classes,seconds,busy cores,MB beyond the file,noise rate error,matrix error")
+    print("fit,rows,classes,seconds,busy cores,MB,noise rate error,matrix error,true classes found")
     for size in arguments.sizes:
         with tempfile.TemporaryDirectory() as folder:
             generate(Path(folder), *map(int, size.split(":")))
-            flags = "--estimator", arguments.estimator, "--device", arguments.device
-            figures = in_fresh_process(__file__, "--run", folder, *flags)[1]
-        print(*size.split(":"), *figures, sep=",", flush=True)
+            for name in arguments.fits:
+                flags = "--fits", name, "--device", arguments.device
+                figures = in_fresh_process(__file__, "--run", folder, *flags)[1]
+                print(name, *size.split(":"), *figures, sep=",", flush=True)
 
 
 if __name__ == "__main__":
