@@ -7,6 +7,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
+from sklearn.metrics import f1_score
 
 from samples import allow_doubts, many_classes, noisy_blobs, regional_blobs
 from sklearn_noisyT import (
@@ -75,6 +76,24 @@ def test_shortlists_give_the_result_of_all_classes(monkeypatch, gap):
     dense = fit(*sample[::2])
     assert listed.noise_rate_ == pytest.approx(dense.noise_rate_, abs=0.02)
     assert sample.error(listed.transition_matrix_) < sample.error(dense.transition_matrix_) + 0.03
+
+
+def test_families_of_like_classes_are_not_taken_for_noise():
+    rng = np.random.default_rng(0)
+    true = rng.integers(100, size=10_000)
+    families, members = rng.standard_normal((50, 128)), rng.standard_normal((100, 128))
+    X = families[true // 2] + 0.22 * members[true] + rng.standard_normal((10_000, 128))
+    noisy = noise.flip_by_matrix(true, noise.symmetric_matrix(100, 0.3), random_state=0)
+    assert fit(X, noisy).noise_rate_ == pytest.approx(np.mean(noisy != true), abs=0.02)
+
+
+def test_wrong_labels_are_found_among_many_classes_of_uneven_sizes():
+    sizes = 1 / (np.arange(150) + 2)
+    T = noise.pair_flip_matrix(150, 0.2)
+    sample = noisy_blobs(15_000, T, gap=4.3, n_features=150, prior=sizes / sizes.sum())
+    found, wrong = fit(sample.X, sample.noisy), sample.noisy != sample.true
+    assert found.noise_rate_ == pytest.approx(wrong.mean(), abs=0.01)
+    assert f1_score(wrong, found.label_error_proba_ > 0.5) > 0.96
 
 
 @pytest.mark.parametrize("backbone", ["linear", "mlp"])

@@ -31,6 +31,7 @@ FITS: dict[str, Any] = {
     "linear": NoiseCorrectedClassifier,
     "mlp": partial(NoiseCorrectedClassifier, "mlp"),
     "dask": HOCTransitionEstimator,
+    "dask-untrimmed": HOCTransitionEstimator,
 }
 BLOCK_ROWS = 100_000
 
@@ -60,10 +61,13 @@ def read_block(path: Path, block_info: Any = None) -> np.ndarray:
 @contextmanager
 def features(path: Path, name: str, device: str) -> Iterator[Any]:
     X = np.load(path, mmap_mode="r")
-    if name == "dask":
+    if name.startswith("dask"):
         import dask.array as da
+        import dask.config
         from distributed import Client
 
+        if name == "dask-untrimmed":
+            dask.config.set({"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None})
         with Client(threads_per_worker=1, host="127.0.0.1", dashboard_address=None):
             chunks = da.empty(X.shape, chunks=(BLOCK_ROWS, -1)).chunks
             yield da.map_blocks(partial(read_block, path), chunks=chunks, meta=np.array(X[:0]))
@@ -82,7 +86,7 @@ def measure(folder: Path, name: str, device: str) -> None:
         start, busy = time.perf_counter(), time.process_time()
         T = estimator.fit(X, noisy).transition_matrix_
         seconds, busy = time.perf_counter() - start, time.process_time() - busy
-        megabytes = peak_megabytes() - (0 if name == "dask" else X.nbytes / 1e6)
+        megabytes = peak_megabytes() - (0 if name.startswith("dask") else X.nbytes / 1e6)
         found = (
             estimator.predict(X) if hasattr(estimator, "predict") else estimator.suggested_labels_
         )

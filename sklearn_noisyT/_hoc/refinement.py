@@ -136,7 +136,12 @@ def _between_the_ends(
 
 
 def _harden(
-    ridge: Ridge, cases: Cases, testimonies: list[Testimony], model: Calibration, workers: Workers
+    ridge: Ridge,
+    cases: Cases,
+    testimonies: list[Testimony],
+    model: Calibration,
+    sizes: np.ndarray,
+    workers: Workers,
 ) -> list[Testimony]:
     """Replace each fold's testimony by the decisions that it leads to.
 
@@ -150,7 +155,7 @@ def _harden(
     def decide(fold: int) -> Testimony:
         logits = model.logits(testimonies[fold].scores(cases, workers.serial()), shortlist)
         logits += own_label * (cases.owner % _N_FOLDS != fold)[:, None]
-        return Testimony.take(ridge, shortlist.best(logits), shortlist.n_classes, None)
+        return Testimony.take(ridge, shortlist.best(logits), shortlist.n_classes, None, sizes=sizes)
 
     return workers.map(decide, range(_N_FOLDS), "Hardening")
 
@@ -180,9 +185,12 @@ def refine(ridge: Ridge, cases: Cases, start: np.ndarray, workers: Workers) -> V
     def without(fold: int) -> Testimony:
         return Testimony.take(ridge, labels, n_classes, start, cases.owner % _N_FOLDS != fold)
 
-    folds = _harden(ridge, cases, workers.map(without, range(_N_FOLDS)), plain.model, workers)
+    def harden(testimonies: list[Testimony], model: Calibration) -> list[Testimony]:
+        return _harden(ridge, cases, testimonies, model, shortlist.totals(posterior), workers)
+
+    folds = harden(workers.map(without, range(_N_FOLDS)), plain.model)
     model = fit(folds, interim, plain.model.T)[0]
     # Hardened scores have called much of the overlap noise already: half the step is enough.
-    hardened = read(_harden(ridge, cases, folds, model, workers), model.T, _STEP_SIZE / 2)
+    hardened = read(harden(folds, model), model.T, _STEP_SIZE / 2)
     share = float(np.interp(hardened.ends[0] - plain.ends[0], _TAKEOVER, (0, 1)))
     return Verdict([pair for pair in ((1 - share, plain), (share, hardened)) if pair[0]])

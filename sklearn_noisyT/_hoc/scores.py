@@ -13,6 +13,7 @@ from .shortlist import Shortlist
 
 _VOTE_FLOOR = 0.02
 _RIDGE_FLOOR = 0.05
+_LEAST_RELATIVE_SIZE = 0.1
 
 
 @dataclass(frozen=True)
@@ -56,15 +57,29 @@ class Testimony:
 
     @classmethod
     def take(
-        cls, ridge: Ridge, codes: Array, n_classes: int, T: np.ndarray | None, heard: Any = None
+        cls,
+        ridge: Ridge,
+        codes: Array,
+        n_classes: int,
+        T: np.ndarray | None,
+        heard: Any = None,
+        sizes: np.ndarray | None = None,
     ) -> "Testimony":
-        """Hear labels, with T's mixing undone; or with no T, decisions on the true classes."""
-        xp = namespace(codes)
+        """Hear labels, with T's mixing undone; or with no T, decisions on the true classes.
+
+        Those who are heard are weighted so that the codes have the proportions of ``sizes``, by
+        default those of all witnesses. Among classes that are much alike, a linear score favours
+        the one with more witnesses so strongly that rounds of decisions would leave no other.
+        """
+        xp, n_rows = namespace(codes), len(codes)
         table = np.eye(n_classes) if T is None else unmixing_matrix(T)
-        typical = to_host(xp.bincount(codes, minlength=n_classes)) @ table / len(codes)
-        table = np.vstack([table - typical, np.zeros(n_classes)])
+        sizes = to_host(xp.bincount(codes, minlength=n_classes)) if sizes is None else sizes
+        typical = sizes @ table / n_rows
         codes = codes if heard is None else xp.where(heard, codes, n_classes)
-        shares = to_host(xp.bincount(codes, minlength=n_classes + 1)) / len(codes)
+        counts = to_host(xp.bincount(codes, minlength=n_classes + 1))
+        shares = counts / n_rows
+        table *= ((sizes * (1 - shares[-1]) + 1) / (counts[:-1] + 1))[:, None]
+        table = np.vstack([table - typical, np.zeros(n_classes)])
         return cls(
             xp.concatenate([codes, like(np.array([n_classes]), codes)]),
             like(table, codes),
@@ -99,6 +114,10 @@ class Testimony:
         typical = cases.shortlist.spread(self.typical)
         linear = self.linear(cases)
         scores = [linear] if self.decided else [linear, _log(linear + typical, _RIDGE_FLOOR)]
+        if cases.shortlist.classes is not None:
+            # The linear score grows with a class's size. Its logarithm turns that into a bias,
+            # but not among many classes, where most scores are below the floor.
+            scores[0] = linear / (len(self.typical) * typical.clip(0) + _LEAST_RELATIVE_SIZE)
         for voters in cases.voters[: 1 if self.decided else None]:
             scores.append(_log(self.vote(voters, cases.shortlist) + typical, _VOTE_FLOOR))
         return scores
