@@ -19,6 +19,7 @@ from ._copies import Arrangement, fingerprints
 from ._geometry import MAX_COMPONENTS, Projection, project
 from ._hoc.estimation import default_panel_size
 from ._hoc.head_input import prepare_head_input
+from ._hoc.shortlist import Shortlist
 from ._linear import linear_proba
 from ._neighbors import Search
 from ._parallel import row_blocks, torch_threads
@@ -43,6 +44,26 @@ def _features(X: Any, projection: Projection, search: Search) -> Iterator[tuple[
     """The head's input, in blocks of X's rows."""
     for block in row_blocks(X.shape[0], len(projection["offset"]), 2**24):
         yield block, project(X[block], projection, search.workers.quiet(), device=search.device)
+
+
+def _own_columns(
+    head: Any,
+    X: Any,
+    rows: Arrangement,
+    shortlist: Shortlist,
+    projection: Projection,
+    search: Search,
+) -> np.ndarray:
+    """The chance of each training row's label under its listed classes. X is read in its order."""
+    from ._training.manifold import head_columns
+
+    positions = rows.restore(np.arange(X.shape[0]))
+    columns = np.empty((X.shape[0], shortlist.width), dtype=np.float32)
+    for block, features in _features(X, projection, search):
+        some = positions[block]
+        labels, listed = np.maximum(rows.labels[some], 0), shortlist[some].classes
+        columns[some] = head_columns(head, features, labels, listed, search.workers)
+    return columns
 
 
 @public
@@ -97,7 +118,7 @@ class ManifoldTransitionEstimator(TransitionEstimator):
         A cache for the class scores and the neighbours, which a grid search then computes once a
         fold.
     device : str or torch.device, default="auto"
-        "auto" searches where X is, and trains on CUDA where there is one.
+        "auto" searches and predicts where X is, and trains on CUDA where there is one.
     n_jobs : int, default=None
         The number of threads. None takes as many as BLAS and torch may use.
     random_state : int, Generator or RandomState, default=None
@@ -252,7 +273,6 @@ class ManifoldTransitionEstimator(TransitionEstimator):
 
     def _fit(self, X: Any, y: Any, label_groups: Any, *, cross_fit: bool = False) -> Findings:
         from ._training.joint import head_state
-        from ._training.manifold import head_columns
 
         settings, memory = self._head_settings(), check_memory(self.memory)
         if is_dask(X):
@@ -262,27 +282,18 @@ class ManifoldTransitionEstimator(TransitionEstimator):
             seed, workers = draw_seed(search.rng), search.workers
             X, rows = self._arrange(X, y, label_groups, search)
             k = max(_SHARED_NEIGHBOURS, self.n_neighbors, self.n_neighbors_between or 0)
-            key = (
-                None
-                if self.memory is None
-                else (
-                    (__version__, self.metric, self.algorithm, k, self.random_state),
-                    (fingerprints(X, workers), rows.restore(rows.labels), as_values(label_groups)),
-                )
-            )
+            key = None
+            if self.memory is not None:
+                data = fingerprints(X, workers), rows.restore(rows.labels), as_values(label_groups)
+                key = (__version__, self.metric, self.algorithm, k, self.random_state), data
             arguments = X, rows, self.metric, default_panel_size(rows.n_classes), k, search
             rows, estimate, prepared = memory.cache(_prepare, ignore=["arguments"])(key, arguments)
             head = self._train(rows, prepared, settings, seed, device)
 
-            evidence = estimate.evidence
-            labels, shortlist = rows.restore(np.maximum(rows.labels, 0)), evidence.shortlist
-            shortlist = shortlist[rows.restore(np.arange(len(labels)))]
-            own = np.empty_like(evidence.posterior)
-            for block, features in _features(X, prepared["projection"], search):
-                listed = shortlist[block].classes
-                own[block] = head_columns(head, features, labels[block], listed, workers)
-            own = own[rows.order]
-            evidence = evidence.with_columns(own, prepared["T"], rows.labels)
+            own = _own_columns(
+                head, X, rows, estimate.evidence.shortlist, prepared["projection"], search
+            )
+            evidence = estimate.evidence.with_columns(own, prepared["T"], rows.labels)
             self._field = {name: prepared[name] for name in ("projection", "reference")}
             self._field["head"] = head_state(head)
             self._publish(replace(estimate, evidence=evidence), rows)

@@ -92,6 +92,13 @@ def test_what_no_worker_can_hold_is_refused(client):
         HOCTransitionEstimator(sample_size=len(NOISY)).fit(make_features(), NOISY)
 
 
+def test_the_classifier_gathers_an_array_only_if_it_fits(client, blobs):
+    fitted = NoiseCorrectedClassifier().fit(da.from_array(blobs.X), blobs.noisy)
+    assert fitted.score(blobs.X, blobs.true) > 0.98
+    with pytest.raises(MemoryError, match=r"Gathering this Dask array needs about 192,000\.0 GB"):
+        fitted.predict(da.zeros((10**12, 12), chunks=(10**11, 12)))
+
+
 def eventually(condition):
     for _ in range(300):
         if condition():

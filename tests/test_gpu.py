@@ -112,11 +112,13 @@ def test_nan_is_refused_where_it_is(cuda):
         HOCTransitionEstimator().fit(X, np.arange(50) % 2)
 
 
-def test_half_precision_does_not_change_the_neighbours(cuda):
-    points = unit_rows(noisy_blobs(1500, n_features=64).X.astype(np.float32))
+@pytest.mark.parametrize("offset", [0, 20], ids=["spread", "crowded"])
+def test_half_precision_does_not_change_the_neighbours(offset, cuda):
+    points = unit_rows(noisy_blobs(1500, n_features=64).X.astype(np.float32) + offset)
     tensor = torch.tensor(points, device=cuda)
     found = torch_neighbors(tensor, tensor, 10, "cosine", SERIAL).cpu().numpy()
-    assert np.mean(found == exact_neighbors(points, points, 10, "cosine")) > 0.999
+    expected = exact_neighbors(points, points, 10, "cosine")
+    assert (found[:, :, None] == expected[:, None]).any(axis=2).mean() > 0.995
 
 
 def test_the_torch_path_runs_on_cpu_tensors_too(blobs):

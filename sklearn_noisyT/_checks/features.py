@@ -9,8 +9,8 @@ import scipy.sparse as sp
 from sklearn.utils import check_array, gen_batches
 from sklearn.utils.validation import validate_data
 
-from .arrays import first_few, from_tensor, is_tensor
-from .resources import import_optional
+from .arrays import first_few, from_tensor, is_dask, is_tensor
+from .resources import import_optional, require_memory
 
 
 def check_features(
@@ -25,7 +25,7 @@ def check_features(
         check_features(X[:1] if X.ndim else X, estimator, reset=reset, nd=nd)
         refuse_non_finite(X)
         return X.detach()
-    X = from_tensor(X)
+    X = _gather(X) if is_dask(X) else from_tensor(X)
     _refuse_text_columns(X)
     if np.ma.is_masked(X):
         X = X.astype(float).filled(np.nan)
@@ -45,11 +45,21 @@ def check_features(
     return checked
 
 
+def _gather(X: Any) -> Any:
+    X = _with_known_shape(X)
+    advice = "Only HOCTransitionEstimator.fit reads one in place. Pass a part of it, or a memmap."
+    require_memory(2 * X.nbytes, "Gathering this Dask array", advice)
+    return X.compute()
+
+
+def _with_known_shape(X: Any) -> Any:
+    return X.copy().compute_chunk_sizes() if np.isnan(X.shape).any() else X
+
+
 def check_dask_features(X: Any, estimator: Any) -> Any:
     """Check a Dask array's shape and dtype. Its values are checked where they are."""
     import_optional("distributed", "dask")
-    if np.isnan(X.shape).any():
-        X = X.copy().compute_chunk_sizes()
+    X = _with_known_shape(X)
     check_features(np.zeros((min(1, X.shape[0]), *X.shape[1:]), X.dtype), estimator)
     return X
 

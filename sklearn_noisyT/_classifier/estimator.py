@@ -92,7 +92,8 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
     device : str or torch.device, default="auto"
         "auto" trains a network on CUDA where there is one, and the linear backbone where X is.
     n_jobs : int, default=None
-        The number of threads. Above 1, one fewer processes load a Dataset.
+        The number of threads, also of a transition estimator that sets none. Above 1, one fewer
+        processes load a Dataset.
     random_state : int, Generator or RandomState, default=None
         Seeds all of the fit: the estimate, starting weights, batches, dropout and augmentation.
     verbose : int, default=0

@@ -7,30 +7,37 @@ from .._backend import smallest
 from .._parallel import Workers
 
 _SPARE = 16  # candidates that are kept beyond k, in case half precision misranked them
+_HALF_ERROR = 1.5e-3  # the most that rounding two unit rows and their product can change it
 
 
-def torch_neighbors(
-    points: Any, queries: Any, k: int, metric: str, workers: Workers, half: bool | None = None
-) -> Any:
-    """Search tensors. With ``half``, half precision finds candidates and single ranks them.
+def torch_neighbors(points: Any, queries: Any, k: int, metric: str, workers: Workers) -> Any:
+    """Search tensors. For cosine on CUDA, half precision finds candidates and single ranks them.
 
-    That is the default on CUDA for cosine, whose unit rows neither overflow nor cancel.
+    Unit rows neither overflow nor cancel. A query whose neighbours are too close together for half
+    precision is searched again in single.
     """
     import torch
 
-    half = points.is_cuda and metric == "cosine" if half is None else half
+    half = points.is_cuda and metric == "cosine"
     half_norms = squared_norms(points) * (0.5 if metric == "euclidean" else 0.0)
     dtype = torch.float16 if half else points.dtype
     stored, stored_norms = points.to(dtype), half_norms.to(dtype)
 
-    def search(block: slice) -> Any:
-        costs = torch.addmm(stored_norms, queries[block].to(dtype), stored.T, alpha=-1)
-        if not half:
-            return smallest(costs, k)
-        found = smallest(costs, 2 * k + _SPARE)
-        costs = half_norms[found] - (points[found] @ queries[block, :, None])[:, :, 0]
-        return found.gather(1, smallest(costs, k))
+    def in_single(asking: Any) -> Any:
+        return smallest(torch.addmm(half_norms, asking, points.T, alpha=-1), k)
 
+    def in_half(asking: Any) -> Any:
+        rough = torch.addmm(stored_norms, asking.to(dtype), stored.T, alpha=-1)
+        candidates = smallest(rough, 2 * k + _SPARE)
+        costs = half_norms[candidates] - (points[candidates] @ asking[:, :, None])[:, :, 0]
+        best = smallest(costs, k)
+        found = candidates.gather(1, best)
+        margin = rough.gather(1, candidates[:, -1:]) - costs.gather(1, best[:, -1:])
+        if (unsure := margin[:, 0] < _HALF_ERROR).any():
+            found[unsure] = in_single(asking[unsure])
+        return found
+
+    search = in_half if half else in_single
     row_size = max(len(points), (2 * k + _SPARE) * points.shape[1])
     blocks = workers.blocks(len(queries), row_size, 2**24)
-    return torch.cat([search(block) for block in workers.progress(blocks, "Neighbours")])
+    return torch.cat([search(queries[block]) for block in workers.progress(blocks, "Neighbours")])
