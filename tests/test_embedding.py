@@ -126,6 +126,17 @@ def test_cuda_gives_the_cpus_result_and_leaves_the_module_there(net, cuda):
     assert net[0].weight.device.type == "cpu"
 
 
+def test_a_second_writer_is_refused(tmp_path):
+    class Intruder(Doubler):
+        def forward(self, batch):
+            with pytest.raises(FileExistsError, match="Another extraction is writing"):
+                ModuleEmbedder(Doubler()).transform_to_file(X, tmp_path / "e.npy")
+            return super().forward(batch)
+
+    result = ModuleEmbedder(Intruder(), batch_size=10).transform_to_file(X, tmp_path / "e.npy")
+    assert_allclose(result, 2 * X, 1e-6)
+
+
 @pytest.fixture
 def interrupted(tmp_path):
     """A file whose extraction stopped after 30 of 50 rows."""

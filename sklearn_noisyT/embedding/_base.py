@@ -14,7 +14,7 @@ from tqdm import tqdm
 from .._checks.parameters import check_number, check_runtime, training_device
 from .._checks.resources import require_memory
 from .._state import StoredEstimator
-from ._storage import EmbeddingFile
+from ._storage import EmbeddingFile, sole_writer
 
 _PROBE_ROWS = 2
 
@@ -152,9 +152,13 @@ class Embedder(TransformerMixin, StoredEstimator, metaclass=ABCMeta):
         Raises
         ------
         FileExistsError
-            If the files hold anything but this model's embeddings of these rows.
+            If the files hold anything but this model's embeddings of these rows, or another call
+            is writing them.
         """
-        file = EmbeddingFile(Path(path))
+        with sole_writer(Path(path)):
+            return self._write(X, EmbeddingFile(Path(path)))
+
+    def _write(self, X: Any, file: EmbeddingFile) -> np.ndarray:
         rows, model = self._start(X)
         digests = [self._digest(rows[row], row) for row in range(min(file.n_done, len(rows)))]
         if file.n_done:

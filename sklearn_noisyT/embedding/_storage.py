@@ -4,10 +4,13 @@ import errno
 import json
 import shutil
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
+from filelock import FileLock, Timeout
 
 from .._checks.versions import FORMAT_VERSION, check_format_version
 from ._rows import digest
@@ -15,6 +18,31 @@ from ._rows import digest
 _SECONDS_BETWEEN_SAVES = 5
 # Loose enough for the rounding of another device.
 _MODEL_TOLERANCE = 5e-3
+
+
+@contextmanager
+def sole_writer(path: Path) -> Iterator[None]:
+    """A second writer would empty the rows that the first has recorded as done."""
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"Can't write {path}: there is no folder {path.parent}.")
+    if path.exists():  # complete, and so only read
+        yield
+        return
+    lock_path = path.with_name(path.name + ".lock")
+    lock = FileLock(lock_path)
+    try:
+        with suppress(NotImplementedError):  # some network file systems have no locks
+            lock.acquire(timeout=0)
+    except Timeout:
+        raise FileExistsError(
+            f"Another extraction is writing {path}. Wait for it to end."
+        ) from None
+    try:
+        yield
+    finally:
+        with suppress(OSError):
+            lock_path.unlink()
+        lock.release()
 
 
 class EmbeddingFile:
@@ -26,8 +54,6 @@ class EmbeddingFile:
         self.record_path = path.with_name(path.name + ".json")
         self.array: Any = None
         self.saved_at = time.monotonic()
-        if not path.parent.is_dir():
-            raise FileNotFoundError(f"Can't write {path}: there is no folder {path.parent}.")
         self.record = self._read_record()
         self.existing = next((file for file in (path, self.part) if file.exists()), None)
         if self.existing and not self.record:
