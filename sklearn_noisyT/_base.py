@@ -162,10 +162,7 @@ class TransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMeta):
         """Fit, and describe the training rows' noise to a classifier."""
         found = self._fit(X, y, label_groups, cross_fit=True)
         T, restore, owner = self.transition_matrix_, found.rows.restore, found.owner
-        labels, evidence = (
-            restore(found.rows.labels),
-            found.evidence[restore(np.arange(len(owner)))],
-        )
+        labels, evidence = restore(found.rows.labels), found.evidence[found.rows.positions()]
         shortlist = evidence.shortlist
 
         def matrices(rows: np.ndarray) -> np.ndarray:

@@ -48,6 +48,10 @@ class Arrangement:
             self.n_classes,
         )
 
+    def positions(self) -> np.ndarray:
+        """Where each of the caller's rows stands in this order."""
+        return self.restore(np.arange(len(self.order)))
+
     def restore(self, values: np.ndarray) -> np.ndarray:
         """Put per-row values back into the caller's order."""
         restored = np.empty_like(values)

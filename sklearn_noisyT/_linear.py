@@ -44,6 +44,10 @@ class Solution:
     n_iter: int
 
 
+def stored_a_row(X: Any) -> int:
+    return max(1, X.nnz // X.shape[0]) if sp.issparse(X) else X.shape[1]
+
+
 class _Problem:
     """The loss on some rows. Their blocks are held if they are small, and else read each time."""
 
@@ -57,7 +61,7 @@ class _Problem:
             device,
             workers,
         )
-        self.width = max(1, X.nnz // X.shape[0]) if sp.issparse(X) else X.shape[1]
+        self.width = stored_a_row(X)
         self.held: dict[int, Any] = {}
 
     def aim(self, targets: Targets) -> None:
@@ -246,9 +250,10 @@ def linear_proba(X: Any, coef: np.ndarray, intercept: np.ndarray, workers: Worke
     return proba
 
 
-def solver_memory(n_rows: int, n_features: int, n_stored: int, n_classes: int) -> int:
-    """The bytes that a fit needs on the host, roughly. A row stores ``n_stored`` values."""
-    held = min(_HELD_BYTES, 4 * n_rows * (n_stored + 2 * n_classes))
-    held_out = 20 * min(n_rows, _SELECTION_ROWS) * n_classes // 4
+def solver_memory(X: Any, n_classes: int) -> int:
+    """The bytes that a fit needs on the host, roughly."""
+    n_rows, n_features = X.shape
+    held = min(_HELD_BYTES, 4 * n_rows * (stored_a_row(X) + 2 * n_classes))
+    held_out = 5 * min(n_rows, _SELECTION_ROWS) * n_classes
     # L-BFGS keeps some 25 vectors of doubles, and its caller a dozen more.
     return 300 * n_features * n_classes + held + held_out + 50 * n_rows

@@ -57,7 +57,7 @@ def _own_columns(
     """The chance of each training row's label under its listed classes. X is read in its order."""
     from ._training.manifold import head_columns
 
-    positions = rows.restore(np.arange(X.shape[0]))
+    positions = rows.positions()
     columns = np.empty((X.shape[0], shortlist.width), dtype=np.float32)
     for block, features in _features(X, projection, search):
         some = positions[block]

@@ -3,25 +3,20 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import scipy.sparse as sp
 
 from .._base import TransitionEstimator
 from .._checks.parameters import check_device
 from .._checks.resources import require_memory
-from .._linear import solver_memory
+from .._linear import solver_memory, stored_a_row
 
 if TYPE_CHECKING:
     from .._training.network import Network
     from .recipes import Course
 
 
-def _stored_a_row(X: Any) -> int:
-    return X.nnz // X.shape[0] if sp.issparse(X) else X.shape[1]
-
-
 def require_linear_memory(X: Any, n_classes: int) -> None:
     require_memory(
-        solver_memory(X.shape[0], X.shape[1], _stored_a_row(X), n_classes),
+        solver_memory(X, n_classes),
         f"A linear backbone for {X.shape[1]:,} features and {n_classes:,} classes",
         "Use fewer features, as from TruncatedSVD.",
     )
@@ -30,7 +25,7 @@ def require_linear_memory(X: Any, n_classes: int) -> None:
 def require_scikit_memory(X: Any, n_classes: int) -> None:
     """For our copy of X, and a posterior. What the backbone adds is unknown."""
     require_memory(
-        X.shape[0] * (_stored_a_row(X) * X.dtype.itemsize + 4 * n_classes),
+        X.shape[0] * (stored_a_row(X) * X.dtype.itemsize + 4 * n_classes),
         f"Holding {X.shape[0]:,} rows for a scikit-learn backbone",
         "Use backbone='linear' or 'mlp', which read X in batches.",
     )

@@ -33,12 +33,13 @@ def _predictor(
     return predict
 
 
-def network_proba(classifier: Any, X: Any) -> Callable[[np.ndarray], np.ndarray]:
-    """Return a function from rows to their probabilities."""
+def network_proba(classifier: Any, X: Any) -> Callable[[slice], np.ndarray]:
+    """Return a function from a block of rows to their probabilities."""
     modules = [classifier.module_, *filter(is_module, [classifier.peer_module_])]
     predictors = [_predictor(classifier, module, X, False) for module in modules]
 
-    def proba(rows: np.ndarray) -> np.ndarray:
+    def proba(block: slice) -> np.ndarray:
+        rows = np.arange(block.start, block.stop)
         logits = [predict(rows).cpu() for predict in predictors]
         return torch.stack(logits).double().softmax(dim=2).mean(dim=0).numpy()
 

@@ -1,6 +1,7 @@
 """The true classes' probabilities from any fitted backbone, a block of rows at a time."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,25 +23,26 @@ def empty_proba(X: Any, n_classes: int) -> np.ndarray:
     return np.empty((n_rows, n_classes))
 
 
+def _linear_proba(classifier: Any, X: Any, block: slice) -> np.ndarray:
+    with start_workers(classifier.n_jobs) as workers:
+        return linear_proba(X[block], classifier.coef_, classifier.intercept_, workers)
+
+
+def _scikit_proba(classifier: Any, X: Any, block: slice) -> np.ndarray:
+    estimator = classifier.estimator_
+    proba = np.zeros((block.stop - block.start, len(classifier.classes_)))
+    with native_threads(classifier.n_jobs):
+        proba[:, estimator.classes_] = estimator.predict_proba(to_host(X[block]))
+    return proba
+
+
 def true_proba(classifier: Any, X: Any) -> Iterator[tuple[slice, np.ndarray]]:
-    n_classes = len(classifier.classes_)
-    blocks = row_blocks(count_rows(X), max(n_classes, 64), 2**23)
     if hasattr(classifier, "module_"):
         from .prediction import network_proba
 
-        of_rows = network_proba(classifier, X)
-        for block in blocks:
-            yield block, of_rows(np.arange(block.start, block.stop))
-        return
-    for block in blocks:
-        if hasattr(classifier, "estimator_"):
-            estimator, proba = (
-                classifier.estimator_,
-                np.zeros((block.stop - block.start, n_classes)),
-            )
-            with native_threads(classifier.n_jobs):
-                proba[:, estimator.classes_] = estimator.predict_proba(to_host(X[block]))
-        else:
-            with start_workers(classifier.n_jobs) as workers:
-                proba = linear_proba(X[block], classifier.coef_, classifier.intercept_, workers)
-        yield block, proba
+        of_block = network_proba(classifier, X)
+    else:
+        backbone = _scikit_proba if hasattr(classifier, "estimator_") else _linear_proba
+        of_block = partial(backbone, classifier, X)
+    for block in row_blocks(count_rows(X), max(len(classifier.classes_), 64), 2**23):
+        yield block, of_block(block)

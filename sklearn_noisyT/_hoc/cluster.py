@@ -80,7 +80,7 @@ def _judging(
     """Return a task for each block, and the positions of the panel's rows and then of theirs."""
     import dask
 
-    position = np.argsort(rows.order)
+    position = rows.positions()
     tasks, judged = [], [np.arange(n_members)]
     for block, start, end in _chunks(X):
         positions = position[start:end][position[start:end] >= n_members]

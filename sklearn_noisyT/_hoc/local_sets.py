@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._algebra import squared_norms, to_dense
-from .._backend import like, namespace, smallest, take_columns, to_host
+from .._backend import namespace, place, smallest, take_columns, to_host
 from .._geometry import project, search_points
 from .._neighbors import Search
 from .._parallel import row_blocks
@@ -107,13 +107,12 @@ def set_matrices(field: Field, X: Any, owner: Any, search: Search) -> np.ndarray
     variant = (
         np.zeros(X.shape[0], int) if owner is None else np.where(owner < 0, 0, 1 + owner % N_FOLDS)
     )
+    device = None if sp.issparse(centres) else search.device
+    centres, norms, radii = (place(part, device) for part in (centres, norms, field["radii"]))
     for block in row_blocks(X.shape[0], max(len(norms), T.size)):
-        points = project(X[block], projection, search.workers.quiet(), device=search.device)
-        placed = centres if sp.issparse(centres) else like(centres, points)
-        distances = _distances(
-            search_points(points, projection["metric"]), placed, like(norms, points)
-        )
-        distances[distances > like(field["radii"], points) * 1.0001] = np.inf
+        points = project(X[block], projection, search.workers.quiet(), device=device)
+        distances = _distances(search_points(points, projection["metric"]), centres, norms)
+        distances[distances > radii * 1.0001] = np.inf
         covered = to_host(namespace(distances).isfinite(distances).any(axis=1))[:, None, None]
         nearest = to_host(distances.argmin(axis=1))
         matrices[block] = np.where(covered, field["matrices"][variant[block], nearest], T)

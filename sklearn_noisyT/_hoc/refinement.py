@@ -185,12 +185,12 @@ def refine(ridge: Ridge, cases: Cases, start: np.ndarray, workers: Workers) -> V
     def without(fold: int) -> Testimony:
         return Testimony.take(ridge, labels, n_classes, start, cases.owner % _N_FOLDS != fold)
 
-    def harden(testimonies: list[Testimony], model: Calibration) -> list[Testimony]:
-        return _harden(ridge, cases, testimonies, model, shortlist.totals(posterior), workers)
-
-    folds = harden(workers.map(without, range(_N_FOLDS)), plain.model)
+    sizes = shortlist.totals(posterior)
+    folds = _harden(
+        ridge, cases, workers.map(without, range(_N_FOLDS)), plain.model, sizes, workers
+    )
     model = fit(folds, interim, plain.model.T)[0]
     # Hardened scores have called much of the overlap noise already: half the step is enough.
-    hardened = read(harden(folds, model), model.T, _STEP_SIZE / 2)
+    hardened = read(_harden(ridge, cases, folds, model, sizes, workers), model.T, _STEP_SIZE / 2)
     share = float(np.interp(hardened.ends[0] - plain.ends[0], _TAKEOVER, (0, 1)))
     return Verdict([pair for pair in ((1 - share, plain), (share, hardened)) if pair[0]])

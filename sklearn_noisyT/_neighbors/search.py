@@ -10,6 +10,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from .._backend import Array, like, to_device
+from .._checks.arrays import is_tensor
 from .._checks.resources import free_device_memory
 from .._parallel import Workers, start_workers, torch_threads
 from .descent import Descent
@@ -32,8 +33,7 @@ class Index:
     points: Any
     k: int
     metric: str
-    algorithm: str
-    approximation: Partition | Descent | None
+    approximation: Partition | Descent | None = None
 
 
 @dataclass(frozen=True)
@@ -72,13 +72,14 @@ class Search:
                 "The torch search does not take wide sparse X with refine=False. "
                 "Use algorithm='exact' or 'partitioned'."
             )
-        if algorithm in ("exact", "torch"):
-            points = points if algorithm == "exact" else to_device(points, self.device)
-            return Index(points, k, metric, algorithm, None)
+        if algorithm == "exact":
+            return Index(points, k, metric)
+        if algorithm == "torch":
+            return Index(to_device(points, self.device), k, metric)
         build = Partition.build if algorithm == "partitioned" else Descent.build
         width = min(k + 1, points.shape[0])  # one may be excluded
         approximation = build(points, width, metric, self.rng, self.workers)
-        return Index(points, k, metric, algorithm, approximation)
+        return Index(points, k, metric, approximation)
 
     def __call__(
         self, points: Any, queries: Any, k: int, metric: str, exclude: np.ndarray | None = None
@@ -94,7 +95,7 @@ class Search:
         width = min(index.k + (exclude is not None), points.shape[0])
         if index.approximation is not None:
             found = index.approximation.query(queries, width, self.workers)
-        elif index.algorithm == "exact":
+        elif not is_tensor(points):
             found = exact_neighbors(points, queries, width, metric, self.workers)
         else:
             found = torch_neighbors(points, like(queries, points), width, metric, self.workers)

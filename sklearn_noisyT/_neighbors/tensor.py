@@ -20,16 +20,15 @@ def torch_neighbors(points: Any, queries: Any, k: int, metric: str, workers: Wor
 
     half = points.is_cuda and metric == "cosine"
     half_norms = squared_norms(points) * (0.5 if metric == "euclidean" else 0.0)
-    dtype = torch.float16 if half else points.dtype
-    stored, stored_norms = points.to(dtype), half_norms.to(dtype)
+    stored = points.half() if half else points
 
     def in_single(asking: Any) -> Any:
         return smallest(torch.addmm(half_norms, asking, points.T, alpha=-1), k)
 
     def in_half(asking: Any) -> Any:
-        rough = torch.addmm(stored_norms, asking.to(dtype), stored.T, alpha=-1)
+        rough = (-asking).half() @ stored.T
         candidates = smallest(rough, 2 * k + _SPARE)
-        costs = half_norms[candidates] - (points[candidates] @ asking[:, :, None])[:, :, 0]
+        costs = -(points[candidates] @ asking[:, :, None])[:, :, 0]
         best = smallest(costs, k)
         found = candidates.gather(1, best)
         margin = rough.gather(1, candidates[:, -1:]) - costs.gather(1, best[:, -1:])
