@@ -8,6 +8,7 @@ import functools
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -123,6 +124,10 @@ def simulated_gpu():
             patch.setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)
         patch.setattr(torch.cuda, "mem_get_info", lambda _: (gpu.capacity - gpu.held, gpu.capacity))
         patch.setattr(torch, "autocast", lambda _, *args, **more: autocast("cpu", *args, **more))
+        if hasattr(torch, "accelerator"):
+            # In a CUDA build, each step of an optimiser asks the driver whether it is in a graph.
+            stream = SimpleNamespace(is_capturing=lambda: False)
+            patch.setattr(torch.accelerator, "current_stream", lambda *_: stream)
         # A mode holds in its own thread alone.
         pool = functools.partial(ThreadPoolExecutor, initializer=gpu.__enter__)
         patch.setattr(_parallel, "ThreadPoolExecutor", pool)
