@@ -7,9 +7,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ._classifier import NoiseCorrectedClassifier
-    from ._hoc_estimator import HOCTransitionEstimator
-    from ._manifold_estimator import ManifoldTransitionEstimator
+    from ._classifier.estimator import NoiseCorrectedClassifier
+    from ._transition.hoc import HOCTransitionEstimator
+    from ._transition.manifold.estimator import ManifoldTransitionEstimator
     from .exceptions import UnreliableEstimateWarning
 
 __version__ = "0.1.0"
@@ -22,9 +22,9 @@ __all__ = [
 
 # Loaded on first use, so that the command line answers at once and torch stays unloaded.
 _HOMES = {
-    "HOCTransitionEstimator": "._hoc_estimator",
-    "ManifoldTransitionEstimator": "._manifold_estimator",
-    "NoiseCorrectedClassifier": "._classifier",
+    "HOCTransitionEstimator": "._transition.hoc",
+    "ManifoldTransitionEstimator": "._transition.manifold.estimator",
+    "NoiseCorrectedClassifier": "._classifier.estimator",
     "UnreliableEstimateWarning": ".exceptions",
 }
 _SUBMODULES = ("annotations", "embedding", "exceptions", "metrics", "nn", "noise", "plot")

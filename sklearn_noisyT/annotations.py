@@ -10,12 +10,12 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.utils import Bunch
 
-from ._algebra import softmax
-from ._checks.labels import as_values, check_class_count, encode_labels, unlabeled_mask
-from ._checks.parameters import make_rng
-from ._hoc import trust
-from ._hoc.consensus import Consensus, count_consensus
-from ._hoc.solver import solve_global
+from ._consensus.counts import Consensus, count_consensus
+from ._consensus.solver import solve_global
+from ._noise_model.diagnostics import unreliability_message
+from ._utils.algebra import softmax
+from ._utils.validation.labels import as_values, check_class_count, encode_labels, unlabeled_mask
+from ._utils.validation.parameters import make_rng
 from .exceptions import UnreliableEstimateWarning
 
 __all__ = ["transition_from_annotations"]
@@ -65,8 +65,8 @@ def transition_from_annotations(votes: Any, *, unlabeled: Any = (), random_state
     counts = sp.csr_array((np.ones(len(items)), (items, labels)), shape=(len(table), len(classes)))
 
     T, prior = solve_global(_vote_consensus(counts, labels, make_rng(random_state)))
-    if doubts := trust.list_doubts(T, classes, labels):
-        warnings.warn(trust.describe(doubts), UnreliableEstimateWarning, stacklevel=2)
+    if message := unreliability_message(T, classes, labels):
+        warnings.warn(message, UnreliableEstimateWarning, stacklevel=2)
     posterior = softmax(counts @ np.log(T).T + np.log(prior))
     return Bunch(transition_matrix=T, class_prior=prior, classes=classes, posterior=posterior)
 

@@ -6,11 +6,11 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from ._algebra import matrix_from_counts
-from ._checks.labels import as_column, encode_labels, positions_in
-from ._checks.matrices import check_transition_matrix, matrix_labels, matrix_positions
-from ._checks.versions import FORMAT_VERSION, check_format_version
-from ._checks.weights import check_sample_weight
+from ._utils.algebra import invert_transition, transition_from_counts
+from ._utils.persistence import FORMAT_VERSION, check_format_version
+from ._utils.validation.labels import as_column, encode_labels, positions_in
+from ._utils.validation.matrices import check_transition_matrix, matrix_labels, matrix_positions
+from ._utils.validation.weights import check_sample_weight
 
 __all__ = [
     "corrected_accuracy",
@@ -49,7 +49,7 @@ def realised_transition_matrix(y_true: Any, y_noisy: Any, *, labels: Any = None)
     counts = np.zeros((len(labels), len(labels)))
     rows = positions_in(labels, true_classes, "labels")[true]
     np.add.at(counts, (rows, positions_in(labels, given_classes, "labels")[given]), 1)
-    return matrix_from_counts(counts)
+    return transition_from_counts(counts)
 
 
 def transition_matrix_error(T_true: Any, T_estimated: Any) -> float:
@@ -144,7 +144,7 @@ class CorrectedScorer:
         T, labels = check_transition_matrix(transition), matrix_labels(transition, labels)
         if np.linalg.cond(T) > 1e6:
             raise ValueError("The transition matrix is singular, so no score can be corrected.")
-        self._measure, self._inverse = measure, np.linalg.inv(T)
+        self._measure, self._inverse = measure, invert_transition(T)
         self._labels = None if labels is None else as_column(labels, "labels", len(T))
         self._format_version = FORMAT_VERSION
 

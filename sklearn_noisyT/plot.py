@@ -15,13 +15,14 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_is_fitted
 
-from ._checks.arrays import first_few
-from ._checks.features import check_features
-from ._checks.labels import as_column, positions_in
-from ._checks.matrices import check_transition_matrix
-from ._checks.parameters import check_number, check_option, draw_seed, make_rng
-from ._checks.resources import import_optional
-from ._parallel import row_blocks
+from ._utils.arrays import to_host
+from ._utils.blocks import row_blocks
+from ._utils.messages import first_few
+from ._utils.optional import import_optional
+from ._utils.validation.features import check_features
+from ._utils.validation.labels import as_column, positions_in
+from ._utils.validation.matrices import check_transition_matrix
+from ._utils.validation.parameters import check_number, check_option, draw_seed, make_rng
 
 __all__ = ["NoiseMapDisplay", "TrainingHistoryDisplay", "TransitionMatrixDisplay"]
 
@@ -283,7 +284,7 @@ class NoiseMapDisplay:
         if isinstance(projection, str):
             coordinates = _project(check_features(X), projection, draw_seed(rng))
         else:
-            coordinates = check_features(projection)[rows]
+            coordinates = to_host(check_features(projection)[rows])
         if values == "flip_rate":
             classes = None if classes is None else as_column(classes, "classes", n_rows)[rows]
             shown = _flip_rates(final, X, len(rows), classes)

@@ -15,7 +15,7 @@ import pytest
 import torch
 from torch.overrides import TorchFunctionMode
 
-from sklearn_noisyT import _parallel
+from sklearn_noisyT._utils import execution
 
 DEVICE = torch.device("cuda:0")
 PLACELESS = ("device", "_parse_to", "_has_compatible_shallow_copy_type", "__set__")
@@ -130,6 +130,6 @@ def simulated_gpu():
             patch.setattr(torch.accelerator, "current_stream", lambda *_: stream)
         # A mode holds in its own thread alone.
         pool = functools.partial(ThreadPoolExecutor, initializer=gpu.__enter__)
-        patch.setattr(_parallel, "ThreadPoolExecutor", pool)
+        patch.setattr(execution, "ThreadPoolExecutor", pool)
         with gpu:
             yield gpu

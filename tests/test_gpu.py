@@ -16,13 +16,14 @@ from sklearn_noisyT import (
     HOCTransitionEstimator,
     ManifoldTransitionEstimator,
     NoiseCorrectedClassifier,
-    _geometry,
-    _linear,
 )
-from sklearn_noisyT._algebra import unit_rows
-from sklearn_noisyT._neighbors import exact_neighbors, start_search
+from sklearn_noisyT._neighbors import projection
+from sklearn_noisyT._neighbors.exact import exact_neighbors
+from sklearn_noisyT._neighbors.search import NeighborIndex
 from sklearn_noisyT._neighbors.tensor import torch_neighbors
-from sklearn_noisyT._parallel import SERIAL
+from sklearn_noisyT._training.linear import solver
+from sklearn_noisyT._utils.algebra import unit_rows
+from sklearn_noisyT._utils.execution import execution_context
 
 REGIONAL = regional_blobs(2000)[0]
 LOCAL = HOCTransitionEstimator(local=True, random_state=0)
@@ -116,7 +117,7 @@ def test_nan_is_refused_where_it_is(cuda):
 def test_half_precision_does_not_change_the_neighbours(offset, cuda):
     points = unit_rows(noisy_blobs(1500, n_features=64).X.astype(np.float32) + offset)
     tensor = torch.tensor(points, device=cuda)
-    found = torch_neighbors(tensor, tensor, 10, "cosine", SERIAL).cpu().numpy()
+    found = torch_neighbors(tensor, tensor, 10, "cosine").cpu().numpy()
     expected = exact_neighbors(points, points, 10, "cosine")
     assert (found[:, :, None] == expected[:, None]).any(axis=2).mean() > 0.995
 
@@ -138,8 +139,8 @@ def test_the_torch_path_runs_on_cpu_tensors_too(blobs):
     ],
 )
 def test_no_more_than_a_sample_of_the_embeddings_leaves_the_device(estimator, monkeypatch):
-    monkeypatch.setattr(_geometry, "_SAMPLE_SIZE", 0)
-    monkeypatch.setattr(_linear, "_SAMPLE_SIZE", 0)
+    monkeypatch.setattr(projection, "_SAMPLE_SIZE", 0)
+    monkeypatch.setattr(solver, "_SAMPLE_SIZE", 0)
     X, _, y = regional_blobs(5000)[0]
     X = np.column_stack([X, np.zeros((5000, 71))])
     with simulated_gpu() as gpu:
@@ -161,8 +162,8 @@ def test_blocks_follow_the_devices_free_memory():
         with simulated_gpu() as gpu:
             gpu.capacity = capacity
             points = torch.rand(8000, 2, device="cuda")
-            with start_search("auto", "cuda:0", np.random.default_rng(0), 1) as search:
-                search(points, points, 1, "euclidean")
+            with execution_context(1, device="cuda:0"):
+                NeighborIndex.build(points, 1, "euclidean", "auto", None).query(points)
         return gpu.peak
 
     all_distances = 4 * 8000**2

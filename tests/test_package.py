@@ -1,42 +1,40 @@
 """What importing loads, which module may import which, and the demo."""
 
 import ast
+import doctest
+import inspect
 import re
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import sklearn_noisyT
 
 PACKAGE = Path(sklearn_noisyT.__file__).parent
+# Each may import only from those before it. doc/architecture.rst has the same order.
 LAYERS = [
-    {"exceptions", "_checks"},
-    {
-        "_backend",
-        "_algebra",
-        "_parallel",
-        "_copies",
-        "_geometry",
-        "_neighbors",
-        "_hoc",
-        "_linear",
-        "_scaling",
-        "_row_noise",
-    },
-    {"nn", "_layers", "_training"},
-    {"_state", "_base", "_hoc_estimator", "_manifold_estimator", "_classifier"},
-    {
-        "annotations",
-        "noise",
-        "metrics",
-        "plot",
-        "embedding",
-        "_audit",
-        "_cli",
-        "__init__",
-        "__main__",
-    },
+    "exceptions",
+    "_utils",
+    "_neighbors",
+    "_consensus",
+    "_class_scores",
+    "_noise_model",
+    "nn",
+    "_training",
+    "_transition",
+    "_classifier",
+    "annotations",
+    "metrics",
+    "noise",
+    "plot",
+    "embedding",
+    "_cli",
+    "__main__",
+    "__init__",
 ]
+ESTIMATORS = [getattr(sklearn_noisyT, name) for name in sklearn_noisyT.__all__[:3]]
 
 
 def run(*arguments):
@@ -54,15 +52,48 @@ def test_a_fit_on_numpy_loads_no_heavy_library():
     assert run("-c", script).stdout.strip() == "set()"
 
 
-def test_no_module_imports_from_a_later_layer():
-    layer_of = {name: index for index, names in enumerate(LAYERS) for name in names}
+def imports():
+    """Yield each module's dotted name with that of each thing that it imports from the package."""
     for path in PACKAGE.rglob("*.py"):
         parts = path.relative_to(PACKAGE).with_suffix("").parts
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.ImportFrom) and node.level == len(parts):
-                names = [node.module] if node.module else [alias.name for alias in node.names]
-                for name in set(names) - {"__version__"}:
-                    assert layer_of[name.split(".")[0]] <= layer_of[parts[0]], (path, name)
+            if isinstance(node, ast.ImportFrom) and node.level:
+                home = [*parts[: -node.level], *filter(None, [node.module])]
+                for name in {alias.name for alias in node.names} - {"__version__"}:
+                    yield ".".join(parts), ".".join([*home, name])
+
+
+def test_no_module_imports_from_a_later_layer():
+    for module, imported in imports():
+        own_layer, other_layer = (LAYERS.index(name.split(".")[0]) for name in (module, imported))
+        assert other_layer <= own_layer, (module, imported)
+
+
+@pytest.mark.parametrize(
+    ("part", "hidden"),
+    [
+        ("_noise_model", "_class_scores"),
+        ("_cli.readers", "_cli.writers"),
+        ("_cli.writers", "_cli.readers"),
+    ],
+)
+def test_parts_that_must_not_know_each_other(part, hidden):
+    imported = [name for module, name in imports() if module.startswith(part)]
+    assert imported
+    assert not [name for name in imported if name.startswith(hidden)]
+
+
+@pytest.mark.parametrize(
+    "cls", [*ESTIMATORS, *(getattr(sklearn_noisyT.nn, name) for name in sklearn_noisyT.nn.__all__)]
+)
+def test_a_public_class_shows_its_source(cls):
+    assert inspect.getsource(cls).startswith(f"class {cls.__name__}(")
+
+
+@pytest.mark.parametrize("cls", ESTIMATORS)
+def test_an_estimators_example_is_collected(cls):
+    found = doctest.DocTestFinder().find(inspect.getmodule(cls))
+    assert any(test.name.endswith(cls.__name__) and test.examples for test in found)
 
 
 def test_the_demo_recovers_its_matrix():

@@ -14,20 +14,20 @@ from sklearn_noisyT import (
     HOCTransitionEstimator,
     ManifoldTransitionEstimator,
     NoiseCorrectedClassifier,
-    _linear,
     noise,
 )
-from sklearn_noisyT._backend import cast
-from sklearn_noisyT._classifier import probabilities
-from sklearn_noisyT._hoc import estimation, panel
-from sklearn_noisyT._parallel import row_blocks
+from sklearn_noisyT._classifier import prediction
+from sklearn_noisyT._training.linear import loss, solver
+from sklearn_noisyT._utils import constants
+from sklearn_noisyT._utils.arrays import cast
+from sklearn_noisyT._utils.blocks import row_blocks
 
 
 def fit(X, y, label_groups=None, **parameters):
     return HOCTransitionEstimator(random_state=0, **parameters).fit(X, y, label_groups)
 
 
-def test_rows_beyond_the_sample_are_judged_as_well():
+def test_rows_beyond_the_sample_get_a_posterior_as_well():
     sample = noisy_blobs(12_000, gap=3.5)
     whole, sampled = fit(*sample[::2]), fit(*sample[::2], sample_size=3000)
     assert_allclose(sampled.transition_matrix_, whole.transition_matrix_, atol=0.01)
@@ -54,9 +54,9 @@ def mapped(tmp_path_factory):
     ids=lambda estimator: type(estimator).__name__,
 )
 def test_a_large_memmap_is_never_copied_whole(mapped, estimator, monkeypatch):
-    monkeypatch.setattr(estimation, "_PANEL_ROWS", 2000)
-    monkeypatch.setattr(_linear, "_HELD_BYTES", 2**24)
-    monkeypatch.setattr(_linear, "_SELECTION_ROWS", 2000)
+    monkeypatch.setattr(constants, "REFERENCE_ROWS", 2000)
+    monkeypatch.setattr(loss, "CACHE_BYTES", 2**24)
+    monkeypatch.setattr(solver, "_SELECTION_ROWS", 2000)
     X, true, noisy = mapped
     tracemalloc.start()
     found = clone(estimator).set_params(random_state=0).fit(X, noisy)
@@ -69,10 +69,10 @@ def test_a_large_memmap_is_never_copied_whole(mapped, estimator, monkeypatch):
 
 @allow_doubts
 @pytest.mark.parametrize("gap", [4, 2.5])
-def test_shortlists_give_the_result_of_all_classes(monkeypatch, gap):
+def test_sampled_classes_give_the_result_of_all_classes(monkeypatch, gap):
     sample = many_classes(gap=gap)
     listed = fit(*sample[::2])
-    monkeypatch.setattr(panel, "MAX_DENSE", 100)
+    monkeypatch.setattr(constants, "MAX_DENSE_CLASSES", 100)
     dense = fit(*sample[::2])
     assert listed.noise_rate_ == pytest.approx(dense.noise_rate_, abs=0.02)
     assert sample.error(listed.transition_matrix_) < sample.error(dense.transition_matrix_) + 0.03
@@ -101,7 +101,7 @@ def test_predictions_in_blocks_are_those_of_one_block(backbone, monkeypatch):
     X, _, y = regional_blobs(1000)[0]
     fitted = NoiseCorrectedClassifier(backbone, max_epochs=2, random_state=0).fit(X, y)
     expected = fitted.predict_proba(X)
-    monkeypatch.setattr(probabilities, "row_blocks", lambda n_rows, *_: row_blocks(n_rows, 1, 333))
+    monkeypatch.setattr(prediction, "row_blocks", lambda n_rows, *_: row_blocks(n_rows, 1, 333))
     assert_allclose(fitted.predict_proba(X), expected, atol=1e-6)
     assert_array_equal(fitted.predict(X), expected.argmax(axis=1))
 

@@ -1,16 +1,23 @@
 """What earlier releases stored still opens. The files in stored/ are never made again."""
 
+import copy
 import io
 import pickle
 import shutil
 from pathlib import Path
 
+import joblib
 import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose
 
-from sklearn_noisyT import HOCTransitionEstimator, NoiseCorrectedClassifier
+from sklearn_noisyT import (
+    HOCTransitionEstimator,
+    ManifoldTransitionEstimator,
+    NoiseCorrectedClassifier,
+    nn,
+)
 
 STORED = Path(__file__).parent / "stored"
 
@@ -37,6 +44,43 @@ def test_a_pickle_gives_the_answers_that_it_gave(path):
     else:
         answer = stored.transform(data["X"][:20])
     assert_allclose(answer, data[path.stem], atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [
+        HOCTransitionEstimator(local=True),
+        ManifoldTransitionEstimator(lam=1),
+        NoiseCorrectedClassifier(transition=HOCTransitionEstimator()),
+        nn.ForwardLoss(),
+        nn.ManifoldLoss(),
+        nn.TransitionHead(2, np.eye(2), rank=1),
+    ],
+    ids=lambda stored: type(stored).__name__,
+)
+def test_a_pickle_names_no_private_module(stored, tmp_path):
+    joblib.dump(stored, tmp_path / "stored")
+    for content in (
+        pickle.dumps(stored, 2),
+        pickle.dumps(stored),
+        (tmp_path / "stored").read_bytes(),
+    ):
+        assert type(stored).__name__.encode() in content
+        assert b"sklearn_noisyT._" not in content and b"nn._" not in content
+    for restored in (joblib.load(tmp_path / "stored"), copy.copy(stored), copy.deepcopy(stored)):
+        assert restored is not stored and type(restored) is type(stored)
+        assert repr(restored) == repr(stored)
+
+
+class UsersEstimator(HOCTransitionEstimator):
+    def __init__(self, required):
+        super().__init__()
+        self.required = required
+
+
+def test_a_users_subclass_is_pickled_as_itself():
+    restored = pickle.loads(pickle.dumps(UsersEstimator(7)))
+    assert (type(restored), restored.required) == (UsersEstimator, 7)
 
 
 def test_a_checkpoint_resumes(tmp_path):

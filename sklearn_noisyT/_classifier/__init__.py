@@ -1,5 +1,1 @@
-"""NoiseCorrectedClassifier, and its backbones, recipes and noise models."""
-
-from .estimator import NoiseCorrectedClassifier
-
-__all__ = ["NoiseCorrectedClassifier"]
+"""NoiseCorrectedClassifier, its sources of noise, and one class for each kind of backbone."""

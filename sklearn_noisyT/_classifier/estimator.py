@@ -1,35 +1,49 @@
 """NoiseCorrectedClassifier."""
 
 import copy
-from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from .._algebra import normalise_rows
-from .._checks.arrays import count_rows, is_dataset, is_module, is_tensor
-from .._checks.labels import check_class_count, encode_ids, encode_labels, warn_of_column_vector
-from .._checks.parameters import check_device, draw_seed, make_rng
-from .._checks.weights import check_class_weight, check_sample_weight
-from .._hoc.shortlist import MAX_DENSE
-from .._linear import LinearSolver
-from .._manifold_estimator import ManifoldTransitionEstimator
-from .._neighbors import start_search
-from .._parallel import native_threads, row_blocks
-from .._row_noise import ANCHOR, RowNoise
-from .._state import StoredEstimator, public
-from . import shallow, transitions
-from .memory import require_linear_memory, require_scikit_memory
-from .probabilities import empty_proba, true_proba
-from .transitions import NoiseSource
-from .validation import check_input, check_parameters, dataset_labels, is_scikit
+from .._noise_model.row_noise import RowNoise
+from .._transition.manifold.estimator import ManifoldTransitionEstimator
+from .._utils import constants
+from .._utils.arrays import count_rows, is_dataset, is_module, is_tensor
+from .._utils.devices import check_device
+from .._utils.persistence import StoredEstimator
+from .._utils.typing import ArrayLike, IntArray, RandomState
+from .._utils.validation.labels import (
+    check_class_count,
+    encode_ids,
+    encode_labels,
+    warn_of_column_vector,
+)
+from .._utils.validation.parameters import draw_seed, make_rng
+from .._utils.validation.weights import check_class_weight, check_sample_weight
+from .backbones import choose_backbone, fitted_backbone
+from .backbones.base import Backbone, FitTask
+from .class_weights import balanced_class_weights
+from .inputs import check_array_or_dataset, dataset_labels
+from .parameters import check_parameters
+from .precomputed import refuse_bare_matrices, split_precomputed
+from .prediction import Predictor
+from .run_name import describe_settings
+from .sources import EstimatedNoise, given_noise
+
+# The share of the loss that recipe="auto" gives to the estimator's posterior. With few rows a
+# class, forward correction alone still fits much of the noise.
+_SOFT_LABEL_WEIGHT = 0.15
 
 
-@public
 class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
     """Train a classifier of the true classes from noisy labels.
+
+    It estimates the transition matrix, and trains a backbone whose output, passed through that
+    matrix, explains the labels [1]_. The manual's page on :doc:`training </training>` describes the
+    backbones and the recipes.
 
     Parameters
     ----------
@@ -38,17 +52,19 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         ``(n_features, n_classes) -> Module``. A scikit-learn classifier must take
         ``sample_weight``, and is trained on the posterior of the true classes.
     transition : estimator, FrozenEstimator, array-like or "precomputed", default=None
-        The noise model. An estimator is cloned and fitted in ``fit``; None is
-        :class:`HOCTransitionEstimator`. "precomputed" reads a matrix from each row's last
-        ``n_classes ** 2`` columns, as a ``passthrough=True`` step writes it.
+        The noise model. An estimator is cloned and fitted in ``fit``, and may be
+        :doc:`your own </extending>`; None is :class:`HOCTransitionEstimator`. "precomputed" reads a
+        matrix from each row's last ``n_classes ** 2`` columns, as a ``passthrough=True`` step
+        writes it.
     labels : array-like of shape (n_classes,), default=None
-        The class of each row and column of an array. By default, the sorted classes of y.
+        If ``transition`` is an array, this names the class of each of its rows and columns. By
+        default, they follow the sorted classes of y.
     correction : {"forward", "backward", "reweight", "none"}, default="forward"
-        The loss; see :mod:`sklearn_noisyT.nn`. "none" estimates no noise.
+        The corrected loss, as in :mod:`sklearn_noisyT.nn`. "none" estimates no noise.
     recipe : {"auto", "once", "staged", "joint", "dividemix"}, default="auto"
         "once" estimates the noise and then trains. "staged" trains through a global matrix, and
-        then through T(x) from the new features. "joint" trains a transition head with the network.
-        "dividemix" adds a second network and MixUp to that. "auto" is "once" on embeddings and
+        then through T(x) from the new features. "joint" trains a transition head with the network
+        [2]_. "dividemix" adds a second network and MixUp [3]_. "auto" is "once" on embeddings and
         "staged" on other input, or "joint" there with a :class:`ManifoldTransitionEstimator`; it
         also makes the default noise model local, and adds the estimator's posterior to the loss.
     alpha : float, default=None
@@ -59,43 +75,48 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         Weights of the true classes. They scale the predicted odds, as weighting the loss would at
         its optimum; weighting rows by their noisy labels would change the noise itself.
     max_epochs : int, default=None
-        The epochs of all stages together. None is 12, or enough for 1,000 steps, up to 200. This
-        and the next twelve apply to networks only.
+        A network trains for this many epochs, in all stages together. None is 12, or enough for
+        1,000 steps, up to 200.
     warm_up_epochs : int, default=None
-        How many of them train on the labels as given, where a recipe needs that. None is a quarter.
+        Where a recipe needs a warm-up, a network trains on the labels as given for this many of
+        its epochs. None is a quarter of them.
     batch_size : int, default=128
-        Rows a step.
+        The number of rows in each step of a network's training.
     learning_rate : float, default=None
-        The largest step. None is 0.002 for AdamW and 0.05 for SGD; use less to fine-tune.
+        A network's peak learning rate. None is 0.002 for AdamW and 0.05 for SGD; use less to
+        fine-tune.
     optimizer : {"adamw", "sgd"} or callable, default="adamw"
-        A callable takes the parameters and returns an optimiser, with a step and decay of its own.
+        A network's optimiser. A callable takes the parameters and returns an optimiser, with a
+        learning rate and a weight decay of its own.
     schedule : {"cosine", "constant"} or callable, default="cosine"
-        The step's course in each stage. A callable takes the optimiser and returns a scheduler,
-        which is stepped once an epoch.
+        How a network's learning rate changes within each stage. A callable takes the optimiser
+        and returns a scheduler, which is stepped once an epoch.
     early_stopping : bool, default=True
-        Keep each stage's epoch with the best likelihood of held-out labels through the noise.
+        Whether a network keeps, of each stage, the epoch with the best likelihood of held-out
+        labels through the noise.
     validation_fraction : float, default=0.1
-        The share of the rows that is held out for that, up to 5,000 of them.
+        The share of the rows that is held out for a network's early stopping, up to 5,000 of them.
     n_iter_no_change : int, default=5
-        A stage ends after this many epochs without a better one.
+        With early stopping, a network's stage ends after this many epochs without a better one.
     augment : callable, default=None
-        Takes a training batch, as a tensor on the device, and returns it changed.
+        It takes a network's training batch, as a tensor on the device, and returns it changed.
     balanced_batches : bool, default=False
-        Draw each class equally often.
+        Whether a network's batches draw each class equally often.
     feature_layer : str, default=None
-        The layer, by its name in ``named_modules()``, whose output the noise model reads. None
-        takes the input of the last linear or convolutional layer to run.
+        The network's layer, by its name in ``named_modules()``, whose output the noise model
+        reads. None takes the input of the last linear or convolutional layer to run.
     mixed_precision : bool, default=None
-        Train in half precision where that is safe. None does on CUDA.
+        Whether a network trains in half precision where that is safe. None does so on CUDA.
     checkpoint_dir : str or path, default=None
-        Save there after each epoch. A fit with the same data and settings resumes from it.
+        A network's run is saved in this folder after each epoch. A fit with the same data and
+        settings resumes from it.
     device : str or torch.device, default="auto"
         "auto" trains a network on CUDA where there is one, and the linear backbone where X is.
     n_jobs : int, default=None
-        The number of threads, also of a transition estimator that sets none. Above 1, one fewer
-        processes load a Dataset.
+        The number of threads, also of a transition estimator that sets none. A Dataset is loaded
+        by ``n_jobs - 1`` further processes.
     random_state : int, Generator or RandomState, default=None
-        Seeds all of the fit: the estimate, starting weights, batches, dropout and augmentation.
+        This seeds the estimate, the starting weights, the batches, dropout and augmentation.
     verbose : int, default=0
         Whether to show progress bars.
 
@@ -106,24 +127,39 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
     transition_matrix_ : ndarray of shape (n_classes, n_classes)
         The global matrix of the last estimate.
     transition_estimator_ : estimator or None
-        The estimator that made it.
+        The fitted estimator behind ``transition_matrix_``. It is None if a matrix was given.
     recipe_ : str
         The recipe that ran.
-    coef_, intercept_, alpha_ : ndarray, ndarray, float
-        The linear backbone's weights, of shape (n_classes, n_features), bias and penalty.
-    module_, peer_module_ : torch module
-        The trained network, on the CPU, and DivideMix's second one or None.
+    coef_ : ndarray of shape (n_classes, n_features)
+        The linear backbone's weights.
+    intercept_ : ndarray of shape (n_classes,)
+        The linear backbone's bias.
+    alpha_ : float
+        The linear backbone's penalty.
+    module_ : torch module
+        The trained network, on the CPU.
+    peer_module_ : torch module or None
+        The second network of ``recipe="dividemix"``. It is None for a network's other recipes.
     estimator_ : classifier
         The fitted scikit-learn backbone, whose classes are indices into ``classes_``.
     history_ : list of dict
-        For each epoch of a network: "stage", "epoch", "train_loss", and with early stopping
-        "validation_loss" and "validation_accuracy" (on the labels as given).
+        Each epoch of a network has a dict with "stage", "epoch", "train_loss", and with early
+        stopping "validation_loss" and "validation_accuracy" (on the labels as given).
     n_iter_ : int
-        The epochs run, or the linear solver's steps.
+        The number of a network's epochs, or of the linear solver's steps.
     n_features_in_ : int
         The length of X's second axis in ``fit``.
     feature_names_in_ : ndarray of str
-        The columns' names, if X had any.
+        The names of the features seen in ``fit``. It exists only if X had column names.
+
+    References
+    ----------
+    .. [1] G. Patrini, A. Rozza, A. K. Menon, R. Nock and L. Qu, "Making Deep Neural Networks
+       Robust to Label Noise: A Loss Correction Approach", CVPR 2017.
+    .. [2] D. Cheng et al., "Instance-Dependent Label-Noise Learning with Manifold-Regularized
+       Transition Matrix Estimation", CVPR 2022.
+    .. [3] J. Li, R. Socher and S. C. H. Hoi, "DivideMix: Learning with Noisy Labels as
+       Semi-supervised Learning", 2020.
 
     Examples
     --------
@@ -142,7 +178,7 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         backbone: Any = "linear",
         *,
         transition: Any = None,
-        labels: Any = None,
+        labels: ArrayLike = None,
         correction: str = "forward",
         recipe: str = "auto",
         alpha: float | None = None,
@@ -163,7 +199,7 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         checkpoint_dir: Any = None,
         device: Any = "auto",
         n_jobs: int | None = None,
-        random_state: Any = None,
+        random_state: RandomState = None,
         verbose: int = 0,
     ) -> None:
         self.backbone = backbone
@@ -193,7 +229,11 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         self.verbose = verbose
 
     def fit(
-        self, X: Any, y: Any = None, sample_weight: Any = None, label_groups: Any = None
+        self,
+        X: ArrayLike,
+        y: ArrayLike = None,
+        sample_weight: ArrayLike = None,
+        label_groups: ArrayLike = None,
     ) -> Self:
         """Estimate the noise, and train the backbone through it.
 
@@ -214,193 +254,159 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         self
             The fitted classifier.
         """
-        check_parameters(self)
-        rng, device = make_rng(self.random_state), check_device(self.device, X)
+        check_parameters(vars(self))
+        check_device(self.device, X)
+        backbone = choose_backbone(self.backbone, self.recipe, X).from_params(vars(self))
+        backbone.check_parameters()
         with self._fitting():
-            X = check_input(X, self, reset=True)
-            n_rows = count_rows(X)
+            X = backbone.check_input(check_array_or_dataset(X, self, reset=True))
             y = dataset_labels(X) if y is None and is_dataset(X) else y
-            self.classes_, labels = encode_labels(y, n_rows)
+            self.classes_, labels = encode_labels(y, count_rows(X))
             warn_of_column_vector(y)
             check_class_count(self.classes_, labels)
-            weights = check_sample_weight(sample_weight, n_rows)
             class_weights = check_class_weight(self.class_weight, self.classes_)
-            groups = np.arange(n_rows)
-            if label_groups is not None:
-                groups = encode_ids(label_groups, "label_groups", n_rows)[1]
 
-            n_classes, seed = len(self.classes_), draw_seed(rng)
-            runtime = {"device": self.device, "n_jobs": self.n_jobs, "verbose": self.verbose}
-            source = NoiseSource(
-                self.classes_, labels, label_groups, {**runtime, "random_state": seed}
-            )
-            # Backward correction inverts each row's matrix, at K ** 3 steps a row.
-            source.may_be_local = self.correction != "backward" or n_classes <= MAX_DENSE
-            transitions.refuse_bare_matrices(X, getattr(self, "feature_names_in_", None), n_classes)
-            flat = self._are_embeddings(X)
-            X = transitions.resolve(source, self.transition, self.labels, X, flat)
-            if self.correction == "none":
-                source.fixed, source.fitted = RowNoise(np.eye(n_classes), labels), None
-            self.recipe_ = self._choose_recipe(flat, source)
-            self._model: dict[str, Any] = {}
-            self.history_: list[dict[str, Any]] = []
-            linear = isinstance(self.backbone, str) and self.backbone == "linear" and flat
-            if is_scikit(self.backbone) or (linear and self.recipe_ == "once"):
-                self._fit_shallow(X, source, weights, groups, device, rng)
-            else:
-                self._fit_network(X, source, weights, groups, flat, seed)
-            self.transition_estimator_ = source.fitted
-
+            task = self._make_task(backbone, X, labels, sample_weight, label_groups)
+            noise = backbone.fit(task)
             if class_weights is None:
-                shares = np.bincount(labels, weights) / weights.sum()
-                class_weights = 1 / transitions.true_shares(shares, self.transition_matrix_)
-            self._model.update(
-                class_weights=class_weights,
-                precomputed=isinstance(self.transition, str),
-                per_row=source.fixed is None or source.fixed.matrices is not None,
-            )
+                class_weights = balanced_class_weights(labels, task.sample_weight, noise.transition)
+
+            self.recipe_ = task.recipe
+            self.transition_matrix_ = noise.transition
+            self.transition_estimator_ = noise.estimator
+            self.history_: list[dict[str, Any]] = []
+            # Pickles hold the state that is not public under these names.
+            self._model: dict[str, Any] = {
+                "class_weights": class_weights,
+                "precomputed": isinstance(self.transition, str),
+                "per_row": task.given_noise is None or task.given_noise.matrices is not None,
+            }
+            for name, value in backbone.get_state().items():
+                if name.endswith("_"):
+                    setattr(self, name, value)
+                else:
+                    self._model[name] = value
         return self
 
-    def _are_embeddings(self, X: Any) -> bool:
-        """Whether the noise can be estimated on X itself, unlike on images or token indices."""
-        if is_dataset(X) or X.ndim != 2:
-            return False
-        if isinstance(self.backbone, str) or is_scikit(self.backbone):
-            return True
-        from .deep import takes_indices
+    def _make_task(
+        self,
+        backbone: Backbone,
+        X: ArrayLike,
+        labels: IntArray,
+        sample_weight: ArrayLike,
+        label_groups: ArrayLike,
+    ) -> FitTask:
+        n_rows, n_classes = len(labels), len(self.classes_)
+        sample_weight = check_sample_weight(sample_weight, n_rows)
+        groups, fit_params = np.arange(n_rows), {}
+        if label_groups is not None:
+            groups = encode_ids(label_groups, "label_groups", n_rows)[1]
+            fit_params["label_groups"] = label_groups
 
-        return not takes_indices(self, X)
+        refuse_bare_matrices(X, getattr(self, "feature_names_in_", None), n_classes)
+        precomputed = None
+        if isinstance(self.transition, str):
+            X, precomputed = split_precomputed(X, n_classes)
+        embeddings = X if backbone.are_embeddings(X, n_classes) else None
+        given = given_noise(
+            self.transition, self.labels, precomputed, embeddings, self.classes_, labels
+        )
+        template = self.transition if given is None else None
+        if self.correction == "none":
+            given = RowNoise(np.eye(n_classes), labels)
 
-    def _choose_recipe(self, flat: bool, source: NoiseSource) -> str:
+        rng = make_rng(self.random_state)
+        seed = draw_seed(rng)
+        runtime = {"device": self.device, "n_jobs": self.n_jobs, "verbose": self.verbose}
+        # Backward correction inverts each row's matrix, at K ** 3 steps a row.
+        allow_local = self.correction != "backward" or n_classes <= constants.MAX_DENSE_CLASSES
+        estimated = EstimatedNoise(
+            template, self.classes_, labels, fit_params, runtime, allow_local
+        )
+        is_auto = self.recipe == "auto"
+        return FitTask(
+            X=X,
+            embeddings=embeddings,
+            labels=labels,
+            n_classes=n_classes,
+            sample_weight=sample_weight,
+            groups=groups,
+            given_noise=given,
+            estimated_noise=estimated.with_seed(seed),
+            recipe=self._choose_recipe(needs_features=embeddings is None and given is None),
+            prefer_local=is_auto,
+            soft_label_weight=_SOFT_LABEL_WEIGHT if is_auto and self.correction == "forward" else 0,
+            rng=rng,
+            seed=seed,
+            settings_text=None if self.checkpoint_dir is None else describe_settings(self),
+        )
+
+    def _choose_recipe(self, needs_features: bool) -> str:
         if self.recipe != "auto":
             return self.recipe
-        if flat or source.fixed is not None:
+        if not needs_features:
             return "once"
-        manifold = isinstance(self.transition, ManifoldTransitionEstimator)
-        return "joint" if manifold and self.correction == "forward" else "staged"
+        is_manifold = isinstance(self.transition, ManifoldTransitionEstimator)
+        return "joint" if is_manifold and self.correction == "forward" else "staged"
 
-    @property
-    def _anchor(self) -> float:
-        return ANCHOR if self.recipe == "auto" and self.correction == "forward" else 0.0
-
-    def _fit_shallow(
-        self,
-        X: Any,
-        source: NoiseSource,
-        weights: np.ndarray,
-        groups: np.ndarray,
-        device: str,
-        rng: np.random.Generator,
-    ) -> None:
-        require = require_scikit_memory if is_scikit(self.backbone) else require_linear_memory
-        require(X, len(self.classes_))
-        noise = source.estimate(X, local=self.recipe == "auto")
-        self.transition_matrix_ = noise.T
-        if is_scikit(self.backbone):
-            noise = noise if self.correction == "none" else source.with_posterior(noise, X)
-            with native_threads(self.n_jobs):
-                self.estimator_ = shallow.fit_scikit(
-                    self.backbone, X, noise, weights, self.correction, draw_seed(rng)
-                )
-            self.n_iter_ = 1
-            return
-        anchor = 0 if noise.posterior is None else self._anchor
-        folds = rng.permutation(groups.max() + 1)[groups]
-        with start_search("auto", device, rng, self.n_jobs, self.verbose) as search:
-            solver = LinearSolver(X, weights, search.device, rng, search.workers)
-            found = shallow.fit_linear(solver, noise, self.correction, anchor, self.alpha, folds)
-        self.coef_, self.intercept_ = found.coef, found.intercept
-        self.alpha_, self.n_iter_ = found.alpha, found.n_iter
-
-    def _fit_network(
-        self,
-        X: Any,
-        source: NoiseSource,
-        weights: np.ndarray,
-        groups: np.ndarray,
-        flat: bool,
-        seed: int,
-    ) -> None:
-        from .deep import fit_network
-
-        course, self._model = fit_network(self, X, source, weights, groups, flat, seed)
-        modules = [network.module.cpu() for network in course.networks]
-        self.module_, self.peer_module_ = [*modules, None][:2]
-        assert course.T is not None
-        self.transition_matrix_, self.history_ = course.T, course.lesson.trainer.state["history"]
-        self.n_iter_ = len(self.history_)
-
-    def _read(self, X: Any) -> tuple[Any, Callable[[np.ndarray], np.ndarray] | None]:
-        """Return validated features, and any precomputed matrices."""
+    def _predictor(self, X: ArrayLike) -> Predictor:
         check_is_fitted(self)
-        X = check_input(X, self, reset=False)
+        backbone = fitted_backbone(vars(self)).from_params(vars(self))
+        backbone.set_state(vars(self) | self._model)
+        X = backbone.check_input(check_array_or_dataset(X, self, reset=False))
+        precomputed = None
         if self._model["precomputed"]:
-            return transitions.split_precomputed(X, len(self.classes_))
-        return X, None
+            X, precomputed = split_precomputed(X, len(self.classes_))
+        return Predictor(backbone, X, self.classes_, precomputed)
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """Return the probability of each true class.
 
         Parameters
         ----------
         X : array-like of shape (n_samples, ...), or torch Dataset
-            The rows.
+            The rows to classify.
 
         Returns
         -------
         ndarray of shape (n_samples, n_classes)
-            In the order of ``classes_``.
+            The columns follow ``classes_``.
         """
-        X = self._read(X)[0]
-        proba = empty_proba(X, len(self.classes_))
-        for block, values in true_proba(self, X):
-            proba[block] = normalise_rows((values + 1e-300) * self._model["class_weights"])
-        return proba
+        return self._predictor(X).proba(self._model["class_weights"])
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: ArrayLike) -> np.ndarray:
         """Return the likeliest true class.
 
         Parameters
         ----------
         X : array-like of shape (n_samples, ...), or torch Dataset
-            The rows.
+            The rows to classify.
 
         Returns
         -------
         ndarray of shape (n_samples,)
-            Values from ``classes_``.
+            Each value is one of ``classes_``.
         """
-        blocks = true_proba(self, self._read(X)[0])
-        weights = self._model["class_weights"]
-        likeliest = [((values + 1e-300) * weights).argmax(axis=1) for _, values in blocks]
-        return self.classes_[np.concatenate(likeliest)]
+        return self._predictor(X).likeliest_classes(self._model["class_weights"])
 
-    def predict_noisy_proba(self, X: Any) -> np.ndarray:
+    def predict_noisy_proba(self, X: ArrayLike) -> np.ndarray:
         """Return the probability of each label that a row would be given.
 
         Parameters
         ----------
         X : array-like of shape (n_samples, ...), or torch Dataset
-            The rows.
+            The rows to classify.
 
         Returns
         -------
         ndarray of shape (n_samples, n_classes)
             The true classes' probabilities, without class weights, times the row's matrix.
         """
-        X, matrices = self._read(X)
-        proba = empty_proba(X, len(self.classes_))
-        for block, values in true_proba(self, X):
-            proba[block] = values
-        matrices = (
-            (matrices or transitions.row_matrices(self, X)) if self._model["per_row"] else None
-        )
-        if matrices is None:
-            return proba @ self.transition_matrix_
-        for block in row_blocks(len(proba), proba.shape[1] ** 2, 2**24):
-            rows = np.arange(block.start, block.stop)
-            proba[block] = np.einsum("ni,nij->nj", proba[block], matrices(rows))
-        return proba
+        predictor = self._predictor(X)
+        matrices = None
+        if self._model["per_row"]:
+            matrices = predictor.matrix_function(self.transition_estimator_)
+        return predictor.noisy_proba(self.transition_matrix_, matrices)
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()
@@ -414,7 +420,7 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "transition_matrix_")
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.three_d_array = True
         return tags

@@ -1,61 +1,68 @@
-"""Running a fitted classifier's networks. Importing this loads torch."""
+"""A fitted backbone's predictions for one X, a block of rows at a time."""
 
-import copy
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
-import torch
+from sklearn.base import BaseEstimator
 
-from .._backend import Array, device_of, like, numpy_if_on_host
-from .._checks.arrays import is_module
-from .._checks.parameters import present_device, training_device
-from .._layers import place_module
-from .._parallel import torch_threads
-from .._training.batches import Source
-from .._training.joint import restore_head
-from .._training.loop import seeded
-from .._training.manifold import head_matrices
-from .._training.network import Network
+from .._utils.algebra import normalize_rows
+from .._utils.arrays import count_rows
+from .._utils.blocks import row_blocks
+from .._utils.memory import require_memory
+from .._utils.typing import ArrayLike, FloatArray, RowFunction
+from .adapter import is_local, predict_matrices
+from .backbones.base import Backbone
 
-
-def _predictor(
-    classifier: Any, module: torch.nn.Module, X: Any, features: bool
-) -> Callable[[np.ndarray], torch.Tensor]:
-    device = training_device(present_device(classifier.device), X)
-    network = Network(place_module(module, device), classifier.feature_layer)
-    source = Source(X, device, classifier._model["scaling"])
-
-    def predict(rows: np.ndarray) -> torch.Tensor:
-        with seeded(0, device), torch_threads(classifier.n_jobs):
-            return network.predict(source, rows, classifier.batch_size, features)
-
-    return predict
+_TINY = 1e-300  # keeps a row's sum above 0 where its only possible class has no weight
 
 
-def network_proba(classifier: Any, X: Any) -> Callable[[slice], np.ndarray]:
-    """Return a function from a block of rows to their probabilities."""
-    modules = [classifier.module_, *filter(is_module, [classifier.peer_module_])]
-    predictors = [_predictor(classifier, module, X, False) for module in modules]
+@dataclass(frozen=True)
+class Predictor:
+    backbone: Backbone
+    X: ArrayLike
+    classes: np.ndarray
+    precomputed: RowFunction | None  # the matrices that came with X
 
-    def proba(block: slice) -> np.ndarray:
-        rows = np.arange(block.start, block.stop)
-        logits = [predict(rows).cpu() for predict in predictors]
-        return torch.stack(logits).double().softmax(dim=2).mean(dim=0).numpy()
+    def _proba_blocks(self) -> Iterator[tuple[slice, FloatArray]]:
+        n_classes = len(self.classes)
+        block_proba = self.backbone.proba_function(self.X, n_classes)
+        for block in row_blocks(count_rows(self.X), max(n_classes, 64), 2**23):
+            yield block, block_proba(block)
 
-    return proba
+    def proba(self, class_weights: FloatArray | None = None) -> FloatArray:
+        """Return the (n, K) probabilities of the true classes, with their odds scaled."""
+        n_rows, n_classes = count_rows(self.X), len(self.classes)
+        require_memory(
+            8 * n_rows * n_classes,
+            f"Listing {n_classes:,} probabilities for each of {n_rows:,} rows",
+            "Use predict, or pass X in batches.",
+        )
+        proba = np.empty((n_rows, n_classes))
+        for block, values in self._proba_blocks():
+            if class_weights is not None:
+                values = normalize_rows((values + _TINY) * class_weights)
+            proba[block] = values
+        return proba
 
+    def likeliest_classes(self, class_weights: FloatArray) -> np.ndarray:
+        weighted = ((values + _TINY) * class_weights for _, values in self._proba_blocks())
+        return self.classes[np.concatenate([values.argmax(axis=1) for values in weighted])]
 
-def noise_features(classifier: Any, X: Any) -> Callable[[np.ndarray], Array]:
-    """Return a function from rows to the features that the noise model reads."""
-    module, weights = classifier.module_, classifier._model["feature_weights"]
-    if weights is not None:
-        module = copy.deepcopy(module)
-        module.load_state_dict(weights)
-    predict = _predictor(classifier, module, X, True)
-    return lambda rows: numpy_if_on_host(predict(rows))
+    def matrix_function(self, estimator: BaseEstimator | None) -> RowFunction | None:
+        """Return a function from rows to T(x), or None if the estimator's T is constant."""
+        matrices = self.precomputed or self.backbone.matrix_function(self.X)
+        if matrices is not None or not is_local(estimator):
+            return matrices
+        features = self.backbone.feature_function(self.X)
+        return lambda rows: predict_matrices(estimator, features(rows), self.classes)
 
-
-def joint_matrices(stored: dict[str, Any], features: Array) -> np.ndarray:
-    head = restore_head(stored["head"]).to(device_of(features) or "cpu")
-    return head_matrices(head, (features - like(stored["centre"], features)) / stored["scale"])
+    def noisy_proba(self, transition: FloatArray, matrices: RowFunction | None) -> FloatArray:
+        """Return the (n, K) probabilities of the labels, through T or through each row's T(x)."""
+        proba = self.proba()
+        if matrices is None:
+            return proba @ transition
+        for block in row_blocks(len(proba), transition.size, 2**24):
+            rows = np.arange(block.start, block.stop)
+            proba[block] = np.einsum("ni,nij->nj", proba[block], matrices(rows))
+        return proba

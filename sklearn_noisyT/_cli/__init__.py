@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from .. import __version__
-from .._audit.dataset import Request, shorten
-from .audit import add_audit_command
+from .audit_arguments import add_audit_command
+from .dataset import Request, shorten
 
 
 class _Parser(argparse.ArgumentParser):
@@ -18,7 +18,7 @@ class _Parser(argparse.ArgumentParser):
 
 def _run(command: str, **arguments: Any) -> None:
     if command == "audit":
-        from .._audit.command import run_audit
+        from .audit import run_audit
 
         run_audit(Request(**arguments))
     else:

@@ -4,7 +4,7 @@ import numpy as np
 from sklearn.datasets import load_digits
 
 from .. import metrics, noise
-from .._hoc_estimator import HOCTransitionEstimator
+from .._transition.hoc import HOCTransitionEstimator
 
 
 def _percentages(row: np.ndarray) -> str:

@@ -1,69 +1,83 @@
-"""Exact search, in blocks of bounded size."""
-
-from typing import Any
+"""Exact search with NumPy, in blocks of bounded size."""
 
 import numpy as np
-import scipy.sparse as sp
 
-from .._algebra import squared_norms, to_dense
-from .._backend import smallest
-from .._parallel import SERIAL, Workers, row_blocks
+from .._utils.algebra import squared_norms
+from .._utils.arrays import argsmallest, is_sparse, take_columns, to_dense
+from .._utils.blocks import map_blocks, row_blocks
+from .._utils.typing import FloatArray, HostMatrix, IntArray
 
-_POINTS_AT_ONCE = 2**14
-_ROUGH_POINTS = 2**14 - 1
+_POINTS_PER_CHUNK = 2**14
+_MAX_ROUGH_POINTS = 2**14 - 1
 
 
-def rough_neighbors(points: Any, queries: Any, k: int, metric: str) -> np.ndarray:
-    """Search a few thousand points, twice as fast, with distances to about three digits.
+class ExactSearch:
+    def __init__(self, points: HostMatrix, k: int, metric: str, rng: np.random.Generator) -> None:
+        self.points = points
+        self.metric = metric
 
-    A point's index takes the place of its distance's last bits, so that NumPy's vectorised
-    partition of plain integers does the work of the slower ``argpartition``.
-    """
-    n_points = points.shape[0]
-    if sp.issparse(points) or not 1 < k < n_points <= _ROUGH_POINTS:
-        return exact_neighbors(points, queries, k, metric)
-
-    def halves(rows: np.ndarray) -> np.ndarray:
-        return squared_norms(rows) / 2 if metric == "euclidean" else np.full(len(rows), 0.5, "f4")
-
-    stored = np.column_stack([-points, halves(points), np.ones(n_points, "f4")]).T
-    asking = np.column_stack([queries, np.ones(len(queries), "f4"), halves(queries)])
-    indices, mask = np.arange(n_points, dtype=np.int32), 2 ** n_points.bit_length() - 1
-    found = np.empty((len(queries), k), dtype=np.int32)
-    for block in row_blocks(len(queries), n_points, 2**18):
-        keys = (asking[block] @ stored).view(np.int32)
-        keys &= ~mask
-        keys |= indices
-        keys.partition(k - 1, axis=1)
-        found[block] = np.sort(keys[:, :k], axis=1) & mask
-    return found
+    def query(self, queries: HostMatrix, k: int) -> IntArray:
+        return exact_neighbors(self.points, queries, k, self.metric, "Neighbours")
 
 
 def exact_neighbors(
-    points: Any, queries: Any, k: int, metric: str, workers: Workers = SERIAL
-) -> np.ndarray:
-    """Return the indices of each query's k nearest points. Cosine takes rows of unit length."""
+    points: HostMatrix, queries: HostMatrix, k: int, metric: str, title: str | None = None
+) -> IntArray:
+    """Return the (n_queries, k) indices of the nearest points. Cosine takes rows of length 1.
+
+    For a query q, the points p are ranked by ``|p|^2 / 2 - q . p``.
+    """
     n_points = points.shape[0]
-    chunks = [(part, points[part].T) for part in row_blocks(n_points, 1, _POINTS_AT_ONCE)]
-    if sp.issparse(points):
-        chunks = [(part, chunk.tocsr()) for part, chunk in chunks]
+    chunks = [(part, points[part].T) for part in row_blocks(n_points, 1, _POINTS_PER_CHUNK)]
+    if is_sparse(points):
+        chunks = [(part, points[part].T.tocsr()) for part, _ in chunks]
     # No norm term for cosine: with one, an all-zero row would be everybody's neighbour.
     half_norms = squared_norms(points) / 2 if metric == "euclidean" else None
 
-    def search(block: slice) -> np.ndarray:
+    def search(block: slice) -> IntArray:
         negated = -queries[block]
-        indices, best = [], []
+        best_indices, best_costs = [], []
         for part, chunk in chunks:
             costs = to_dense(negated @ chunk)
             if half_norms is not None:
                 costs += half_norms[part]
-            columns = smallest(costs, k)
+            columns = argsmallest(costs, k)
             if len(chunks) == 1:
                 return columns
-            indices.append(columns + part.start)
-            best.append(np.take_along_axis(costs, columns, axis=1))
-        return np.take_along_axis(np.hstack(indices), smallest(np.hstack(best), k), axis=1)
+            best_indices.append(columns + part.start)
+            best_costs.append(take_columns(costs, columns))
+        return take_columns(np.hstack(best_indices), argsmallest(np.hstack(best_costs), k))
 
-    width = min(n_points, _POINTS_AT_ONCE)
+    width = min(n_points, _POINTS_PER_CHUNK)
     blocks = row_blocks(queries.shape[0], width, max(2**19, 256 * width))
-    return np.vstack(workers.map(search, blocks, "Neighbours")).astype(np.int32)
+    return np.vstack(map_blocks(search, blocks, title)).astype(np.int32)
+
+
+def rough_neighbors(points: HostMatrix, queries: HostMatrix, k: int, metric: str) -> IntArray:
+    """Search a few thousand points, twice as fast, with distances to about three digits.
+
+    Positive floats sort as their bits do. A point's index takes the place of its distance's last
+    bits, so that NumPy's vectorised partition of integers does the work of ``argpartition``.
+    """
+    n_points = points.shape[0]
+    if is_sparse(points) or not 1 < k < n_points <= _MAX_ROUGH_POINTS:
+        return exact_neighbors(points, queries, k, metric)
+
+    def half_norms(rows: FloatArray) -> FloatArray:
+        if metric == "cosine":
+            return np.full(len(rows), 0.5, "f4")
+        return np.divide(squared_norms(rows), 2)
+
+    # With two more columns each, one product gives |q - p|^2 / 2.
+    padded_points = np.column_stack([-points, half_norms(points), np.ones(n_points, "f4")]).T
+    padded_queries = np.column_stack([queries, np.ones(len(queries), "f4"), half_norms(queries)])
+    indices = np.arange(n_points, dtype=np.int32)
+    index_bits = 2 ** n_points.bit_length() - 1
+    found = np.empty((len(queries), k), dtype=np.int32)
+    for block in row_blocks(len(queries), n_points, 2**18):
+        keys = (padded_queries[block] @ padded_points).view(np.int32)
+        keys &= ~index_bits
+        keys |= indices
+        keys.partition(k - 1, axis=1)
+        found[block] = np.sort(keys[:, :k], axis=1) & index_bits
+    return found

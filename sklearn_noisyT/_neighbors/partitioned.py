@@ -1,79 +1,76 @@
-"""Approximate search: k-means cells, and a matrix product inside each."""
+"""Approximate search: k-means cells, and a matrix product inside each.
 
-from dataclasses import dataclass
-from typing import Any
+It is written here because it starts at once, where pynndescent first compiles for minutes.
+"""
 
 import numpy as np
 import scipy.sparse as sp
 
-from .._algebra import unit_rows
-from .._backend import one_hot
-from .._parallel import Workers
+from .._utils.algebra import unit_rows
+from .._utils.arrays import is_sparse, one_hot
+from .._utils.blocks import map_blocks
+from .._utils.typing import HostMatrix, IntArray
 from .exact import exact_neighbors, rough_neighbors
 
-_ROWS_A_CELL = 400
-_CELLS_A_POINT = 4
-_LLOYD_STEPS = 5
+_ROWS_PER_CELL = 400
+_CELLS_PER_POINT = 4
+_KMEANS_ROWS_PER_CELL = 60
+_KMEANS_STEPS = 5
 
 
-def _centres(
-    points: Any, n_cells: int, metric: str, rng: np.random.Generator, workers: Workers
-) -> np.ndarray:
-    sample = points[rng.permutation(points.shape[0])[: 60 * n_cells]]
-    centres = sample[:n_cells]
-    for _ in range(_LLOYD_STEPS):
-        cells = exact_neighbors(centres, sample, 1, metric, workers)[:, 0]
-        _, cells, sizes = np.unique(cells, return_inverse=True, return_counts=True)
-        centres = one_hot(cells, len(sizes), (1 / sizes[cells]).astype(np.float32)).T @ sample
-        centres = sp.csr_array(centres) if sp.issparse(centres) else centres
-        centres = unit_rows(centres) if metric == "cosine" else centres
-    return centres
+def _kmeans(points: HostMatrix, n_cells: int, metric: str, rng: np.random.Generator) -> HostMatrix:
+    """Return up to ``n_cells`` centres, by Lloyd's algorithm on a sample. Empty cells go."""
+    sample = points[rng.permutation(points.shape[0])[: _KMEANS_ROWS_PER_CELL * n_cells]]
+    centers = sample[:n_cells]
+    for _ in range(_KMEANS_STEPS):
+        nearest = exact_neighbors(centers, sample, 1, metric)[:, 0]
+        _, cells, sizes = np.unique(nearest, return_inverse=True, return_counts=True)
+        averaging = one_hot(cells, len(sizes), (1 / sizes[cells]).astype(np.float32)).T
+        centers = averaging @ sample
+        if is_sparse(centers):
+            centers = sp.csr_array(centers)
+        if metric == "cosine":
+            centers = unit_rows(centers)
+    return centers
 
 
-def _members(cells: np.ndarray, n_cells: int) -> list[np.ndarray]:
-    """Invert a table of each row's cells."""
+def _rows_by_cell(cells: IntArray, n_cells: int) -> list[IntArray]:
+    """Invert an (n, cells a row) table."""
     rows = np.argsort(cells, axis=None, kind="stable") // cells.shape[1]
-    return np.split(rows, np.cumsum(np.bincount(cells.ravel(), minlength=n_cells))[:-1])
+    sizes = np.bincount(cells.ravel(), minlength=n_cells)
+    return np.split(rows, np.cumsum(sizes)[:-1])
 
 
-@dataclass(frozen=True)
-class Partition:
+class PartitionedSearch:
     """Each point is listed in its few nearest cells, and a query searches its own nearest."""
 
-    points: Any
-    metric: str
-    centres: Any
-    listed: list[np.ndarray]  # each cell's points
-    home: np.ndarray  # each point's nearest cell
+    def __init__(self, points: HostMatrix, k: int, metric: str, rng: np.random.Generator) -> None:
+        self.points = points
+        self.metric = metric
+        n_wanted = max(1, points.shape[0] // max(_ROWS_PER_CELL, 4 * k))
+        self.centers = _kmeans(points, n_wanted, metric, rng)
+        n_cells = self.centers.shape[0]
+        cells = exact_neighbors(self.centers, points, min(_CELLS_PER_POINT, n_cells), metric)
+        self.points_by_cell = _rows_by_cell(cells, n_cells)
+        self.nearest_cell = cells[:, :1].copy()
 
-    @classmethod
-    def build(
-        cls, points: Any, k: int, metric: str, rng: np.random.Generator, workers: Workers
-    ) -> "Partition":
-        quiet = workers.quiet()
-        n_cells = max(1, points.shape[0] // max(_ROWS_A_CELL, 4 * k))
-        centres = _centres(points, n_cells, metric, rng, quiet)
-        n_cells = centres.shape[0]
-        cells = exact_neighbors(centres, points, min(_CELLS_A_POINT, n_cells), metric, quiet)
-        return cls(points, metric, centres, _members(cells, n_cells), cells[:, :1].copy())
-
-    def query(self, queries: Any, k: int, workers: Workers) -> np.ndarray:
-        points, metric, home = self.points, self.metric, self.home
-        if queries is not points:
-            home = exact_neighbors(self.centres, queries, 1, metric, workers.quiet())
+    def query(self, queries: HostMatrix, k: int) -> IntArray:
+        points, metric = self.points, self.metric
+        if queries is points:
+            nearest_cell = self.nearest_cell
+        else:
+            nearest_cell = exact_neighbors(self.centers, queries, 1, metric)
+        queries_by_cell = _rows_by_cell(nearest_cell, len(self.points_by_cell))
         found = np.empty((queries.shape[0], k), dtype=np.int32)
 
-        def search(cell: tuple[np.ndarray, np.ndarray]) -> None:
-            asking, candidates = cell
-            if not len(asking):
+        def search(cell: int) -> None:
+            rows, listed = queries_by_cell[cell], self.points_by_cell[cell]
+            if not len(rows):
                 return
-            if len(candidates) < k:
-                found[asking] = exact_neighbors(points, queries[asking], k, metric)
+            if len(listed) < k:
+                found[rows] = exact_neighbors(points, queries[rows], k, metric)
             else:
-                found[asking] = candidates[
-                    rough_neighbors(points[candidates], queries[asking], k, metric)
-                ]
+                found[rows] = listed[rough_neighbors(points[listed], queries[rows], k, metric)]
 
-        cells = list(zip(_members(home, len(self.listed)), self.listed, strict=True))
-        workers.map(search, cells, "Neighbours")
+        map_blocks(search, range(len(queries_by_cell)), "Neighbours")
         return found

@@ -1,15 +1,17 @@
 """Neighbours read from a graph of distances, such as KNeighborsTransformer makes."""
 
-from typing import Any
-
 import numpy as np
-import scipy.sparse as sp
 
-from .._checks.arrays import first_few
-from .._copies import NOBODY, Arrangement
+from .._utils.arrays import is_sparse
+from .._utils.messages import first_few
+from .._utils.typing import FloatArray, HostMatrix, IntArray
+from .duplicates import linked_groups
+from .order import NO_INDEX, SampleOrder
+
+_DENSE_EDGES_PER_ROW = 64
 
 
-def check_graph(graph: Any) -> None:
+def check_graph(graph: HostMatrix) -> None:
     if graph.shape[0] != graph.shape[1]:
         raise ValueError(
             "metric='precomputed' takes a square matrix of distances, such as "
@@ -19,44 +21,44 @@ def check_graph(graph: Any) -> None:
         raise ValueError("Negative values in data: metric='precomputed' takes distances.")
 
 
-def _edges(graph: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    if sp.issparse(graph):
-        return (
-            np.repeat(np.arange(graph.shape[0]), np.diff(graph.indptr)),
-            graph.indices,
-            graph.data,
-        )
-    width = min(64, len(graph))
-    ends = np.argpartition(graph, width - 1, axis=1)[:, :width].ravel()
+def _edges(graph: HostMatrix) -> tuple[IntArray, IntArray, FloatArray]:
+    """Return each edge's start, end and length. Of a dense graph, only the shortest count."""
+    if is_sparse(graph):
+        starts = np.repeat(np.arange(graph.shape[0]), np.diff(graph.indptr))
+        return starts, graph.indices, graph.data
+    width = min(_DENSE_EDGES_PER_ROW, len(graph))
     starts = np.repeat(np.arange(len(graph)), width)
+    ends = np.argpartition(graph, width - 1, axis=1)[:, :width].ravel()
     return starts, ends, graph[starts, ends]
 
 
-def graph_identity(graph: Any) -> np.ndarray:
+def graph_row_keys(graph: HostMatrix) -> IntArray:
     """Number the rows so that those at distance zero share a number."""
-    from scipy.sparse.csgraph import connected_components
-
     starts, ends, distances = _edges(graph)
     # Distances between equal rows come out as rounding error rather than as zero.
-    zero = distances <= 1e-5 * distances.max(initial=0)
-    links = sp.coo_array((np.ones(zero.sum()), (starts[zero], ends[zero])), shape=graph.shape)
-    return connected_components(links, directed=False)[1]
+    is_zero = distances <= 1e-5 * distances.max(initial=0)
+    return linked_groups(starts[is_zero], ends[is_zero], graph.shape[0])
 
 
-def graph_neighbors(graph: Any, rows: Arrangement, k: int) -> np.ndarray:
-    """Return the witnesses of each row's k nearest other groups, in the arrangement's order."""
+def graph_neighbors(graph: HostMatrix, order: SampleOrder, k: int) -> IntArray:
+    """Return the (n, k) positions of the representatives of each row's nearest other groups."""
     starts, ends, distances = _edges(graph)
-    position = np.argsort(rows.order)
-    starts, ends = position[starts], rows.owner[position[ends]]
-    usable = np.flatnonzero((ends != NOBODY) & (ends != rows.owner[starts]))
-    usable = usable[np.lexsort((ends[usable], distances[usable], starts[usable]))]
-    pairs = starts[usable].astype(np.int64) * len(position) + ends[usable]
-    usable = usable[np.sort(np.unique(pairs, return_index=True)[1])]
-    counts = np.bincount(starts[usable], minlength=len(position))
+    positions = order.positions()
+    starts = positions[starts]
+    ends = order.left_out[positions[ends]]
+
+    edges = np.flatnonzero((ends != NO_INDEX) & (ends != order.left_out[starts]))
+    edges = edges[np.lexsort((ends[edges], distances[edges], starts[edges]))]
+    # Of several edges into one group, the shortest stays.
+    pairs = starts[edges].astype(np.int64) * len(order) + ends[edges]
+    edges = edges[np.sort(np.unique(pairs, return_index=True)[1])]
+
+    counts = np.bincount(starts[edges], minlength=len(order))
     if (counts < k).any():
         raise ValueError(
             f"Every row needs {k} labelled neighbours besides itself and its copies, but rows "
-            f"{first_few(np.sort(rows.order[counts < k]))} have fewer. Raise n_neighbors in the "
+            f"{first_few(np.sort(order.indices[counts < k]))} have fewer. Raise n_neighbors in the "
             "step that makes the graph."
         )
-    return ends[usable][(np.cumsum(counts) - counts)[:, None] + np.arange(k)]
+    first_edge = np.cumsum(counts) - counts
+    return ends[edges][first_edge[:, None] + np.arange(k)]

@@ -1,16 +1,38 @@
 """Exact search with torch: the same code on the CPU and on a GPU."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
-from .._algebra import squared_norms
-from .._backend import smallest
-from .._parallel import Workers
+import numpy as np
 
-_SPARE = 16  # candidates that are kept beyond k, in case half precision misranked them
+from .._utils.algebra import squared_norms
+from .._utils.arrays import argsmallest, is_sparse, place_like, to_device
+from .._utils.blocks import device_blocks, map_blocks
+from .._utils.execution import current_context
+from .._utils.typing import Array, Matrix
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+_N_SPARE = 16  # candidates that are kept beyond 2 k, in case half precision misranked them
 _HALF_ERROR = 1.5e-3  # the most that rounding two unit rows and their product can change it
 
 
-def torch_neighbors(points: Any, queries: Any, k: int, metric: str, workers: Workers) -> Any:
+class TorchSearch:
+    def __init__(self, points: Matrix, k: int, metric: str, rng: np.random.Generator) -> None:
+        if is_sparse(points):
+            raise ValueError(
+                "The torch search does not take wide sparse X with refine=False. "
+                "Use algorithm='exact' or 'partitioned'."
+            )
+        self.points = to_device(points, current_context().device or "cpu")
+        self.metric = metric
+
+    def query(self, queries: Matrix, k: int) -> Array:
+        found = torch_neighbors(self.points, place_like(queries, self.points), k, self.metric)
+        return place_like(found, queries)
+
+
+def torch_neighbors(points: "Tensor", queries: "Tensor", k: int, metric: str) -> "Tensor":
     """Search tensors. For cosine on CUDA, half precision finds candidates and single ranks them.
 
     Unit rows neither overflow nor cancel. A query whose neighbours are too close together for half
@@ -18,25 +40,28 @@ def torch_neighbors(points: Any, queries: Any, k: int, metric: str, workers: Wor
     """
     import torch
 
-    half = points.is_cuda and metric == "cosine"
-    half_norms = squared_norms(points) * (0.5 if metric == "euclidean" else 0.0)
-    stored = points.half() if half else points
+    use_half = points.is_cuda and metric == "cosine"
+    half_norms: Tensor = squared_norms(points)
+    half_norms *= 0.5 if metric == "euclidean" else 0.0
+    rough_points = points.half() if use_half else points
+    n_candidates = 2 * k + _N_SPARE
 
-    def in_single(asking: Any) -> Any:
-        return smallest(torch.addmm(half_norms, asking, points.T, alpha=-1), k)
+    def in_single(rows: "Tensor") -> "Tensor":
+        return argsmallest(torch.addmm(half_norms, rows, points.T, alpha=-1), k)
 
-    def in_half(asking: Any) -> Any:
-        rough = (-asking).half() @ stored.T
-        candidates = smallest(rough, 2 * k + _SPARE)
-        costs = -(points[candidates] @ asking[:, :, None])[:, :, 0]
-        best = smallest(costs, k)
+    def in_half(rows: "Tensor") -> "Tensor":
+        rough_costs = (-rows).half() @ rough_points.T
+        candidates = argsmallest(rough_costs, n_candidates)
+        costs = -(points[candidates] @ rows[:, :, None])[:, :, 0]
+        best = argsmallest(costs, k)
         found = candidates.gather(1, best)
-        margin = rough.gather(1, candidates[:, -1:]) - costs.gather(1, best[:, -1:])
-        if (unsure := margin[:, 0] < _HALF_ERROR).any():
-            found[unsure] = in_single(asking[unsure])
+        margin = rough_costs.gather(1, candidates[:, -1:]) - costs.gather(1, best[:, -1:])
+        is_unsure = margin[:, 0] < _HALF_ERROR
+        if is_unsure.any():
+            found[is_unsure] = in_single(rows[is_unsure])
         return found
 
-    search = in_half if half else in_single
-    row_size = max(len(points), (2 * k + _SPARE) * points.shape[1])
-    blocks = workers.blocks(len(queries), row_size, 2**24)
-    return torch.cat([search(queries[block]) for block in workers.progress(blocks, "Neighbours")])
+    search = in_half if use_half else in_single
+    row_size = max(len(points), n_candidates * points.shape[1])
+    blocks = device_blocks(len(queries), row_size, 2**24)
+    return torch.cat(map_blocks(lambda block: search(queries[block]), blocks, "Neighbours"))

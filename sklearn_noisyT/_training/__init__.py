@@ -1,1 +1,1 @@
-"""The one training loop, and the recipes that run on it. Importing its modules loads torch."""
+"""Training through the noise: the linear solver, and for networks the loop and its recipes."""

@@ -9,27 +9,27 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from .._algebra import to_dense
-from .._checks.arrays import count_rows, first_few, is_dataset, is_tensor
-from .._scaling import Scaling, scaled
+from .._utils.arrays import count_rows, is_dataset, is_tensor, to_dense
+from .._utils.messages import first_few
+from .._utils.typing import ArrayLike, IntArray
+from .scaling import Scaling, apply_scaling
 
 
-def split(rows: np.ndarray, batch_size: int) -> list[np.ndarray]:
+def split_batches(rows: IntArray, batch_size: int) -> list[IntArray]:
     """Cut rows into batches. A last row joins the batch before it, as BatchNorm needs two."""
     return np.split(rows, np.arange(batch_size, len(rows) - (batch_size > 1), batch_size))
 
 
-def _as_tensor(values: Any) -> Tensor:
+def _as_tensor(values: ArrayLike) -> Tensor:
     if is_tensor(values):
         return values.detach()
     array = np.asarray(values)
     if array.dtype.kind not in "biuf":
         raise ValueError(f"X's items must be arrays or tensors of numbers; got {values!r:.60}.")
     # torch has no arithmetic for other byte orders, long doubles, or wide unsigned integers.
-    size = min(array.dtype.itemsize, 8)
-    dtype = {"f": f"f{size}"}.get(
-        array.dtype.kind, "u1" if array.dtype.kind in "bu" and size == 1 else "i8"
-    )
+    kind, size = array.dtype.kind, min(array.dtype.itemsize, 8)
+    integer_dtype = "u1" if kind in "bu" and size == 1 else "i8"
+    dtype = f"f{size}" if kind == "f" else integer_dtype
     return torch.from_numpy(np.array(array, dtype=dtype, order="C"))
 
 
@@ -41,10 +41,10 @@ def _collate(items: list[Any]) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Source:
+class BatchReader:
     """Rows of X, of which only a batch is ever made dense or moved to the device."""
 
-    X: Any
+    X: ArrayLike
     device: str
     scaling: Scaling | None = None
     n_processes: int = 0
@@ -52,7 +52,7 @@ class Source:
     def __len__(self) -> int:
         return count_rows(self.X)
 
-    def _items(self, batches: Sequence[np.ndarray]) -> Iterator[Tensor]:
+    def _items(self, batches: Sequence[IntArray]) -> Iterator[Tensor]:
         loader = DataLoader(
             self.X,
             batch_sampler=[rows.tolist() for rows in batches],
@@ -62,19 +62,18 @@ class Source:
             num_workers=self.n_processes if len(batches) > 1 else 0,
         )
         for rows, batch in zip(batches, loader, strict=True):
-            if len(bad := rows[~batch.isfinite().reshape(len(rows), -1).all(dim=1).cpu().numpy()]):
+            is_finite = batch.isfinite().reshape(len(rows), -1).all(dim=1).cpu().numpy()
+            if len(bad := rows[~is_finite]):
                 raise ValueError(f"X contains NaN or infinity, in rows {first_few(np.sort(bad))}.")
             yield batch
 
-    def read(self, batches: Sequence[np.ndarray]) -> Iterator[Tensor]:
+    def read(self, batches: Sequence[IntArray]) -> Iterator[Tensor]:
         arrays = (_as_tensor(to_dense(self.X[rows])) for rows in batches)
         for batch in self._items(batches) if is_dataset(self.X) else arrays:
             batch = batch.to(self.device)
-            yield (
-                batch
-                if self.scaling is None
-                else scaled(batch.reshape(len(batch), -1), self.scaling)
-            )
+            if self.scaling is not None:
+                batch = apply_scaling(batch.reshape(len(batch), -1), self.scaling)
+            yield batch
 
     def first(self, n_rows: int) -> Tensor:
         (batch,) = self.read([np.arange(min(n_rows, len(self)))])

@@ -1,12 +1,22 @@
 """The state of a run after its last epoch: tensors, numbers and text in one file."""
 
-import os
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from .._checks.versions import FORMAT_VERSION, check_format_version
+from .._utils.persistence import FORMAT_VERSION, check_format_version, write_atomically
+
+
+def new_state(seed: int) -> dict[str, Any]:
+    """Return the state of a run that has not begun. It is stored, so its keys stay.
+
+    "finished" has the weights after each finished stage. "current" describes the running one: its
+    next "epoch", its "least" validation loss, the "best" weights, the epochs "waited" since, and
+    in "parts" the state of the model and its optimiser.
+    """
+    return {"seed": seed, "history": [], "finished": [], "current": None}
 
 
 def load_checkpoint(path: Path) -> dict[str, Any] | None:
@@ -24,13 +34,4 @@ def load_checkpoint(path: Path) -> dict[str, Any] | None:
 
 
 def save_checkpoint(path: Path, state: dict[str, Any]) -> None:
-    """Write beside the file and then rename, so that a kill leaves the earlier one whole."""
-    partial = path.with_suffix(".partial")
-    try:
-        with partial.open("wb") as file:
-            torch.save({**state, "format_version": FORMAT_VERSION}, file)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    write_atomically({path: partial(torch.save, {**state, "format_version": FORMAT_VERSION})})

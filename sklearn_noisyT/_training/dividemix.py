@@ -8,100 +8,132 @@ import torch
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.mixture import GaussianMixture
 from torch import Tensor
+from torch.nn.functional import cross_entropy, one_hot
 
-from .._algebra import normalise_rows
-from .._checks.parameters import draw_seed
-from .._row_noise import RowNoise
-from ..nn._losses import forward_losses, safe_log
-from .joint import JointModel
-from .lesson import Lesson
+from .._noise_model.row_noise import RowNoise
+from .._utils.algebra import normalize_rows
+from .._utils.typing import FloatArray, IntArray
+from .._utils.validation.parameters import draw_seed
+from ..nn._functional import forward_losses, safe_log, soft_label_losses
+from .corrected import log_columns
+from .data import TrainingData
+from .joint import BatchLosses, JointModel
 from .loop import Stage
 from .network import Network
 
 _TEMPERATURE = 0.5
 _MIXUP_ALPHA = 4.0
-_UNLABELLED_WEIGHT = 25.0
+_UNLABELED_WEIGHT = 25.0
+_PRIOR_ROWS = 50_000
 
 
-def clean_probability(losses: np.ndarray, seed: int) -> np.ndarray:
-    """Each row's chance of belonging to the lower of two Gaussians fitted to the losses."""
+def clean_probability(losses: FloatArray, seed: int) -> FloatArray:
+    """Return each row's chance of belonging to the lower of two Gaussians fitted to the losses."""
     values = ((losses - losses.min()) / (np.ptp(losses) + 1e-12))[:, None].astype(float)
     mixture = GaussianMixture(2, max_iter=10, tol=1e-2, reg_covar=5e-4, random_state=seed)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         mixture.fit(values)
     # Below the lower mean a wide upper component could win again.
-    return mixture.predict_proba(np.maximum(values, mixture.means_.min()))[
-        :, mixture.means_.argmin()
-    ]
+    proba = mixture.predict_proba(np.maximum(values, mixture.means_.min()))
+    return proba[:, mixture.means_.argmin()]
 
 
-def train_dividemix(
-    lesson: Lesson,
-    networks: Sequence[Network],
-    joints: Sequence[JointModel],
-    n_epochs: int,
-    noise: RowNoise,
-) -> None:
-    """Train two networks, each on the other's split. Without ``joints``, the noise is fixed."""
-    clean = np.zeros((2, len(lesson.labels)), dtype=np.float32)
-    prior = lesson.tensor(
-        normalise_rows(noise.soft_labels(lesson.training[:50_000]).sum(axis=0) + 1)
-    )
-    progress = {"ramp": 0.0}
+class DivideMix:
+    """Two networks, each trained on the other's split into clean and noisy rows.
 
-    def order(epoch: int, rng: np.random.Generator) -> np.ndarray:
-        labels = lesson.tensor(lesson.labels[lesson.training])
-        for index, network in enumerate(networks):
-            logits = lesson.predict(network, lesson.training)
-            losses = torch.nn.functional.cross_entropy(logits, labels, reduction="none")
-            clean[1 - index, lesson.training] = clean_probability(
+    ``joint_models`` holds each network with its transition head. Without any, the noise is fixed.
+    """
+
+    def __init__(
+        self,
+        data: TrainingData,
+        networks: Sequence[Network],
+        joint_models: Sequence[JointModel],
+        n_epochs: int,
+        noise: RowNoise,
+    ) -> None:
+        self.data = data
+        self.networks = networks
+        self.joint_models = joint_models
+        self.n_epochs = n_epochs
+        self.noise = noise
+        class_sizes = noise.soft_labels(data.train_rows[:_PRIOR_ROWS]).sum(axis=0)
+        self.prior = data.tensor(normalize_rows(class_sizes + 1))
+        # These two are set at the start of each epoch.
+        self.clean_proba = np.zeros((2, len(data.labels)), dtype=np.float32)
+        self.progress = 0.0
+
+    def stage(self) -> Stage:
+        model = torch.nn.ModuleList(self.joint_models)
+        if not self.joint_models:
+            model.extend(network.module for network in self.networks)
+        return Stage("dividemix", model, self.n_epochs, self._start_epoch, self._loss, self._report)
+
+    def _start_epoch(self, epoch: int, rng: np.random.Generator) -> IntArray:
+        data, rows = self.data, self.data.train_rows
+        labels = data.label_tensor(rows)
+        for index, network in enumerate(self.networks):
+            losses = cross_entropy(data.logits(network, rows), labels, reduction="none")
+            self.clean_proba[1 - index, rows] = clean_probability(
                 losses.cpu().numpy(), draw_seed(rng)
             )
-        progress["ramp"] = (epoch + 0.5) / n_epochs
-        return lesson.order(lesson.training, noise, rng)
+        self.progress = (epoch + 0.5) / self.n_epochs
+        return data.shuffle(rows, self.noise, rng)
 
-    def through_noise(index: int, batch: Tensor, rows: np.ndarray) -> tuple[Tensor, Tensor]:
-        if joints:
-            labels = lesson.tensor(lesson.labels[rows])
-            log_proba, risks, penalty = joints[index].losses(batch, labels, len(lesson.training))
-            return log_proba.detach().exp(), lesson.mean(risks, rows) + penalty
-        log_proba = networks[index].logits(batch).log_softmax(dim=1)
-        risks = forward_losses(log_proba, safe_log(lesson.tensor(noise.columns(rows))))
-        return log_proba.detach().exp(), lesson.mean(risks, rows)
+    def _loss(self, batch: Tensor, rows: IntArray) -> Tensor:
+        supervised = [self._supervised_losses(index, batch, rows) for index in (0, 1)]
+        probas = [losses.log_proba.detach().exp() for losses in supervised]
+        loss = supervised[0].loss + supervised[1].loss
+        for index in (0, 1):
+            loss = loss + self._mixmatch_loss(index, batch, rows, probas)
+        return loss
 
-    def mix_match(index: int, batch: Tensor, rows: np.ndarray, probas: Sequence[Tensor]) -> Tensor:
-        trust = lesson.tensor(clean[index, rows, None])
-        given = torch.nn.functional.one_hot(lesson.tensor(lesson.labels[rows]), lesson.n_classes)
-        refined, guessed = trust * given + (1 - trust) * probas[index], (probas[0] + probas[1]) / 2
-        targets = torch.where(trust > 0.5, refined, guessed) ** (1 / _TEMPERATURE)
+    def _supervised_losses(self, index: int, batch: Tensor, rows: IntArray) -> BatchLosses:
+        """Return one network's loss through the noise, on the unmixed batch."""
+        if self.joint_models:
+            return self.joint_models[index].losses(self.data, batch, rows)
+        log_proba = self.networks[index].logits(batch).log_softmax(dim=1)
+        losses = forward_losses(log_proba, log_columns(self.data, self.noise, rows))
+        return BatchLosses(log_proba, self.data.weighted_mean(losses, rows))
+
+    def _mixmatch_loss(
+        self, index: int, batch: Tensor, rows: IntArray, probas: Sequence[Tensor]
+    ) -> Tensor:
+        data = self.data
+        clean_proba = data.tensor(self.clean_proba[index, rows, None])
+        is_clean = clean_proba > 0.5
+
+        # Refine the clean rows' labels, guess the others', and sharpen both.
+        given = one_hot(data.label_tensor(rows), data.n_classes)
+        refined = clean_proba * given + (1 - clean_proba) * probas[index]
+        guessed = (probas[0] + probas[1]) / 2
+        targets = torch.where(is_clean, refined, guessed) ** (1 / _TEMPERATURE)
         targets = targets / targets.sum(dim=1, keepdim=True)
 
+        # MixUp, in which each row keeps the larger share.
         share = torch.distributions.Beta(_MIXUP_ALPHA, _MIXUP_ALPHA).sample().item()
-        share, partners = max(share, 1 - share), torch.randperm(len(rows)).to(batch.device)
+        share = max(share, 1 - share)
+        partners = torch.randperm(len(rows)).to(batch.device)
         targets = share * targets + (1 - share) * targets[partners]
-        logits = networks[index].logits(share * batch + (1 - share) * batch[partners])
+        logits = self.networks[index].logits(share * batch + (1 - share) * batch[partners])
+
         proba = logits.softmax(dim=1)
-        labelled = -(targets * logits.log_softmax(dim=1)).sum(dim=1)
-        unlabelled = (proba - targets).square().mean(dim=1) * _UNLABELLED_WEIGHT * progress["ramp"]
-        collapse = (prior * (prior.log() - safe_log(proba.mean(dim=0)))).sum()
-        return lesson.mean(torch.where(trust[:, 0] > 0.5, labelled, unlabelled), rows) + collapse
+        clean_losses = soft_label_losses(logits.log_softmax(dim=1), targets)
+        noisy_losses = (proba - targets).square().mean(dim=1) * _UNLABELED_WEIGHT * self.progress
+        # This keeps the predictions from collapsing onto few classes.
+        prior_divergence = (self.prior * (self.prior.log() - safe_log(proba.mean(dim=0)))).sum()
+        losses = torch.where(is_clean[:, 0], clean_losses, noisy_losses)
+        return data.weighted_mean(losses, rows) + prior_divergence
 
-    def loss(batch: Tensor, rows: np.ndarray) -> Tensor:
-        probas, risks = zip(*(through_noise(index, batch, rows) for index in (0, 1)), strict=True)
-        return sum(risks) + mix_match(0, batch, rows, probas) + mix_match(1, batch, rows, probas)
-
-    def report() -> dict[str, float]:
-        record = {"clean_share": float((clean[:, lesson.training] > 0.5).mean())}
-        if not len(rows := lesson.held_out):
+    def _report(self) -> dict[str, float]:
+        data, rows = self.data, self.data.validation_rows
+        record = {"clean_share": float((self.clean_proba[:, data.train_rows] > 0.5).mean())}
+        if not len(rows):
             return record
-        first, second = (lesson.predict(network, rows).softmax(dim=1) for network in networks)
-        columns = (
-            joints[0].held_out_columns(lesson)
-            if joints
-            else safe_log(lesson.tensor(noise.columns(rows)))
-        )
-        return record | lesson.validate(safe_log(first + second), columns)
-
-    model = torch.nn.ModuleList(joints or [network.module for network in networks])
-    lesson.trainer.run(Stage("dividemix", model, n_epochs, order, loss, report))
+        first, second = (data.logits(network, rows).softmax(dim=1) for network in self.networks)
+        if self.joint_models:
+            columns = self.joint_models[0].validation_log_columns(data)
+        else:
+            columns = log_columns(data, self.noise, rows)
+        return record | data.validate(safe_log(first + second), columns)

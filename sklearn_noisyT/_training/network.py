@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._layers import as_input, find_layer, first_tensor, pool
-from .batches import Source, split
+from .._utils.layers import as_input, find_layer, first_tensor, pool
+from .._utils.typing import IntArray
+from .batches import BatchReader, split_batches
 
 _HEAD_LAYERS = (torch.nn.Linear, torch.nn.Conv1d, torch.nn.Conv2d, torch.nn.Conv3d)
 
@@ -48,9 +49,9 @@ class Network:
             )
         return logits, pool(seen[0].float(), "auto")
 
-    def check(self, source: Source, n_classes: int) -> None:
+    def check(self, reader: BatchReader, n_classes: int) -> None:
         """Run two rows, which also gives lazy layers their shapes."""
-        batch = source.first(2)
+        batch = reader.first(2)
         try:
             with torch.no_grad():
                 self.module.eval()
@@ -67,18 +68,18 @@ class Network:
         if not any(weights.requires_grad for weights in self.module.parameters()):
             raise ValueError("The backbone has no trainable parameters.")
 
-    def feature_width(self, source: Source) -> int:
-        return self.predict(source, np.arange(min(2, len(source))), 2, features=True).shape[1]
+    def feature_width(self, reader: BatchReader) -> int:
+        return self.predict(reader, np.arange(min(2, len(reader))), 2, features=True).shape[1]
 
     @torch.no_grad()
     def predict(
-        self, source: Source, rows: np.ndarray | None, batch_size: int, features: bool = False
+        self, reader: BatchReader, rows: IntArray | None, batch_size: int, features: bool = False
     ) -> Tensor:
         """Return the logits, or the features, of some rows or of all."""
         self.module.eval()
-        batches = split(np.arange(len(source)) if rows is None else rows, batch_size)
+        batches = split_batches(np.arange(len(reader)) if rows is None else rows, batch_size)
         result, start = torch.empty(0), 0
-        for batch in source.read(batches):
+        for batch in reader.read(batches):
             values = self.logits_and_features(batch)[1] if features else self.logits(batch)
             if not start:
                 # Filled in place: joining the batches would hold them all twice.

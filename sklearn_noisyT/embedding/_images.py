@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .._checks.arrays import from_tensor
-from .._checks.resources import import_optional
+from .._utils.arrays import to_host
+from .._utils.optional import import_optional
 from ._rows import array_digest, digest
 
 _OVERSHOOT = 0.25  # resampling leaves floats a little outside 0 to 1
@@ -43,7 +43,7 @@ def _as_bytes(pixels: np.ndarray) -> np.ndarray:
 
 
 def _pixels(item: Any) -> np.ndarray:
-    pixels = np.asarray(from_tensor(item))
+    pixels = np.asarray(to_host(item))
     if pixels.dtype.kind not in "biuf":
         raise ValueError(f"it is {item!r:.60}, not a path, a PIL image or an array")
     if pixels.ndim == 3 and pixels.shape[2] > 4 >= pixels.shape[0]:

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._checks.arrays import from_tensor
-from .._checks.resources import import_optional
-from .._layers import pool
+from .._utils.arrays import to_host
+from .._utils.layers import pool
+from .._utils.optional import import_optional
 
 
 class ImageModel(NamedTuple):
@@ -76,4 +76,4 @@ def embed_images(model: ImageModel, images: Iterable[Any]) -> np.ndarray:
             vectors.append(output.last_hidden_state[:, 0])
         else:
             vectors.append(pool(output.get("pooler_output", output.last_hidden_state), "auto"))
-    return from_tensor(torch.cat(vectors))
+    return to_host(torch.cat(vectors))

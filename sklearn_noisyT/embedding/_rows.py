@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from .._checks.arrays import first_few, from_tensor, is_tensor
+from .._utils.arrays import is_tensor, to_host
+from .._utils.messages import first_few
 
 
 def digest(content: bytes) -> bytes:
@@ -16,7 +17,7 @@ def digest(content: bytes) -> bytes:
 
 
 def array_digest(item: Any, row: int) -> bytes:
-    array = np.asarray(from_tensor(item))
+    array = np.asarray(to_host(item))
     return digest(f"{array.dtype.str}{array.shape}".encode() + array.tobytes())
 
 

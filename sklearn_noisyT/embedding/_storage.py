@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import numpy as np
 from filelock import FileLock, Timeout
 
-from .._checks.versions import FORMAT_VERSION, check_format_version
+from .._utils.persistence import FORMAT_VERSION, check_format_version, write_atomically
 from ._rows import digest
 
 _SECONDS_BETWEEN_SAVES = 5
@@ -83,9 +83,7 @@ class EmbeddingFile:
             "n_done": self.n_done,
             "rows_digest": digest(b"".join(digests)).hex(),
         }
-        draft = self.record_path.with_name(self.record_path.name + ".part")
-        draft.write_text(json.dumps(record), encoding="utf-8")
-        draft.replace(self.record_path)
+        write_atomically({self.record_path: lambda file: file.write(json.dumps(record).encode())})
         self.saved_at = time.monotonic()
 
     def check_rows(self, digests: list[bytes], n_rows: int) -> None:

@@ -1,11 +1,277 @@
 """Losses and a transition head, as plain torch modules for a training loop of your own."""
 
-from ._head import TransitionHead
-from ._losses import BackwardLoss, ForwardLoss, ReweightLoss
-from ._manifold import ManifoldLoss
+# The public classes are defined here, so that pickles name no private module.
+
+import torch
+from torch import Tensor
+from torch.nn import Linear, Parameter
+
+from .._utils.algebra import invert_transition
+from .._utils.typing import ArrayLike
+from .._utils.validation.matrices import check_transition_matrix
+from .._utils.validation.parameters import check_number
+from ._corrected import CorrectedLoss
+from ._functional import (
+    forward_losses,
+    label_columns,
+    reweighted_losses,
+    safe_log,
+    soft_label_losses,
+)
+from ._head import log_rows_from_logits, logits_from_transition, logits_of_classes
+from ._manifold import Affinity, batch_penalty
 
 __all__ = ["BackwardLoss", "ForwardLoss", "ManifoldLoss", "ReweightLoss", "TransitionHead"]
 
-# Pickled under their public names, so that the private modules stay free to move.
-for _name in __all__:
-    globals()[_name].__module__ = __name__
+_MAX_INVERSE_ENTRY = 1e5  # beyond this, an inverse in single precision is mostly rounding error
+
+
+class ForwardLoss(CorrectedLoss):
+    """Forward correction: the cross-entropy of ``softmax(logits) @ T`` with the given label.
+
+    This is the loss of [1]_. It is computed in log space, and is finite with zeros in T.
+
+    Parameters
+    ----------
+    transition : array-like of shape (n_classes, n_classes), default=None
+        ``[i, j]`` is P(given label j | true class i). Pass None if it comes with each call.
+    reduction : {"mean", "sum", "none"}, default="mean"
+        How the rows' losses are combined.
+
+    References
+    ----------
+    .. [1] G. Patrini, A. Rozza, A. K. Menon, R. Nock and L. Qu, "Making Deep Neural Networks
+       Robust to Label Noise: A Loss Correction Approach", CVPR 2017.
+
+    Examples
+    --------
+    >>> import torch
+    >>> loss = ForwardLoss([[0.8, 0.2], [0.0, 1.0]])
+    >>> round(loss(torch.zeros(1, 2), torch.tensor([1])).item(), 3)  # -log(0.5 * 0.2 + 0.5)
+    0.511
+    """
+
+    def _losses(self, log_proba: Tensor, target: Tensor, transition: Tensor) -> Tensor:
+        return forward_losses(log_proba, safe_log(label_columns(transition, target)))
+
+
+class BackwardLoss(CorrectedLoss):
+    """Backward correction: each class's cross-entropy, weighted by the inverse of T.
+
+    Its expectation over the noise is the clean loss [1]_. It has no lower bound, so a flexible
+    network needs early stopping.
+
+    Parameters
+    ----------
+    transition : array-like of shape (n_classes, n_classes), default=None
+        ``[i, j]`` is P(given label j | true class i). Pass None if it comes with each call.
+    reduction : {"mean", "sum", "none"}, default="mean"
+        How the rows' losses are combined.
+
+    References
+    ----------
+    .. [1] G. Patrini, A. Rozza, A. K. Menon, R. Nock and L. Qu, "Making Deep Neural Networks
+       Robust to Label Noise: A Loss Correction Approach", CVPR 2017.
+    """
+
+    def _losses(self, log_proba: Tensor, target: Tensor, transition: Tensor) -> Tensor:
+        message = "Backward correction needs an invertible matrix. Use ForwardLoss."
+        try:
+            inverse = invert_transition(transition)
+        except torch.linalg.LinAlgError:
+            raise ValueError(message) from None
+        if not inverse.abs().max() < _MAX_INVERSE_ENTRY:
+            raise ValueError(message)
+        return soft_label_losses(log_proba, label_columns(inverse.mT, target))
+
+
+class ReweightLoss(CorrectedLoss):
+    """Importance reweighting: cross-entropy times P(true = label | x) / P(given = label | x).
+
+    The weight is that of [1]_. It comes from the current logits, and carries no gradient.
+
+    Parameters
+    ----------
+    transition : array-like of shape (n_classes, n_classes), default=None
+        ``[i, j]`` is P(given label j | true class i). Pass None if it comes with each call.
+    reduction : {"mean", "sum", "none"}, default="mean"
+        How the rows' losses are combined.
+
+    References
+    ----------
+    .. [1] T. Liu and D. Tao, "Classification with Noisy Labels by Importance Reweighting", IEEE
+       Transactions on Pattern Analysis and Machine Intelligence 38(3).
+    """
+
+    def _losses(self, log_proba: Tensor, target: Tensor, transition: Tensor) -> Tensor:
+        return reweighted_losses(log_proba, safe_log(label_columns(transition, target)), target)
+
+
+class ManifoldLoss(torch.nn.Module):
+    """The manifold regulariser of (k)MEIDTM, on graphs that it builds within each batch.
+
+    It is ``sum(S[i, j] * |T(x_i) - T(x_j)|^2)``, Eq. 12 of [1]_, divided by the number of rows. S
+    is positive between neighbours with one label and negative between others. No gradient flows
+    through S.
+
+    Parameters
+    ----------
+    n_neighbors : int, default=7
+        How many nearest rows count where the labels agree (k1).
+    n_neighbors_between : int, default=None
+        How many nearest rows count where the labels differ (k2). None means ``n_neighbors``.
+    sigma : float, default=1.1
+        The width of the Gaussian, in units of the median distance to the seventh neighbour.
+    affinity : {"rbf", "binary"}, default="rbf"
+        The edges have Gaussian weights (kMEIDTM), or equal ones (MEIDTM).
+    between_weight : float, default=0.1
+        The weight of the edges between differing labels. The paper's is 1, which drives the
+        matrices apart more than the data supports.
+
+    References
+    ----------
+    .. [1] D. Cheng et al., "Instance-Dependent Label-Noise Learning with Manifold-Regularized
+       Transition Matrix Estimation", CVPR 2022.
+    """
+
+    def __init__(
+        self,
+        n_neighbors: int = 7,
+        n_neighbors_between: int | None = None,
+        sigma: float = 1.1,
+        affinity: str = "rbf",
+        between_weight: float = 0.1,
+    ) -> None:
+        super().__init__()
+        self.settings = vars(
+            Affinity(n_neighbors, n_neighbors_between, sigma, affinity, between_weight)
+        )
+
+    def forward(self, matrices: Tensor, features: Tensor, target: Tensor) -> Tensor:
+        """Return the penalty.
+
+        Parameters
+        ----------
+        matrices : Tensor of shape (n_samples, n_classes, n_classes)
+            Each row's transition matrix.
+        features : Tensor of shape (n_samples, n_features)
+            The features in which neighbours are sought.
+        target : Tensor of shape (n_samples,)
+            The given labels.
+
+        Returns
+        -------
+        Tensor
+            The penalty is a scalar.
+        """
+        return batch_penalty(Affinity(**self.settings), matrices, features, target)
+
+
+class TransitionHead(torch.nn.Module):
+    """Map features to a transition matrix, starting from a constant one.
+
+    A row's diagonal output is the logit of keeping the label, and a softmax over its other outputs
+    says where a wrong label goes. So learning where labels go does not disturb how often they do.
+    One more linear term, shared by all rows, finds labels that attract errors from any class.
+
+    Parameters
+    ----------
+    n_features : int
+        The width of the input.
+    start : array-like of shape (n_classes, n_classes)
+        The output before training, and what weight decay shrinks towards.
+    hidden_size : int, default=None
+        The width of a hidden ReLU layer.
+    rank : int, default=None
+        The width of a linear bottleneck, for many classes. Without ``rank`` or ``hidden_size``,
+        the head is one linear layer, as in [1]_.
+
+    References
+    ----------
+    .. [1] D. Cheng et al., "Instance-Dependent Label-Noise Learning with Manifold-Regularized
+       Transition Matrix Estimation", CVPR 2022.
+
+    Examples
+    --------
+    >>> import torch
+    >>> head = TransitionHead(16, [[0.8, 0.2], [0.1, 0.9]])
+    >>> head(torch.ones(5, 16)).shape
+    torch.Size([5, 2, 2])
+    """
+
+    start: Tensor
+
+    def __init__(
+        self,
+        n_features: int,
+        start: ArrayLike,
+        hidden_size: int | None = None,
+        rank: int | None = None,
+    ) -> None:
+        super().__init__()
+        check_number(n_features, "n_features", 1, integer=True)
+        check_number(hidden_size, "hidden_size", 1, integer=True, optional=True)
+        check_number(rank, "rank", 1, integer=True, optional=True)
+        if hidden_size and rank:
+            raise ValueError("Pass hidden_size or rank, not both.")
+        transition = torch.tensor(check_transition_matrix(start, "start"), dtype=torch.float32)
+        n_classes, width = len(transition), hidden_size or rank or n_features
+        self.register_buffer("start", logits_from_transition(transition))
+        self.body = torch.nn.Sequential()
+        if hidden_size:
+            self.body.extend([Linear(n_features, hidden_size), torch.nn.ReLU()])
+        elif rank:
+            self.body.append(Linear(n_features, rank, bias=False))
+        self.weight = Parameter(torch.zeros(n_classes, n_classes, width))
+        self.shared = Parameter(torch.zeros(n_classes, n_features))
+        self.bias = Parameter(torch.zeros(n_classes, n_classes))
+
+    def log_rows(self, features: Tensor, classes: Tensor | None = None) -> Tensor:
+        """Return the logarithm of some rows of each matrix.
+
+        Parameters
+        ----------
+        features : Tensor of shape (n_samples, n_features)
+            The input.
+        classes : Tensor of shape (n_samples, n_rows), default=None
+            The true classes whose rows are wanted. None means all.
+
+        Returns
+        -------
+        Tensor of shape (n_samples, n_rows, n_classes)
+            The log probability of each label.
+        """
+        n_classes = len(self.start)
+        hidden = self.body(features)
+        if classes is None:
+            classes = torch.arange(n_classes, device=features.device).expand(len(features), -1)
+            logits = (hidden @ self.weight.flatten(0, 1).T).view(-1, n_classes, n_classes)
+            logits = logits + (self.start + self.bias)
+        else:
+            logits = logits_of_classes(hidden, self.weight, self.start + self.bias, classes)
+        return log_rows_from_logits(logits.float(), features @ self.shared.T, classes)
+
+    def forward(self, features: Tensor) -> Tensor:
+        """Return each row's matrix.
+
+        Parameters
+        ----------
+        features : Tensor of shape (n_samples, n_features)
+            The input.
+
+        Returns
+        -------
+        Tensor of shape (n_samples, n_classes, n_classes)
+            The rows of each matrix sum to 1.
+        """
+        return self.log_rows(features).exp()
+
+    def penalty(self) -> Tensor:
+        """Return half the sum of the squared weights.
+
+        Returns
+        -------
+        Tensor
+            The penalty is a scalar, which is least where the output is constant.
+        """
+        return torch.stack([weights.square().sum() for weights in self.parameters()]).sum() / 2

@@ -1,13 +1,16 @@
-"""The manifold regulariser: near rows have like matrices, unless their labels differ."""
+"""The manifold regulariser: near rows have like matrices, unless their labels differ.
+
+Equation numbers are those of Cheng et al. (2022).
+"""
 
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from .._checks.parameters import check_number, check_option
+from .._utils.validation.parameters import check_number, check_option
 
-_SCALE_NEIGHBOUR = 7
+_SCALE_NEIGHBOR = 7
 
 
 @dataclass(frozen=True)
@@ -35,94 +38,47 @@ class Affinity:
 
     @property
     def n_searched(self) -> int:
-        return max(self.n_edges, _SCALE_NEIGHBOUR)
+        return max(self.n_edges, _SCALE_NEIGHBOR)
 
     def weights(self, squared_distances: Tensor, same_label: Tensor) -> Tensor:
-        """Return S(within) - S(between) on the edges to each row's neighbours, nearest first.
+        """Return (n, n_edges) ``S(within) - between_weight * S(between)``, Eq. 5, 7, 9 and 10.
 
-        Distances are in units of the median distance to the seventh neighbour, so that sigma means
-        the same at any scale.
+        Both arguments are (n, k), for each row's neighbours, nearest first. Distances are in units
+        of the median distance to the seventh neighbour, so that sigma means the same at any scale.
         """
-        between = self.n_neighbors if self.n_neighbors_between is None else self.n_neighbors_between
-        ranks = torch.arange(same_label.shape[1], device=same_label.device)
-        signs = torch.where(
-            same_label, (ranks < self.n_neighbors).float(), -self.between_weight * (ranks < between)
+        n_between = (
+            self.n_neighbors if self.n_neighbors_between is None else self.n_neighbors_between
         )
+        ranks = torch.arange(same_label.shape[1], device=same_label.device)
+        within = (ranks < self.n_neighbors).float()
+        between = -self.between_weight * (ranks < n_between)
+        weights = torch.where(same_label, within, between)
         if self.affinity == "rbf":
-            typical = squared_distances[:, :_SCALE_NEIGHBOUR][:, -1].median().clamp_min(1e-30)
-            signs = signs * torch.exp(-squared_distances / typical / self.sigma**2)
-        return signs[:, : self.n_edges]
+            unit = squared_distances[:, :_SCALE_NEIGHBOR][:, -1].median().clamp_min(1e-30)
+            weights = weights * torch.exp(-squared_distances / unit / self.sigma**2)
+        return weights[:, : self.n_edges]
 
 
-def edge_penalty(matrices: Tensor, neighbours: Tensor, weights: Tensor) -> Tensor:
-    """Average over rows the weighted squared distances to their neighbours' matrices.
+def edge_penalty(matrices: Tensor, neighbor_matrices: Tensor, weights: Tensor) -> Tensor:
+    """Return the mean over rows i of ``Σ_j S[i, j] |T(x_i) - T(x_j)|^2``, as in Eq. 12.
 
     The shapes are (n, ...), (n, k, ...) and (n, k).
     """
-    return ((neighbours - matrices[:, None]).flatten(2).square().sum(dim=2) * weights).sum(1).mean()
+    squared_distances = (neighbor_matrices - matrices[:, None]).flatten(2).square().sum(dim=2)
+    return (squared_distances * weights).sum(dim=1).mean()
 
 
-class ManifoldLoss(torch.nn.Module):
-    """The manifold regulariser of (k)MEIDTM, on graphs that it builds within each batch.
-
-    It is the paper's ``sum(S[i, j] * |T(x_i) - T(x_j)|^2)``, divided by the number of rows. S is
-    positive between neighbours with one label, negative between others, and outside the gradient.
-
-    Parameters
-    ----------
-    n_neighbors : int, default=7
-        How many nearest rows count where the labels agree (k1).
-    n_neighbors_between : int, default=None
-        How many count where they differ (k2). None means ``n_neighbors``.
-    sigma : float, default=1.1
-        The width of the Gaussian, in units of the median distance to the seventh neighbour.
-    affinity : {"rbf", "binary"}, default="rbf"
-        Gaussian weights (kMEIDTM), or equal ones (MEIDTM).
-    between_weight : float, default=0.1
-        The weight of the edges between differing labels. The paper's is 1, which drives the
-        matrices apart more than the data supports.
-    """
-
-    def __init__(
-        self,
-        n_neighbors: int = 7,
-        n_neighbors_between: int | None = None,
-        sigma: float = 1.1,
-        affinity: str = "rbf",
-        between_weight: float = 0.1,
-    ) -> None:
-        super().__init__()
-        self.settings = vars(
-            Affinity(n_neighbors, n_neighbors_between, sigma, affinity, between_weight)
-        )
-
-    def forward(self, matrices: Tensor, features: Tensor, target: Tensor) -> Tensor:
-        """Return the penalty.
-
-        Parameters
-        ----------
-        matrices : Tensor of shape (n_samples, n_classes, n_classes)
-            Each row's transition matrix.
-        features : Tensor of shape (n_samples, n_features)
-            Where the rows lie.
-        target : Tensor of shape (n_samples,)
-            The given labels.
-
-        Returns
-        -------
-        Tensor
-            A scalar.
-        """
-        if len(target) < 2:
-            return matrices.sum() * 0
-        graph = Affinity(**self.settings)
-        with torch.no_grad(), torch.autocast(features.device.type, enabled=False):
-            points = features.flatten(1).float()
-            points = points - points.mean(dim=0)
-            distances = torch.cdist(points, points).square().fill_diagonal_(torch.inf)
-            nearest = distances.topk(min(graph.n_searched, len(points) - 1), largest=False)
-            weights = graph.weights(nearest.values, target[nearest.indices] == target[:, None])
-        flat = matrices.flatten(1)
-        # Unlike indexing, this has a gradient that is the same on every run.
-        neighbours = torch.nn.functional.embedding(nearest.indices[:, : graph.n_edges], flat)
-        return edge_penalty(flat, neighbours, weights)
+def batch_penalty(graph: Affinity, matrices: Tensor, features: Tensor, labels: Tensor) -> Tensor:
+    """Return the penalty of (n, K, K) matrices, on the graph of the batch's own (n, d) features."""
+    if len(labels) < 2:
+        return matrices.sum() * 0
+    with torch.no_grad(), torch.autocast(features.device.type, enabled=False):
+        points = features.flatten(1).float()
+        points = points - points.mean(dim=0)
+        distances = torch.cdist(points, points).square().fill_diagonal_(torch.inf)
+        nearest = distances.topk(min(graph.n_searched, len(points) - 1), largest=False)
+        weights = graph.weights(nearest.values, labels[nearest.indices] == labels[:, None])
+    flat = matrices.flatten(1)
+    # Unlike indexing, this has a gradient that is the same on every run.
+    neighbor_matrices = torch.nn.functional.embedding(nearest.indices[:, : graph.n_edges], flat)
+    return edge_penalty(flat, neighbor_matrices, weights)

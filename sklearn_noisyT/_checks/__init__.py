@@ -1,1 +1,0 @@
-"""Validation of input and parameters, shared by every estimator."""

@@ -1,0 +1,94 @@
+"""The reference set: the rows that the scorers learn from, with all scorers fitted to them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .._neighbors.order import SampleOrder
+from .._neighbors.space import FeatureSpace, Samples
+from .._utils import constants
+from .._utils.arrays import place_like, to_host
+from .._utils.blocks import device_blocks, map_blocks
+from .._utils.candidates import CandidateClasses, SampledClasses, candidates_from_scores
+from .._utils.typing import IntArray, Matrix
+from .._utils.validation.labels import NO_LABEL
+from .._utils.validation.parameters import draw_seed
+from .base import ClassScorer, Inputs, Queries
+from .scoring import LeaveOneOutScorer
+from .targets import Targets
+
+
+def default_reference_size(n_classes: int) -> int:
+    return max(constants.REFERENCE_ROWS, constants.REFERENCE_ROWS_PER_CLASS * n_classes)
+
+
+def select_reference_rows(order: SampleOrder, max_size: int) -> SampleOrder:
+    """Keep up to ``max_size`` representatives, and then up to as many unlabelled rows."""
+    n_reference = min(order.n_representatives, max_size)
+    unlabeled = np.flatnonzero(order.labels == NO_LABEL)[:max_size]
+    return order.select(np.concatenate([np.arange(n_reference), unlabeled]), n_reference)
+
+
+@dataclass(frozen=True)
+class ReferenceSet:
+    """Enough of the reference rows to score other rows, in blocks and on other machines."""
+
+    space: FeatureSpace
+    scorers: Sequence[ClassScorer]
+    nearest_two: IntArray  # (n_reference, 2): each reference row's nearest others
+
+    @classmethod
+    def fit(
+        cls,
+        X: Matrix,
+        order: SampleOrder,
+        scorers: Sequence[ClassScorer],
+        metric: str,
+        algorithm: str,
+        rng: np.random.Generator,
+    ) -> tuple["ReferenceSet", Queries]:
+        """Fit the scorers to the representatives, and return those rows as queries too."""
+        space, reference = FeatureSpace.fit(X, order, metric, algorithm, rng)
+        unlabeled = None
+        if len(positions := np.flatnonzero(order.labels == NO_LABEL)):
+            unlabeled = space.transform(X, order.select(positions), rng, points_only=True)
+        inputs = [scorer.fit(reference, unlabeled, rng) for scorer in scorers]
+        fitted = cls(space, scorers, to_host(reference.neighbors[:, :2]).copy())
+        return fitted, fitted._make_queries(reference, inputs, rng)
+
+    def prepare_queries(self, X: Matrix, order: SampleOrder, rng: np.random.Generator) -> Queries:
+        """Prepare rows that are not in the reference set."""
+        samples = self.space.transform(X, order, rng)
+        inputs = [scorer.prepare_queries(samples) for scorer in self.scorers]
+        return self._make_queries(samples, inputs, rng)
+
+    def fit_targets(self, targets: Targets) -> LeaveOneOutScorer:
+        return LeaveOneOutScorer([scorer.fit_targets(targets) for scorer in self.scorers])
+
+    def _make_queries(
+        self, samples: Samples, inputs: list[Inputs], rng: np.random.Generator
+    ) -> Queries:
+        order = samples.order
+        queries = Queries(
+            inputs={name: values for part in inputs for name, values in part.items()},
+            labels=place_like(order.labels, samples.points),
+            left_out=place_like(order.left_out, samples.points),
+            candidates=CandidateClasses(order.n_classes),
+        )
+        if order.n_classes <= constants.MAX_DENSE_CLASSES:
+            return queries
+        return replace(queries, candidates=self._sample_classes(queries, rng))
+
+    def _sample_classes(self, queries: Queries, rng: np.random.Generator) -> SampledClasses:
+        def sample(task: tuple[slice, int]) -> SampledClasses:
+            block, seed = task
+            rows = queries[block]
+            scores = self.scorers[0].predict_labels(rows)
+            for scorer in self.scorers[1:]:
+                scores = scores + scorer.predict_labels(rows)
+            return candidates_from_scores(scores, rows.labels, np.random.default_rng(seed))
+
+        blocks = device_blocks(len(queries), queries.candidates.n_classes)
+        tasks = [(block, draw_seed(rng)) for block in blocks]
+        return SampledClasses.concatenate(map_blocks(sample, tasks))

@@ -1,0 +1,84 @@
+"""Fitting and reading any estimator that meets ``_transition.protocol``."""
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from .._noise_model.row_noise import RowNoise
+from .._transition.protocol import TrainingRows, TransitionEstimator
+from .._utils.algebra import normalize_rows
+from .._utils.arrays import to_host
+from .._utils.typing import ArrayLike, FloatArray, IntArray, Matrix
+from .._utils.validation.labels import positions_in
+from .._utils.validation.matrices import check_transition_matrix, matrix_positions
+
+
+def has_fit_hook(estimator: TransitionEstimator) -> bool:
+    return hasattr(estimator, "__noisyt_fit__")
+
+
+def is_local(estimator: TransitionEstimator | None) -> bool:
+    """Whether a fitted estimator has a matrix for each row."""
+    hook = getattr(estimator, "__noisyt_is_local__", None)
+    return hasattr(estimator, "predict_transition") and (hook is None or hook())
+
+
+def restrict(matrices: FloatArray, positions: IntArray) -> FloatArray:
+    """Keep the rows and columns of the classes that y has, in their order."""
+    return normalize_rows(matrices[..., positions[:, None], positions] + 1e-12)
+
+
+def _class_positions(estimator: BaseEstimator, classes: np.ndarray) -> IntArray:
+    own_classes = np.asarray(getattr(estimator, "classes_", classes))
+    return positions_in(own_classes, classes, "the transition estimator's classes_")
+
+
+def predict_matrices(estimator: BaseEstimator, features: Matrix, classes: np.ndarray) -> FloatArray:
+    """Return a local estimator's (n, K, K) matrices for ``classes``."""
+    positions = _class_positions(estimator, classes)
+    matrices = estimator.predict_transition(
+        features if has_fit_hook(estimator) else to_host(features)
+    )
+    return restrict(np.asarray(to_host(matrices)), positions)
+
+
+def read_noise(
+    estimator: TransitionEstimator, features: "Matrix | None", classes: np.ndarray, labels: IntArray
+) -> RowNoise:
+    """Ask a fitted estimator for its matrices; without features, for its global one alone."""
+    if not hasattr(estimator, "transition_matrix_"):
+        raise ValueError(f"transition has no transition_matrix_ once fitted: {estimator!r:.80}.")
+    transition = check_transition_matrix(estimator.transition_matrix_)
+    positions = matrix_positions(len(transition), getattr(estimator, "classes_", None), classes)
+    noise = RowNoise(restrict(transition, positions), labels, estimator=estimator)
+    if features is None or not is_local(estimator):
+        return noise
+    return noise.with_matrices(lambda rows: predict_matrices(estimator, features[rows], classes))
+
+
+def fit_noise(
+    estimator: BaseEstimator,
+    features: Matrix,
+    classes: np.ndarray,
+    labels: IntArray,
+    fit_params: dict[str, ArrayLike],
+) -> RowNoise:
+    """Fit an estimator, and return the noise of its training rows."""
+    y = classes[labels]
+    if not has_fit_hook(estimator):
+        estimator.fit(to_host(features), y, **fit_params)
+        return read_noise(estimator, features, classes, labels)
+
+    rows: TrainingRows = estimator.__noisyt_fit__(features, y, **fit_params)
+    if not np.array_equal(_class_positions(estimator, classes), np.arange(len(classes))):
+        raise ValueError("An estimator with __noisyt_fit__ must have its classes_ in sorted order.")
+    check_transition_matrix(estimator.transition_matrix_)
+    noise = RowNoise(
+        np.asarray(estimator.transition_matrix_),
+        labels,
+        class_proba=rows["class_proba"],
+        posterior=rows["posterior"],
+        estimator=estimator,
+    )
+    if "matrices" not in rows:
+        return noise
+    return noise.with_matrices(rows["matrices"], rows.get("column_offsets"))

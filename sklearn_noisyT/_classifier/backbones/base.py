@@ -1,0 +1,90 @@
+"""The interface of a backbone."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from ..._noise_model.row_noise import RowNoise
+from ..._utils.arrays import is_dataset
+from ..._utils.typing import ArrayLike, FloatArray, IntArray, Matrix, RowFunction
+from ..sources import EstimatedNoise, FixedNoise
+
+
+@dataclass(frozen=True)
+class FitTask:
+    """Validated data, and how its noise is to be handled."""
+
+    X: ArrayLike  # as the backbone's check_input returned it
+    embeddings: "Matrix | None"  # X again, if the noise can be estimated on it
+    labels: IntArray  # (n,)
+    n_classes: int
+    sample_weight: FloatArray  # (n,)
+    groups: IntArray  # (n,): rows with one number are held out together
+    given_noise: RowNoise | None
+    estimated_noise: EstimatedNoise  # for use if no noise is given
+    recipe: str  # never "auto"
+    prefer_local: bool  # whether a single estimate should have a matrix for each row
+    soft_label_weight: float  # the loss's share for the cross-entropy with the posterior
+    rng: np.random.Generator
+    seed: int
+    settings_text: str | None  # see run_name; None without a checkpoint_dir
+
+    @property
+    def source(self) -> FixedNoise | EstimatedNoise:
+        return self.estimated_noise if self.given_noise is None else FixedNoise(self.given_noise)
+
+
+@dataclass
+class Backbone(ABC):
+    """Trains one kind of model through the noise, and predicts with it.
+
+    A subclass is a dataclass whose fields are the classifier's parameters that it needs. It is
+    never pickled itself. The classifier keeps the attributes in ``state_names``, and gives them to
+    a new instance for each prediction. Those that end in "_" become the classifier's own.
+    """
+
+    state_names: ClassVar[tuple[str, ...]]
+
+    @classmethod
+    def from_params(cls, params: Mapping[str, Any]) -> Self:
+        return cls(**{field.name: params[field.name] for field in fields(cls)})
+
+    def get_state(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.state_names}
+
+    def set_state(self, state: Mapping[str, Any]) -> Self:
+        for name in self.state_names:
+            setattr(self, name, state[name])
+        return self
+
+    def check_parameters(self) -> None:  # noqa: B027
+        """Refuse settings that this kind can't honour."""
+
+    def check_input(self, X: ArrayLike) -> ArrayLike:
+        """Take a validated array of any shape, or a Dataset. By default, make a table of it."""
+        if is_dataset(X):
+            raise ValueError("Only a torch backbone takes a Dataset. Pass an array.")
+        return X.reshape(len(X), -1) if X.ndim > 2 else X
+
+    def are_embeddings(self, X: ArrayLike, n_classes: int) -> bool:
+        """Whether the noise can be estimated on X itself, unlike on images or token indices."""
+        return True
+
+    @abstractmethod
+    def fit(self, task: FitTask) -> RowNoise:
+        """Set the attributes in ``state_names``, and return the last estimate of the noise."""
+
+    @abstractmethod
+    def proba_function(self, X: ArrayLike, n_classes: int) -> Callable[[slice], FloatArray]:
+        """Return a function from a block of X's rows to their (n, K) true class probabilities."""
+
+    def matrix_function(self, X: ArrayLike) -> RowFunction | None:
+        """Return a function from rows to their matrices, if T(x) was trained with the backbone."""
+        return None
+
+    def feature_function(self, X: ArrayLike) -> Callable[[IntArray], Matrix]:
+        """Return a function from rows to the features that the transition estimator reads."""
+        return lambda rows: X[rows]

@@ -1,0 +1,242 @@
+"""A torch network as the backbone. Importing this loads torch."""
+
+import copy
+import math
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import Module
+
+from ..._noise_model.row_noise import RowNoise
+from ..._training.batches import BatchReader
+from ..._training.checkpoint import new_state
+from ..._training.data import TrainingData, split_validation
+from ..._training.joint import stored_head_matrices
+from ..._training.loop import LoopSettings, Trainer, seeded
+from ..._training.meidtm import ManifoldObjective
+from ..._training.network import Network
+from ..._training.recipes import RECIPES, RecipeRun
+from ..._utils.arrays import is_dataset, is_module, numpy_if_on_host
+from ..._utils.devices import present_device, training_device
+from ..._utils.layers import as_input, find_layer, place_module
+from ..._utils.threads import torch_threads
+from ..._utils.typing import ArrayLike, FloatArray, IntArray, Matrix, RowFunction
+from .base import Backbone, FitTask
+from .built_in import built_in_module, fit_input_scaling
+from .network_memory import check_network_fit
+from .resuming import open_checkpoint
+
+_MIN_EPOCHS, _MAX_EPOCHS, _MIN_STEPS = 12, 200, 1000
+_WEIGHT_DECAY = {"adamw": 0.05, "sgd": 5e-4}
+_LEARNING_RATE = {"adamw": 2e-3, "sgd": 0.05}
+
+
+@dataclass
+class NetworkBackbone(Backbone):
+    state_names = (
+        "module_",
+        "peer_module_",
+        "history_",
+        "n_iter_",
+        "scaling",  # of a built-in network's input
+        "head",  # see RecipeResult for these two
+        "feature_weights",
+    )
+
+    backbone: str | Module | Callable[[int, int], Module]
+    correction: str
+    alpha: float | None
+    max_epochs: int | None
+    warm_up_epochs: int | None
+    batch_size: int
+    learning_rate: float | None
+    optimizer: Any
+    schedule: Any
+    early_stopping: bool
+    validation_fraction: float
+    n_iter_no_change: int
+    augment: Callable[[Tensor], Tensor] | None
+    balanced_batches: bool
+    feature_layer: str | None
+    mixed_precision: bool | None
+    checkpoint_dir: str | os.PathLike[str] | None
+    device: Any
+    n_jobs: int | None
+    verbose: int
+
+    def check_input(self, X: ArrayLike) -> ArrayLike:
+        """A Dataset, and the input of a user's module, stay as they are."""
+        if is_dataset(X) or not isinstance(self.backbone, str):
+            return X
+        return super().check_input(X)
+
+    def are_embeddings(self, X: ArrayLike, n_classes: int) -> bool:
+        if is_dataset(X) or X.ndim != 2:
+            return False
+        if isinstance(self.backbone, str):
+            return True
+        with seeded(0, "cpu"):
+            batch = BatchReader(X, "cpu").first(1)
+            if batch.is_floating_point():
+                return True
+            module = self._starting_module(batch.numel(), n_classes)
+        return as_input(module, batch).is_floating_point()
+
+    def fit(self, task: FitTask) -> RowNoise:
+        self.scaling = fit_input_scaling(task.X) if isinstance(self.backbone, str) else None
+        n_loaders = max((self.n_jobs or 1) - 1, 0)
+        reader = BatchReader(task.X, training_device(self.device, task.X), self.scaling, n_loaders)
+        path, state = None, new_state(task.seed)
+        if self.checkpoint_dir is not None:
+            path, state = open_checkpoint(self.checkpoint_dir, task, self.backbone)
+        # A resumed run keeps the seed with which it began.
+        seed = state["seed"]
+        task = replace(task, seed=seed, estimated_noise=task.estimated_noise.with_seed(seed))
+
+        trainer = Trainer(reader, self._loop_settings(reader.device), state, path)
+        with torch_threads(self.n_jobs):
+            result = RECIPES[task.recipe](self._recipe_run(task, trainer))
+
+        modules = [network.module.cpu() for network in result.networks]
+        self.module_ = modules[0]
+        self.peer_module_ = modules[1] if len(modules) > 1 else None
+        self.head = result.head
+        self.feature_weights = result.feature_weights
+        self.history_ = trainer.history
+        self.n_iter_ = len(self.history_)
+        return result.noise
+
+    def _loop_settings(self, device: str) -> LoopSettings:
+        name = self.optimizer if isinstance(self.optimizer, str) else "adamw"
+        return LoopSettings(
+            # Plain floats, as a checkpoint holds no NumPy scalars.
+            learning_rate=float(self.learning_rate or _LEARNING_RATE[name]),
+            weight_decay=_WEIGHT_DECAY[name] if self.alpha is None else float(self.alpha),
+            batch_size=self.batch_size,
+            optimizer=self.optimizer,
+            schedule=self.schedule,
+            patience=self.n_iter_no_change if self.early_stopping else None,
+            augment=self.augment,
+            mixed_precision="cuda" in device
+            if self.mixed_precision is None
+            else self.mixed_precision,
+            verbose=bool(self.verbose),
+        )
+
+    def _training_data(self, task: FitTask, reader: BatchReader) -> TrainingData:
+        weights = task.sample_weight
+        shuffled = np.random.default_rng(task.seed).permutation(task.groups.max() + 1)
+        fraction = self.validation_fraction if self.early_stopping else 0
+        train_rows, validation_rows = split_validation(shuffled[task.groups], weights, fraction)
+        return TrainingData(
+            reader=reader,
+            batch_size=self.batch_size,
+            labels=task.labels,
+            n_classes=task.n_classes,
+            sample_weight=weights / weights[weights > 0].mean(),
+            train_rows=train_rows,
+            validation_rows=validation_rows,
+            balanced=self.balanced_batches,
+        )
+
+    def _recipe_run(self, task: FitTask, trainer: Trainer) -> RecipeRun:
+        data = self._training_data(task, trainer.reader)
+        steps_per_epoch = math.ceil(len(task.labels) / self.batch_size)
+        enough_epochs = int(
+            np.clip(math.ceil(_MIN_STEPS / steps_per_epoch), _MIN_EPOCHS, _MAX_EPOCHS)
+        )
+        n_epochs = self.max_epochs or enough_epochs
+
+        objective = None
+        if task.recipe in ("joint", "dividemix") and task.given_noise is None:
+            params = task.estimated_noise.head_params()
+            objective = None if params is None else ManifoldObjective.from_params(params)
+        is_checked = False
+
+        def build_network() -> Network:
+            nonlocal is_checked
+            network = self._build_network(task, trainer.reader)
+            if not is_checked:
+                check_network_fit(task, data, network, objective)
+                is_checked = True
+            return network
+
+        return RecipeRun(
+            trainer=trainer,
+            data=data,
+            build_network=build_network,
+            source=task.source,
+            embeddings=task.embeddings,
+            objective=objective,
+            correction=self.correction,
+            soft_label_weight=task.soft_label_weight,
+            prefer_local=task.prefer_local,
+            n_epochs=n_epochs,
+            n_warm_up_epochs=self.warm_up_epochs or max(1, n_epochs // 4),
+        )
+
+    def _starting_module(self, n_features: int, n_classes: int) -> Module:
+        """Return the module, which may be the user's own, and so must not be changed."""
+        if isinstance(self.backbone, str):
+            return built_in_module(self.backbone, n_features, n_classes)
+        module = self.backbone if is_module(self.backbone) else self.backbone(n_features, n_classes)
+        if not is_module(module):
+            raise ValueError(
+                f"The backbone factory must return a torch module; got {module!r:.60}."
+            )
+        return module
+
+    def _build_network(self, task: FitTask, reader: BatchReader) -> Network:
+        batch = reader.first(1)
+        module = copy.deepcopy(self._starting_module(batch.numel(), task.n_classes))
+        if task.recipe == "dividemix" and not as_input(module, batch).is_floating_point():
+            raise ValueError("recipe='dividemix' mixes inputs, so they can't be token indices.")
+        find_layer(module, self.feature_layer)
+        network = Network(module.to(reader.device), self.feature_layer)
+        network.check(reader, task.n_classes)
+        return network
+
+    def _predictor(
+        self, module: Module, X: ArrayLike, *, features: bool
+    ) -> Callable[[IntArray], Tensor]:
+        device = training_device(present_device(self.device), X)
+        network = Network(place_module(module, device), self.feature_layer)
+        reader = BatchReader(X, device, self.scaling)
+
+        def predict(rows: IntArray) -> Tensor:
+            with seeded(0, device), torch_threads(self.n_jobs):
+                return network.predict(reader, rows, self.batch_size, features)
+
+        return predict
+
+    def proba_function(self, X: ArrayLike, n_classes: int) -> Callable[[slice], FloatArray]:
+        modules = [module for module in (self.module_, self.peer_module_) if module is not None]
+        predictors = [self._predictor(module, X, features=False) for module in modules]
+
+        def proba(block: slice) -> FloatArray:
+            rows = np.arange(block.start, block.stop)
+            logits = torch.stack([predict(rows).cpu() for predict in predictors])
+            return logits.double().softmax(dim=2).mean(dim=0).numpy()
+
+        return proba
+
+    def matrix_function(self, X: ArrayLike) -> RowFunction | None:
+        if (head := self.head) is None:
+            return None
+        features = self.feature_function(X)
+        return lambda rows: stored_head_matrices(head, features(rows))
+
+    def feature_function(self, X: ArrayLike) -> Callable[[IntArray], Matrix]:
+        if self.head is None and self.feature_weights is None:
+            return super().feature_function(X)
+        module = self.module_
+        if self.feature_weights is not None:
+            module = copy.deepcopy(module)
+            module.load_state_dict(self.feature_weights)
+        predict = self._predictor(module, X, features=True)
+        return lambda rows: numpy_if_on_host(predict(rows))

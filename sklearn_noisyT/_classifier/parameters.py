@@ -1,0 +1,49 @@
+"""Validation of the classifier's parameters. Each backbone adds the checks that are its own."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from .._transition.manifold.estimator import ManifoldTransitionEstimator
+from .._utils.validation.parameters import check_flag, check_number, check_option, check_runtime
+
+
+def check_parameters(params: Mapping[str, Any]) -> None:
+    _check_noise_handling(params["transition"], params["correction"], params["recipe"])
+    _check_training(params)
+    check_runtime(params["n_jobs"], params["verbose"])
+
+
+def _check_noise_handling(transition: object, correction: str, recipe: str) -> None:
+    check_option(correction, "correction", ("forward", "backward", "reweight", "none"))
+    check_option(recipe, "recipe", ("auto", "once", "staged", "joint", "dividemix"))
+    if isinstance(transition, str) and transition != "precomputed":
+        raise ValueError(
+            f"transition must be None, an estimator, a matrix or 'precomputed'; got {transition!r}."
+        )
+    if recipe in ("joint", "dividemix") and correction != "forward":
+        raise ValueError(f"recipe={recipe!r} needs correction='forward'.")
+    if recipe == "joint" and not isinstance(transition, ManifoldTransitionEstimator | None):
+        raise ValueError("recipe='joint' needs transition=ManifoldTransitionEstimator(), or None.")
+
+
+def _check_training(params: Mapping[str, Any]) -> None:
+    for name, options in (("optimizer", ("adamw", "sgd")), ("schedule", ("cosine", "constant"))):
+        if not callable(params[name]):
+            check_option(params[name], f"{name}, unless it is a callable,", options)
+    augment, checkpoint_dir = params["augment"], params["checkpoint_dir"]
+    if not (augment is None or callable(augment)):
+        raise ValueError(f"augment must be None or a callable; got {augment!r}.")
+    if not isinstance(checkpoint_dir, str | os.PathLike | None):
+        raise ValueError(f"checkpoint_dir must be None or a path; got {checkpoint_dir!r}.")
+    check_number(params["alpha"], "alpha", 0, optional=True)
+    check_number(params["learning_rate"], "learning_rate", 0, above=True, optional=True)
+    check_number(params["validation_fraction"], "validation_fraction", 0, 0.5)
+    for name in ("max_epochs", "warm_up_epochs"):
+        check_number(params[name], name, 1, integer=True, optional=True)
+    for name in ("batch_size", "n_iter_no_change"):
+        check_number(params[name], name, 1, integer=True)
+    for name in ("early_stopping", "balanced_batches"):
+        check_flag(params[name], name)
+    if params["mixed_precision"] is not None:
+        check_flag(params["mixed_precision"], "mixed_precision")

@@ -1,0 +1,104 @@
+"""Where the training rows' noise comes from: it is either given, or estimated in the fit."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, clone
+from sklearn.frozen import FrozenEstimator
+
+from .._noise_model.row_noise import RowNoise
+from .._transition.hoc import HOCTransitionEstimator
+from .._transition.manifold.estimator import ManifoldTransitionEstimator
+from .._utils.typing import ArrayLike, IntArray, Matrix, RowFunction
+from .._utils.validation.matrices import check_transition_matrix, matrix_labels, matrix_positions
+from .adapter import fit_noise, has_fit_hook, read_noise, restrict
+
+
+@dataclass(frozen=True)
+class FixedNoise:
+    """A matrix, precomputed matrices, or what a frozen estimator says."""
+
+    is_fixed: ClassVar = True
+    noise: RowNoise
+
+    def estimate(self, features: "Matrix | None", prefer_local: bool) -> RowNoise:
+        return self.noise
+
+    def estimate_global(self, features: "Matrix | None") -> RowNoise:
+        return RowNoise(self.noise.transition, self.noise.labels, estimator=self.noise.estimator)
+
+
+@dataclass(frozen=True)
+class EstimatedNoise:
+    """Fits a new estimator for each estimate."""
+
+    is_fixed: ClassVar = False
+    template: BaseEstimator | None  # the user's unfitted estimator, or None for the default
+    classes: np.ndarray
+    labels: IntArray
+    fit_params: dict[str, ArrayLike]
+    runtime: dict[str, Any]  # the classifier's device, n_jobs and verbose, and a random_state
+    allow_local: bool  # whether the default estimator may have a matrix for each row
+
+    def with_seed(self, seed: int) -> Self:
+        return replace(self, runtime={**self.runtime, "random_state": seed})
+
+    def estimate(self, features: "Matrix | None", prefer_local: bool) -> RowNoise:
+        return self._fit(self._make_estimator(prefer_local), features)
+
+    def estimate_global(self, features: "Matrix | None") -> RowNoise:
+        """Use the user's HOC settings, or else the default's."""
+        if isinstance(self.template, HOCTransitionEstimator):
+            return self._fit(self._make_estimator(False).set_params(local=False), features)
+        return self._fit(HOCTransitionEstimator(**self.runtime), features)
+
+    def check_fit(self, n_features: int, device: str) -> None:
+        """Raise now what an estimate on such features would raise later, if the estimator can."""
+        hook = getattr(self._make_estimator(prefer_local=True), "__noisyt_check_fit__", None)
+        if hook is not None:
+            hook(len(self.labels), n_features, len(self.classes), device)
+
+    def head_params(self) -> Mapping[str, Any] | None:
+        """Return the settings for a transition head, unless the user chose another kind of T(x)."""
+        template = ManifoldTransitionEstimator() if self.template is None else self.template
+        return vars(template) if isinstance(template, ManifoldTransitionEstimator) else None
+
+    def _make_estimator(self, prefer_local: bool) -> BaseEstimator:
+        """Return the user's estimator, with the classifier's runtime where it sets none."""
+        if self.template is None:
+            return HOCTransitionEstimator(local=prefer_local and self.allow_local, **self.runtime)
+        estimator = clone(self.template)
+        open_values: dict[str, Any] = {"random_state": None}
+        if has_fit_hook(estimator):
+            open_values |= {"n_jobs": None, "device": "auto"}
+        params = estimator.get_params(deep=False)
+        left_open = [name for name in open_values if params.get(name, ...) == open_values[name]]
+        return estimator.set_params(**{name: self.runtime[name] for name in left_open})
+
+    def _fit(self, estimator: BaseEstimator, features: "Matrix | None") -> RowNoise:
+        assert features is not None
+        return fit_noise(estimator, features, self.classes, self.labels, self.fit_params)
+
+
+def given_noise(
+    transition: Any,
+    matrix_order: ArrayLike,
+    precomputed: RowFunction | None,
+    embeddings: "Matrix | None",
+    classes: np.ndarray,
+    labels: IntArray,
+) -> RowNoise | None:
+    """Return the noise that ``transition`` gives, or None if it is to be estimated."""
+    if precomputed is not None:
+        step = max(1, len(labels) * len(classes) ** 2 // 2**22)
+        mean = precomputed(np.arange(0, len(labels), step)).mean(axis=0)
+        return RowNoise(mean, labels).with_matrices(precomputed)
+    if isinstance(transition, FrozenEstimator):
+        return read_noise(transition, embeddings, classes, labels)
+    if transition is None or hasattr(transition, "fit"):
+        return None
+    matrix = check_transition_matrix(transition)
+    positions = matrix_positions(len(matrix), matrix_labels(transition, matrix_order), classes)
+    return RowNoise(restrict(matrix, positions), labels)

@@ -1,0 +1,77 @@
+"""The arguments of ``noisyt audit``."""
+
+import argparse
+import textwrap
+from pathlib import Path
+from typing import Any
+
+from .dataset import LIMITS
+
+_EPILOG = f"""\
+examples:
+  noisyt audit photos/ --out audit
+  noisyt audit tickets.xlsx --text-column message --label-column topic --out audit
+  noisyt audit embeddings.npy labels.npy --out audit
+
+limits:
+{textwrap.fill(LIMITS, initial_indent="  ", subsequent_indent="  ")}
+"""
+
+
+def _path(text: str) -> Path:
+    if not text:
+        raise argparse.ArgumentTypeError("the path is empty")
+    return Path(text).expanduser()
+
+
+def add_audit_command(commands: Any) -> None:
+    parser = commands.add_parser(
+        "audit",
+        help="find the confused classes and the wrong labels in a data set",
+        description="Estimate the label noise in a data set, and write transition_matrix.csv,\n"
+        "label_issues.csv, summary.json and report.html.",
+        usage="%(prog)s INPUT [LABELS] --out DIR [options]",
+        epilog=_EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add(
+        "input",
+        metavar="INPUT",
+        type=_path,
+        help="embeddings (.npy, .npz, .pt, .safetensors), a table (.csv, .tsv, .xlsx, .parquet), "
+        "or a folder of images with a subfolder for each class",
+    )
+    add(
+        "labels",
+        metavar="LABELS",
+        type=_path,
+        nargs="?",
+        help="if INPUT holds only features: an array, a table, or a .txt file with a label a line",
+    )
+    add("--out", metavar="DIR", type=_path, required=True, help="the folder for the results")
+    add("--overwrite", action="store_true", help="replace results that are edited or of other data")
+    add("--seed", metavar="N", type=int, default=0, help="the random seed (default: 0)")
+
+    add = parser.add_argument_group("columns of a table, or arrays of a file").add_argument
+    repeatable = {"action": "append", "default": []}
+    add("--label-column", metavar="NAME", help="the labels (default: label, class or target)")
+    add("--text-column", metavar="NAME", help="the text to embed and to show")
+    add("--id-column", metavar="NAME", help="what identifies a row in the results")
+    add("--source-column", metavar="NAME", help="each row's annotator, vendor or batch")
+    add("--feature-column", metavar="NAME", help="use only this; repeatable", **repeatable)
+    add("--ignore-column", metavar="NAME", help="don't use this; repeatable", **repeatable)
+    add("--unlabeled", metavar="VALUE", help="a label that means 'none'; repeatable", **repeatable)
+    add("--sheet", metavar="NAME", help="the sheet (default: the first that has the columns)")
+    add("--encoding", metavar="NAME", help="for text that is not UTF-8, UTF-16 or Windows-1252")
+
+    add = parser.add_argument_group("embedding of images and text").add_argument
+    add("--model", metavar="NAME", help="a model on the Hugging Face Hub, or its folder")
+    add("--device", default="auto", help="auto (the default), cpu, cuda, cuda:N or mps")
+    add(
+        "--save-embeddings",
+        metavar="FILE",
+        type=_path,
+        help="keep the embeddings in this .npy file, and resume from it",
+    )

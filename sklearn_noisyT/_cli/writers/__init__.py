@@ -1,0 +1,1 @@
+"""From an audit's findings to files. ``outputs.write_results`` puts them on disk."""

@@ -1,0 +1,75 @@
+"""How often labels occur alone, in pairs and in triples."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._neighbors.search import NeighborIndex
+from .._utils.arrays import to_host
+from .._utils.typing import FloatArray, IntArray, Matrix
+
+
+@dataclass(frozen=True)
+class Consensus:
+    """The observed c1, c2 and c3 of a batch of independent systems of equations.
+
+    The model is symmetric in the order of the labels, so the statistics are made so too. c3 is kept
+    as its distinct observed triples, each sorted, and never as a (K, K, K) array.
+    """
+
+    first: FloatArray  # (n_systems, K)
+    second: FloatArray  # (n_systems, K, K)
+    triples: IntArray  # (n_distinct, 3)
+    shares: FloatArray  # (n_distinct,), summing to 1 within a system
+    system: IntArray  # (n_distinct,): the system that each triple belongs to
+
+    def third_squared_norm(self) -> FloatArray:
+        """Return each system's ``|c3|^2``. A triple's share is spread over its orderings."""
+        n_changes = np.count_nonzero(np.diff(self.triples, axis=1), axis=1)
+        n_orderings = np.array([1, 3, 6])[n_changes]
+        norms = np.zeros(len(self.first))
+        np.add.at(norms, self.system, self.shares**2 / n_orderings)
+        return norms
+
+
+def count_consensus(
+    triples: IntArray, n_classes: int, weights: FloatArray | None = None
+) -> Consensus:
+    """Count triples of shape (n, 3), or (n_systems, n, 3), each with an optional weight."""
+    triples = triples.reshape(-1, *triples.shape[-2:]).astype(np.int64)
+    n_systems, n_triples, _ = triples.shape
+    weights = np.broadcast_to(1.0 if weights is None else weights, (n_systems, n_triples))
+    weights = (weights / weights.sum(axis=1, keepdims=True)).ravel()
+    system = np.repeat(np.arange(n_systems), n_triples)
+    triples = triples.reshape(-1, 3)
+
+    pair_shape = (n_systems, n_classes, n_classes)
+    pair_cells = np.ravel_multi_index((system, triples[:, 0], triples[:, 1]), pair_shape)
+    pairs = np.bincount(pair_cells, weights, minlength=np.prod(pair_shape)).reshape(pair_shape)
+
+    triple_shape = (*pair_shape, n_classes)
+    triple_cells = np.ravel_multi_index((system, *np.sort(triples, axis=1).T), triple_shape)
+    distinct_cells, inverse = np.unique(triple_cells, return_inverse=True)
+    distinct_system, *distinct_labels = np.unravel_index(distinct_cells, triple_shape)
+    return Consensus(
+        first=pairs.sum(axis=2),
+        second=(pairs + pairs.transpose(0, 2, 1)) / 2,
+        triples=np.column_stack(distinct_labels),
+        shares=np.bincount(inverse, weights).astype(float),
+        system=distinct_system,
+    )
+
+
+def distinct_triples(triples: IntArray, n_classes: int) -> tuple[IntArray, FloatArray]:
+    """Return the distinct rows of an (n, 3) array of labels, and how often each occurs."""
+    shape = (n_classes,) * 3
+    cells, counts = np.unique(np.ravel_multi_index(tuple(triples.T), shape), return_counts=True)
+    return np.column_stack(np.unravel_index(cells, shape)), counts.astype(np.float32)
+
+
+def neighbors_within(
+    points: Matrix, subset: IntArray, metric: str, algorithm: str, rng: np.random.Generator
+) -> IntArray:
+    """Return (len(subset), 3) indices: each point of the subset, and its two nearest in it."""
+    index = NeighborIndex.build(points[subset], 2, metric, algorithm, rng)
+    return np.column_stack([subset, subset[to_host(index.query_own_points())]])

@@ -1,1 +1,0 @@
-"""High-order consensus and its refinement, as plain functions on arrays."""

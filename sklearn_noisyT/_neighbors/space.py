@@ -1,0 +1,82 @@
+"""The reference rows' principal components and neighbour index, and any rows placed among them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._utils import constants
+from .._utils.typing import Array, Matrix
+from .duplicates import break_ties
+from .order import SampleOrder
+from .projection import (
+    Projection,
+    fit_principal_projection,
+    leading_components,
+    project,
+    search_points,
+)
+from .search import NeighborIndex
+
+
+@dataclass
+class Samples:
+    """Some rows of X, in the forms that class scorers read. All arrays follow ``order``."""
+
+    X: Matrix  # all rows, of which these are X[order.indices]
+    order: SampleOrder
+    projection: Projection
+    points: Array  # (n, n_search_components): as the neighbour search sees them
+    neighbors: Array  # (n, k): the nearest reference rows, without the one that is left out
+    spare_features: Array | None = None  # computed on the way to the points, and not yet asked for
+
+    def features(self) -> Array:
+        """Return the (n, n_components) principal components, for the caller to keep or change."""
+        features, self.spare_features = self.spare_features, None
+        return (
+            project(self.X, self.projection, self.order.indices) if features is None else features
+        )
+
+
+@dataclass(frozen=True)
+class FeatureSpace:
+    projection: Projection
+    search_projection: Projection  # onto its leading components
+    index: NeighborIndex  # of the reference rows
+
+    @classmethod
+    def fit(
+        cls, X: Matrix, order: SampleOrder, metric: str, algorithm: str, rng: np.random.Generator
+    ) -> tuple["FeatureSpace", Samples]:
+        """Return the space, and the representatives in it. All rows shape the projection."""
+        reference = order.select(slice(order.n_representatives))
+        projection = fit_principal_projection(X, order.indices, reference.labels, metric, rng)
+        n_components = int(np.clip(order.n_classes // 2, *constants.SEARCH_COMPONENTS))
+        search_projection = leading_components(projection, n_components)
+        features = project(X, projection, reference.indices, "Features")
+        points = _to_points(features, search_projection, reference, rng)
+
+        class_size = len(reference) // order.n_classes
+        k = int(np.clip(class_size // 2, 3, constants.N_FAR_NEIGHBORS))
+        index = NeighborIndex.build(points, k, projection["metric"], algorithm, rng)
+        samples = Samples(X, reference, projection, points, index.query_own_points(), features)
+        return cls(projection, search_projection, index), samples
+
+    def transform(
+        self, X: Matrix, order: SampleOrder, rng: np.random.Generator, *, points_only: bool = False
+    ) -> Samples:
+        """Place other rows. ``points_only`` saves memory where ``features`` may never be called."""
+        projection = self.search_projection if points_only else self.projection
+        features = project(X, projection, order.indices)
+        points = _to_points(features, self.search_projection, order, rng)
+        neighbors = self.index.query(points, order.left_out)
+        spare_features = None if points_only else features
+        return Samples(X, order, self.projection, points, neighbors, spare_features)
+
+
+def _to_points(
+    features: Array, search_projection: Projection, order: SampleOrder, rng: np.random.Generator
+) -> Array:
+    metric, n_components = search_projection["metric"], len(search_projection["offset"])
+    points = search_points(features[:, :n_components], metric)
+    break_ties(points, order.is_tied, metric, rng)
+    return points

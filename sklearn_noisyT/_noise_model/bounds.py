@@ -1,0 +1,108 @@
+"""The least and the most noise that the labels allow, and the estimate between the two.
+
+The likelihood takes every doubtful row for class overlap, which gives the lower bound. If classes
+never overlapped, each row would belong to its likeliest class, which gives the upper bound.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .._utils import constants
+from .._utils.blocks import device_blocks, sum_blocks
+from .._utils.candidates import CandidateClasses
+from .._utils.typing import Array, FloatArray
+
+
+class NoiseBounds(NamedTuple):
+    """Shares of wrong labels."""
+
+    lower: float
+    upper: float
+
+
+def posterior_counts(
+    class_proba: Array, transition: FloatArray, labels: Array, candidates: CandidateClasses
+) -> FloatArray:
+    """Return the expected (K, K) numbers of rows by true class and given label."""
+
+    def count(block: slice) -> FloatArray:
+        posterior = candidates[block].posterior(class_proba[block], transition, labels[block])
+        return candidates[block].sum_by_class_and_label(posterior, labels[block])
+
+    block_size = max(2**17, transition.size)
+    return sum_blocks(count, device_blocks(len(labels), candidates.width, block_size))
+
+
+def counts_without_overlap(
+    logits: Array, labels: Array, candidates: CandidateClasses
+) -> FloatArray:
+    """Return the (K, K) counts if each row belonged to its likeliest class, whatever its label."""
+    nearly_one_hot = candidates.softmax(constants.SHARPENING * logits)
+    return candidates.sum_by_class_and_label(nearly_one_hot, labels)
+
+
+def unevenness(counts: FloatArray) -> float:
+    """Return from 0, if wrong labels spread evenly over the classes, to 1, if they favour some.
+
+    It rescales the flips' L1 distance from an even spread, less what Poisson noise would give.
+    """
+    n_others = len(counts) - 1
+    if n_others == 1:
+        return 1.0
+    flips = counts[~np.eye(len(counts), dtype=bool)].reshape(-1, n_others)
+    even = flips.mean(axis=1, keepdims=True)
+    distance = np.abs(flips - even).sum()
+    distance_by_chance = np.sqrt(2 / np.pi * even).sum() * n_others
+    max_distance = 2 * flips.sum() * (1 - 1 / n_others) + 1e-9
+    excess = (distance - distance_by_chance) / max_distance
+    return float(np.interp(excess, constants.UNEVENNESS_RANGE, (0, 1)))
+
+
+def counts_between(lower: FloatArray, upper: FloatArray, step: float) -> FloatArray:
+    """Move each flip's count from its lower bound L towards its upper bound L + G::
+
+        r = sqrt(max(L - 1 - STRAY_SHARE G, 0) / (L + G))
+        count = L + step * unevenness * G r / (1 + r)
+
+    With ``r = sqrt(L / (L + G))`` and both factors 1, that would be the bounds' geometric mean.
+    People err most where classes overlap, so a flip that shows among clear rows is commoner still
+    among doubtful ones. One that never shows there gains nothing, and neither does noise that is
+    blind to which classes are alike. The diagonal keeps each label's total. All are (K, K).
+    """
+    gap = np.maximum(upper - lower, 1e-6)
+    # One row is no evidence of a flip.
+    shown = np.maximum(lower - 1 - constants.STRAY_SHARE * gap, 0)
+    ratio = np.sqrt(shown / (lower + gap))
+    counts = lower + step * unevenness(lower) * gap * ratio / (1 + ratio)
+    np.fill_diagonal(counts, 0)
+    np.fill_diagonal(counts, np.maximum(lower.sum(axis=0) - counts.sum(axis=0), 0))
+    return counts
+
+
+def match_counts(
+    wanted: FloatArray,
+    class_proba: Array,
+    transition: FloatArray,
+    labels: Array,
+    candidates: CandidateClasses,
+) -> FloatArray:
+    """Return (K, K) odds which, in T's place, give the posterior the ``wanted`` counts.
+
+    This is iterative scaling from T. Rows with one label keep their ranking for each flip.
+    """
+    odds = transition.copy()
+    for _ in range(constants.SCALING_STEPS):
+        counts = posterior_counts(class_proba, odds, labels, candidates)
+        odds *= (wanted + 1e-3) / (counts + 1e-3)
+        odds = np.maximum(odds / odds.max(axis=0), 1e-12)
+    return odds
+
+
+def noise_rate_range(bounds: NoiseBounds, rate: float, n_rows: int) -> tuple[float, float]:
+    """Widen the bounds by about two standard errors, and as far as needed to hold ``rate``."""
+    overlap = max(bounds.upper - bounds.lower, 0)
+    margin = 2 * np.sqrt(max(overlap, 1 / n_rows) / n_rows)
+    low = bounds.lower - constants.OVERLAP_ALLOWANCE * overlap - margin
+    high = bounds.upper + margin
+    return float(np.clip(low, 0, rate)), float(np.clip(high, rate, 1))

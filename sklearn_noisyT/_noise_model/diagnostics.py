@@ -1,0 +1,105 @@
+"""How far an estimate can be trusted."""
+
+import numpy as np
+
+from .._utils import constants
+from .._utils.messages import first_few
+from .._utils.typing import BoolArray, FloatArray, IntArray
+from .posterior import ClassPosterior
+
+
+def signal_rows(n_classes: int) -> slice:
+    """Return the first rows, which are enough for ``signal_strength``."""
+    return slice(2**22 // n_classes)
+
+
+def signal_strength(scores: FloatArray, labels: IntArray) -> float:
+    """Return by how many standard errors (n, K) scores favour the given labels over chance.
+
+    With the scores s centred by column, a row's gain is ``s[label]`` less its mean over a random
+    label. The result is ``Σ gain / sqrt(2 Σ gain^2)``. The 2 is there because two rows that are
+    each other's neighbours are one coincidence, not two.
+    """
+    label_shares = np.bincount(labels, minlength=scores.shape[1]) / len(labels)
+    centered = scores - scores.mean(axis=0)
+    at_label = centered[np.arange(len(labels)), labels]
+    gains = at_label - centered @ label_shares.astype(scores.dtype)
+    return float(gains.sum(dtype=float) / np.sqrt(2 * np.square(gains).sum(dtype=float) + 1e-12))
+
+
+def is_informative(signal: float) -> bool:
+    return signal >= constants.MIN_SIGNAL
+
+
+def standard_errors(
+    posterior: ClassPosterior, labels: IntArray, transition: FloatArray
+) -> FloatArray:
+    """Return (K, K) binomial standard errors, widened by the information lost with the classes.
+
+    Of the ``Σ q`` rows behind an entry, where q is the posterior, the likelihood's curvature counts
+    only ``Σ q^2``. Each count is taken for a Poisson variable, and the delta method does the rest.
+    """
+    counts = posterior.counts(labels)
+    squared_counts = posterior.candidates.sum_by_class_and_label(posterior.proba**2, labels)
+    known_share = (squared_counts + 1) / (counts + 1)
+    class_sizes = counts.sum(axis=1, keepdims=True) + 2
+    variances = (transition + 1 / class_sizes) / class_sizes / known_share
+    # Each row sums to 1, so an entry's error is shared with the others in its row.
+    other_variances = variances.sum(axis=1, keepdims=True) - variances
+    total = variances * (1 - transition) ** 2 + other_variances * transition**2
+    return np.minimum(np.sqrt(total), 0.5)
+
+
+def inseparable_classes(posterior: ClassPosterior, labels: IntArray) -> BoolArray:
+    """Mark each label for which there is another that the features can't tell from it.
+
+    That holds for labels a and b if, by a two-sample z test, class a is as probable among the rows
+    with label b as among those with label a, and the other way round.
+    """
+    candidates, class_proba = posterior.candidates, posterior.class_proba
+    sizes = np.maximum(np.bincount(labels, minlength=candidates.n_classes), 1)
+    means = candidates.sum_by_class_and_label(class_proba, labels) / sizes
+    mean_squares = candidates.sum_by_class_and_label(class_proba**2, labels) / sizes
+    variances = np.maximum(mean_squares - means**2, 0) / sizes
+
+    gaps = np.abs(np.diag(means)[:, None] - means)
+    gap_errors = np.sqrt(np.diag(variances)[:, None] + variances)
+    is_alike = gaps <= constants.MIN_PAIR_SIGNAL * gap_errors
+    is_alike &= (sizes >= constants.MIN_PAIR_ROWS) & ~np.eye(len(sizes), dtype=bool)
+    return np.any(is_alike & is_alike.T, axis=1)
+
+
+def unreliability_message(
+    transition: FloatArray,
+    classes: np.ndarray,
+    labels: IntArray,
+    signal: float = np.inf,
+    posterior: ClassPosterior | None = None,
+) -> str | None:
+    """Return a warning's text with each reason why T means little, or None if there is none."""
+    reasons = []
+    if not is_informative(signal):
+        reasons.append(
+            "The features say little or nothing about the labels: check that X and y are in the "
+            "same order, or use better features or more rows."
+        )
+    elif posterior is not None and (is_alike := inseparable_classes(posterior, labels)).any():
+        reasons.append(
+            f"The features can't tell the labels {first_few(classes[is_alike])} from some other "
+            "label, so the noise between them is unknown."
+        )
+    not_dominant = classes[np.diag(transition) < transition.max(axis=1)]
+    if len(not_dominant):
+        reasons.append(
+            f"The matrix is not diagonal-dominant: classes {first_few(not_dominant)} get another "
+            "label more often than their own, so classes may have been mistaken for one another."
+        )
+    if np.linalg.svd(transition, compute_uv=False)[-1] < constants.MIN_SINGULAR_VALUE:
+        reasons.append("The matrix is nearly singular: the labels can't tell some classes apart.")
+    small = classes[np.bincount(labels, minlength=len(classes)) < constants.MIN_CLASS_SIZE]
+    if len(small):
+        reasons.append(
+            f"Classes {first_few(small)} have too few rows: under {constants.MIN_CLASS_SIZE}, "
+            "copies aside."
+        )
+    return " ".join(["The estimate is unreliable.", *reasons]) if reasons else None

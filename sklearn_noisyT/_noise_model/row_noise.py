@@ -1,0 +1,114 @@
+"""The noise in each training row's label, in the forms that training needs."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from .._utils import constants
+from .._utils.algebra import invert_transition, normalize_rows
+from .._utils.arrays import to_dense
+from .._utils.blocks import row_blocks
+from .._utils.memory import require_memory
+from .._utils.typing import FloatArray, HostMatrix, IntArray, Matrix, RowFunction
+
+# One row's matrix is uncertain, and its inverse far more so.
+_LOCAL_DAMPING = 100 * constants.WEAK_DAMPING
+
+
+@dataclass(frozen=True)
+class RowNoise:
+    """Per-row arrays follow X. They are sparse if the classes are many, and made dense by batch."""
+
+    transition: FloatArray  # (K, K)
+    labels: IntArray  # (n,)
+    # These two are given together, if rows have matrices of their own.
+    matrices: RowFunction | None = None  # returns (len(rows), K, K)
+    column_offsets: "HostMatrix | None" = None  # (n, K): (T(x_i) - T)[:, labels[i]]
+    # And these two, if the estimator has class scores.
+    class_proba: "HostMatrix | None" = None  # (n, K): without the row's own label
+    posterior: "HostMatrix | None" = None  # (n, K): with it
+    estimator: BaseEstimator | None = None  # the fitted estimator that all this came from
+
+    def with_matrices(
+        self, matrices: RowFunction, column_offsets: "HostMatrix | None" = None
+    ) -> "RowNoise":
+        """Give each row a matrix of its own. Offsets that are not given are computed."""
+
+        def offsets(rows: IntArray) -> FloatArray:
+            labels = self.labels[rows]
+            return matrices(rows)[np.arange(len(rows)), :, labels] - self.transition.T[labels]
+
+        if column_offsets is None:
+            column_offsets = _for_all_rows(offsets, len(self.labels), self.n_classes)
+        return replace(self, matrices=matrices, column_offsets=column_offsets)
+
+    @property
+    def n_classes(self) -> int:
+        return len(self.transition)
+
+    @cached_property
+    def _by_label(self) -> FloatArray:
+        return np.ascontiguousarray(self.transition.T, dtype=np.float32)
+
+    def columns(self, rows: IntArray | slice) -> FloatArray:
+        """Return (len(rows), K): the chance of each row's given label under each true class."""
+        columns = self._by_label[self.labels[rows]]
+        if self.column_offsets is not None:
+            columns += to_dense(self.column_offsets[rows])
+        return np.maximum(columns, 1e-12, out=columns)
+
+    def soft_labels(self, rows: IntArray | slice) -> FloatArray:
+        """Return (len(rows), K): the posterior, or the one-hot label if there is none."""
+        if self.posterior is None:
+            return (self.labels[rows, None] == np.arange(self.n_classes)).astype(np.float32)
+        return normalize_rows(to_dense(self.posterior[rows]) + np.float32(1e-12))
+
+    def unmixed_labels(self) -> RowFunction:
+        """Return a function from rows to their label's row of the inverse of their matrix."""
+        labels, matrices = self.labels, self.matrices
+        if matrices is None:
+            inverse = invert_transition(self.transition, constants.WEAK_DAMPING).astype(np.float32)
+            return lambda rows: inverse[labels[rows]]
+
+        def inverse_rows(rows: IntArray) -> FloatArray:
+            inverses = invert_transition(matrices(rows), _LOCAL_DAMPING)
+            return inverses[np.arange(len(rows)), labels[rows]]
+
+        unmixed = _for_all_rows(inverse_rows, len(labels), self.n_classes)
+        return lambda rows: unmixed[rows]
+
+    def importance_weights(self, class_proba: FloatArray, rows: IntArray | slice) -> FloatArray:
+        """Return ``P(true class = label | x) / P(given label = label | x)``, as ReweightLoss does.
+
+        ``class_proba`` is (len(rows), K).
+        """
+        true_proba = class_proba[np.arange(len(class_proba)), self.labels[rows]]
+        label_proba = (class_proba * self.columns(rows)).sum(axis=1)
+        # Bounded only to stay finite where T's diagonal has a zero.
+        return np.minimum(true_proba / (label_proba + 1e-12), 1000)
+
+
+class NoiseSource(Protocol):
+    """Gives the training rows' noise, from their features if it has to be estimated."""
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether the noise is known already, so that the features may be None."""
+
+    def estimate(self, features: "Matrix | None", prefer_local: bool) -> RowNoise:
+        """``prefer_local`` asks for a matrix for each row, where the user has left that open."""
+
+    def estimate_global(self, features: "Matrix | None") -> RowNoise:
+        """Give one matrix for all rows."""
+
+
+def _for_all_rows(function: RowFunction, n_rows: int, n_classes: int) -> FloatArray:
+    """Return the (n, K) results of a function that makes a whole matrix for each row."""
+    what = f"A column of T for each of {n_rows:,} rows"
+    require_memory(8 * n_rows * n_classes, what, "Use one matrix for all rows.")
+    rows = np.arange(n_rows)
+    blocks = row_blocks(n_rows, n_classes**2, 2**23)
+    return np.vstack([function(rows[block]).astype(np.float32) for block in blocks])

@@ -1,0 +1,190 @@
+"""T(x) as the posterior's counts among a row's neighbours, shrunk towards the global T.
+
+With the kernel weights w_j of x's neighbours j, their posteriors q_j, and a pseudo-count a::
+
+    T(x)[c, l] = (Σ_j w_j q_j[c] [label_j = l] + a T[c, l]) / (Σ_j w_j q_j[c] + a)
+
+A fit needs only each row's column for its own label, which is K numbers rather than K^2.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple, TypedDict
+
+import numpy as np
+import scipy.sparse as sp
+
+from .._neighbors.order import SampleOrder
+from .._neighbors.projection import Projection, project, search_points
+from .._neighbors.search import NeighborIndex
+from .._utils import constants
+from .._utils.algebra import normalize_rows
+from .._utils.arrays import is_sparse, place, place_like, take_columns, to_host
+from .._utils.blocks import device_blocks, map_blocks, row_blocks, transfer_blocks
+from .._utils.candidates import CandidateClasses
+from .._utils.execution import current_context, no_progress, progress
+from .._utils.typing import Array, FloatArray, HostMatrix, IntArray, Matrix
+from .kernel import kernel_sums
+from .posterior import ClassPosterior, global_columns
+
+_ROWS_PER_BLOCK = 50_000
+
+
+class Smoothing(TypedDict):
+    """The fitted T(x). It is stored in pickles, so its keys stay."""
+
+    projection: Projection
+    points: FloatArray  # (n_reference, d): the reference rows in the projection's space
+    labels: IntArray  # (n_reference,)
+    posterior: HostMatrix  # (n_reference, K)
+    size: int  # the number of neighbours
+    n_pseudo: float
+    T: FloatArray  # (K, K)
+
+
+class _LocalCounts(NamedTuple):
+    """The two sums of the module's equation, for each row's own label. Both are (n, m)."""
+
+    with_label: FloatArray
+    total: FloatArray
+
+    def shrink(self, towards: FloatArray, n_pseudo: float) -> FloatArray:
+        return (self.with_label + n_pseudo * towards) / (self.total + n_pseudo)
+
+
+class _LocalCounter:
+    def __init__(self, reference_posterior: ClassPosterior, reference_labels: IntArray) -> None:
+        self.posterior = reference_posterior.candidates.to_matrix(reference_posterior.proba)
+        if is_sparse(self.posterior):
+            # Most classes have next to no chance, but would cost as much to sum.
+            self.posterior.data[self.posterior.data < constants.NEGLIGIBLE_POSTERIOR] = 0
+            self.posterior.eliminate_zeros()
+        self.labels = place(reference_labels, current_context().device)
+        self.sums = kernel_sums(self.posterior)
+
+    def count(
+        self, neighbors: Array, labels: IntArray, candidates: CandidateClasses
+    ) -> _LocalCounts:
+        def count_block(block: slice) -> FloatArray:
+            has_label = self.labels[neighbors[block]] == place_like(
+                labels[block, None], self.labels
+            )
+            counts = [self.sums(neighbors[block], has_label), self.sums(neighbors[block])]
+            if (classes := candidates[block].indices) is not None:
+                counts = [take_columns(sums, place_like(classes, sums)) for sums in counts]
+            return np.array([to_host(sums) for sums in counts])
+
+        blocks = device_blocks(len(labels), self.sums.row_size(neighbors.shape[1]))
+        return _LocalCounts(*np.concatenate(map_blocks(count_block, blocks), axis=1))
+
+
+def _choose_pseudo_count(
+    counts: _LocalCounts, towards: FloatArray, class_proba: FloatArray
+) -> float:
+    """Maximise the likelihood of the labels. That is fair, as no row counts for its own matrix."""
+    log_likelihoods = []
+    for n_pseudo in constants.SMOOTHING_PSEUDO_ROWS:
+        label_proba = (class_proba * counts.shrink(towards, n_pseudo)).sum(axis=1)
+        log_likelihoods.append(np.log(label_proba).sum(dtype=float))
+    return constants.SMOOTHING_PSEUDO_ROWS[int(np.argmax(log_likelihoods))]
+
+
+def _neighbors_in_blocks(
+    index: NeighborIndex,
+    projection: Projection,
+    X: Matrix,
+    rows: IntArray,
+    left_out: IntArray | None,
+) -> Iterator[tuple[slice, Array]]:
+    for block in progress(row_blocks(len(rows), 1, _ROWS_PER_BLOCK), "Local matrices"):
+        with no_progress():
+            points = search_points(project(X, projection, rows[block]), index.metric)
+            neighbors = index.query(points, None if left_out is None else left_out[block])
+        yield block, neighbors
+
+
+def fit_smoothing(
+    X: Matrix,
+    order: SampleOrder,
+    posterior: ClassPosterior,
+    transition: FloatArray,
+    *,
+    points: Matrix,
+    projection: Projection,
+    n_neighbors: int,
+    algorithm: str,
+    rng: np.random.Generator,
+) -> tuple[Smoothing, FloatArray] | None:
+    """Return the model, and the (n, m) columns ``T(x_i)[c, label_i]``; or None if T is constant.
+
+    ``points`` holds the first rows of ``order`` in the projection's space: the reference rows.
+    """
+    n_reference = points.shape[0]
+    reference, labels = posterior[:n_reference], order.labels[:n_reference]
+    k = min(n_neighbors, max(n_reference // order.n_classes // 2, 2))
+    index = NeighborIndex.build(points, k, projection["metric"], algorithm, rng)
+    neighbors = index.query_own_points()
+    columns = global_columns(transition, order.labels, posterior.candidates).copy()
+    towards = global_columns(transition, labels, reference.candidates)
+
+    # EM on the reference rows.
+    updated = reference
+    for step in progress(range(constants.SMOOTHING_STEPS), "Local noise"):
+        counter = _LocalCounter(updated, labels)
+        counts = counter.count(neighbors, labels, reference.candidates)
+        if step == 0:
+            n_pseudo = _choose_pseudo_count(counts, towards, reference.class_proba)
+            if n_pseudo == constants.SMOOTHING_PSEUDO_ROWS[-1]:
+                return None
+        columns[:n_reference] = counts.shrink(towards, n_pseudo)
+        updated = reference.with_local_columns(columns[:n_reference], transition, labels)
+    del neighbors
+
+    # The other rows, in X's order, so that a memmap is read through once.
+    positions = n_reference + np.argsort(order.indices[n_reference:])
+    others = order.select(positions, n_reference)
+    for block, found in _neighbors_in_blocks(index, projection, X, others.indices, others.left_out):
+        rows = positions[block]
+        counts = counter.count(found, order.labels[rows], posterior.candidates[rows])
+        columns[rows] = counts.shrink(columns[rows], n_pseudo)
+
+    model = Smoothing(
+        projection=projection,
+        points=to_host(points),
+        labels=labels,
+        posterior=counter.posterior,
+        size=k,
+        n_pseudo=n_pseudo,
+        T=transition,
+    )
+    return model, columns
+
+
+def predict_smoothed(model: Smoothing, X: Matrix, left_out: IntArray | None) -> FloatArray:
+    """Return the (n, K, K) matrices, each made without the reference row in ``left_out``."""
+    n_rows, projection, transition = X.shape[0], model["projection"], model["T"]
+    # Each reference row's (K, K) counts, flattened: its posterior, in the column of its label.
+    entries = sp.coo_array(model["posterior"])
+    cells = entries.col.astype(np.int64) * len(transition) + model["labels"][entries.row]
+    shape = len(model["labels"]), transition.size
+    sums = kernel_sums(sp.csr_array((entries.data, (entries.row, cells)), shape=shape))
+
+    index = NeighborIndex.build(
+        model["points"],
+        model["size"],
+        projection["metric"],
+        "auto",
+        np.random.default_rng(0),  # so that every call gives the same answer
+        n_queries=min(n_rows, _ROWS_PER_BLOCK),
+    )
+
+    def smooth_into(out: FloatArray, neighbors: Array) -> None:
+        def fill(block: slice) -> None:
+            counts = to_host(sums(neighbors[block])).reshape(-1, *transition.shape)
+            out[block] = normalize_rows(counts + model["n_pseudo"] * transition)
+
+        map_blocks(fill, transfer_blocks(len(neighbors), sums.row_size(neighbors.shape[1])))
+
+    matrices = np.empty((n_rows, *transition.shape))
+    for block, found in _neighbors_in_blocks(index, projection, X, np.arange(n_rows), left_out):
+        smooth_into(matrices[block], found)
+    return matrices

@@ -1,0 +1,70 @@
+"""One transition matrix for each annotator, vendor or batch."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .._neighbors.order import SampleOrder
+from .._utils import constants
+from .._utils.algebra import normalize_rows, transition_from_counts
+from .._utils.arrays import to_host
+from .._utils.typing import FloatArray, IntArray
+from .._utils.validation.labels import NO_LABEL
+from .posterior import ClassPosterior
+
+
+class SourceNoise(NamedTuple):
+    matrices: FloatArray  # (n_sources, K, K)
+    rates: FloatArray  # (n_sources,)
+    posterior: ClassPosterior  # given each row's source
+
+
+def shrink_sources(
+    counts: FloatArray, pooled: FloatArray, pooled_rate: float
+) -> tuple[FloatArray, FloatArray]:
+    """From (n_sources, K, K) counts, return each source's matrix and noise rate.
+
+    A source's rate is shrunk towards the pooled rate. Each row of its matrix is shrunk towards the
+    pooled row with the odds of a flip scaled to that rate: a small source shows its rate long
+    before its pattern.
+    """
+    n_pseudo = constants.SOURCE_PSEUDO_ROWS
+    sizes = counts.sum(axis=(1, 2))
+    n_wrong = sizes - np.trace(counts, axis1=1, axis2=2)
+    rates = (n_wrong + n_pseudo * pooled_rate) / (sizes + n_pseudo)
+
+    odds_ratios = np.maximum(rates / pooled_rate * (1 - pooled_rate) / (1 - rates), 1e-9)
+    identity = np.eye(len(pooled))
+    expected = normalize_rows(pooled * (identity + (1 - identity) * odds_ratios[:, None, None]))
+    return normalize_rows(counts + n_pseudo * expected), rates
+
+
+def fit_sources(
+    posterior: ClassPosterior, order: SampleOrder, sources: IntArray, n_sources: int
+) -> SourceNoise:
+    """Fit the sources' matrices by EM. ``sources`` numbers each row's source, in ``order``."""
+    n_classes, n_counted = order.n_classes, order.n_representatives
+    indices = posterior.candidates.indices
+    classes = np.arange(n_classes) if indices is None else to_host(indices)
+    labels = np.maximum(order.labels, 0)
+    # (n, m): where each row's source, candidate class and label lie in the flattened matrices.
+    cells = (sources[:, None] * n_classes + classes) * n_classes + labels[:, None]
+
+    def count(proba: FloatArray) -> FloatArray:
+        n_cells = n_sources * n_classes**2
+        sums = np.bincount(cells[:n_counted].ravel(), proba[:n_counted].ravel(), n_cells)
+        return sums.astype(float, copy=False).reshape(n_sources, n_classes, n_classes)
+
+    counts = count(posterior.proba)
+    pooled_counts = counts.sum(axis=0)
+    # Smoothed, so that one source may make a flip that is all but absent overall.
+    pooled = transition_from_counts(pooled_counts + 0.1 / n_classes)
+    pooled_rate = 1 - np.trace(pooled_counts) / n_counted + 1e-9
+
+    for _ in range(constants.SOURCE_STEPS):
+        matrices, rates = shrink_sources(counts, pooled, pooled_rate)
+        ratio = (matrices / pooled).ravel()[cells]
+        ratio[order.labels == NO_LABEL] = 1
+        updated = posterior.reweight(ratio)
+        counts = count(updated.proba)
+    return SourceNoise(matrices, rates, updated)

@@ -1,0 +1,81 @@
+"""What every stage trains and validates on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._noise_model.row_noise import RowNoise
+from .._utils.arrays import place
+from .._utils.typing import Array, FloatArray, IntArray
+from ..nn._functional import forward_losses
+from .batches import BatchReader
+from .network import Network
+
+_SHARPNESSES = (0.35, 0.5, 0.7, 1.0, 1.4, 2.0)
+_MIN_VALIDATION_ROWS, _MAX_VALIDATION_ROWS = 20, 5000
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    reader: BatchReader
+    batch_size: int
+    labels: IntArray  # (n,)
+    n_classes: int
+    sample_weight: FloatArray  # (n,), of mean 1
+    train_rows: IntArray
+    validation_rows: IntArray  # may be empty
+    balanced: bool = False  # whether an epoch draws each class equally often
+
+    def tensor(self, values: Array) -> Tensor:
+        return place(values, self.reader.device)
+
+    def label_tensor(self, rows: IntArray) -> Tensor:
+        return self.tensor(self.labels[rows])
+
+    def weighted_mean(self, losses: Tensor, rows: IntArray) -> Tensor:
+        return (losses * self.tensor(self.sample_weight[rows])).mean()
+
+    def logits(self, network: Network, rows: IntArray) -> Tensor:
+        return network.predict(self.reader, rows, self.batch_size)
+
+    def features(self, network: Network, rows: IntArray | None = None) -> Tensor:
+        return network.predict(self.reader, rows, self.batch_size, features=True)
+
+    def shuffle(self, rows: IntArray, noise: RowNoise, rng: np.random.Generator) -> IntArray:
+        """Return an epoch's rows, in order."""
+        if not self.balanced:
+            return rng.permutation(rows)
+        # By a class guessed without the row's label: drawing by the label would change the noise.
+        classes = self.labels if noise.class_proba is None else noise.class_proba.argmax(axis=1)
+        chances = 1 / np.bincount(classes[rows])[classes[rows]]
+        return rng.choice(rows, len(rows), p=chances / chances.sum())
+
+    def validate(self, logits: Tensor, log_columns: Tensor) -> dict[str, float]:
+        """Score the validation rows' labels through the noise, with the logits' scale left free."""
+        rows, mean_losses = self.validation_rows, []
+        for sharpness in _SHARPNESSES:
+            losses = forward_losses((logits * sharpness).log_softmax(dim=1), log_columns)
+            mean_losses.append(self.weighted_mean(losses, rows))
+        agrees = logits.argmax(dim=1) == self.label_tensor(rows)
+        return {
+            "validation_loss": torch.stack(mean_losses).min().item(),
+            "validation_accuracy": agrees.float().mean().item(),
+        }
+
+
+def split_validation(
+    shuffled_groups: IntArray, sample_weight: FloatArray, fraction: float
+) -> tuple[IntArray, IntArray]:
+    """Return the training and the validation rows, by each row's randomly numbered group.
+
+    Rows without weight are in neither.
+    """
+    n_groups = shuffled_groups.max() + 1
+    fraction = min(fraction, _MAX_VALIDATION_ROWS / len(shuffled_groups))
+    is_held_out = shuffled_groups < int(n_groups * fraction)
+    has_weight = sample_weight > 0
+    if has_weight[is_held_out].sum() < _MIN_VALIDATION_ROWS or not has_weight[~is_held_out].any():
+        is_held_out[:] = False
+    return np.flatnonzero(has_weight & ~is_held_out), np.flatnonzero(has_weight & is_held_out)

@@ -1,0 +1,50 @@
+"""Storing a trained transition head as arrays, and running it on many rows."""
+
+import numpy as np
+import torch
+
+from .._utils.arrays import place_like, to_host
+from .._utils.blocks import device_blocks, transfer_blocks
+from .._utils.typing import Array, FloatArray, IntArray
+from ..nn import TransitionHead
+from ..nn._functional import label_columns
+
+
+def head_state(head: TransitionHead) -> dict[str, FloatArray]:
+    return {name: value.cpu().numpy() for name, value in head.state_dict().items()}
+
+
+def restore_head(state: dict[str, FloatArray], device: str | None) -> TransitionHead:
+    n_classes, n_features = state["shared"].shape
+    width = len(state["body.0.weight"]) if "body.0.weight" in state else None
+    hidden_size, rank = (width, None) if "body.0.bias" in state else (None, width)
+    with torch.random.fork_rng(devices=[]):
+        head = TransitionHead(n_features, np.eye(n_classes), hidden_size, rank)
+    head.load_state_dict({name: torch.tensor(value) for name, value in state.items()})
+    return head.requires_grad_(False).to(device or "cpu")
+
+
+def head_columns(
+    head: TransitionHead, features: Array, labels: IntArray, classes: Array | None
+) -> FloatArray:
+    """Return the (n, m) ``T(x_i)[c, labels[i]]`` for c in the (n, m) classes; None means all."""
+    n_classes = len(head.start)
+    width = n_classes if classes is None else classes.shape[1]
+    columns = np.empty((len(features), width), dtype=np.float32)
+    for block in device_blocks(len(features), width * n_classes, 2**22):
+        block_classes = None if classes is None else place_like(classes[block], head.start)
+        log_rows = head.log_rows(place_like(features[block], head.start), block_classes)
+        log_columns = label_columns(log_rows, place_like(labels[block], head.start))
+        columns[block] = to_host(log_columns.exp())
+    return columns
+
+
+def head_matrices(
+    head: TransitionHead, features: Array, out: FloatArray | None = None
+) -> FloatArray:
+    """Return the (n, K, K) matrices, with rows that sum to 1 in double precision."""
+    matrices = np.empty((len(features), *head.start.shape)) if out is None else out
+    for block in transfer_blocks(len(features), head.start.numel(), 2**21):
+        matrices[block] = to_host(head(place_like(features[block], head.start)))
+    matrices /= matrices.sum(axis=2, keepdims=True)
+    return matrices

@@ -1,0 +1,139 @@
+"""The linear classifier's loss and gradient.
+
+The parameters are one (d + 1, K) array, whose last row is the bias.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from array_api_compat import array_namespace
+
+from ..._utils.algebra import softmax
+from ..._utils.arrays import (
+    column_major,
+    is_sparse,
+    place_like,
+    to_device,
+    to_host,
+    values_per_row,
+)
+from ..._utils.blocks import iter_blocks, map_blocks, transfer_blocks
+from ..._utils.execution import current_context
+from ..._utils.typing import Array, FloatArray, IntArray, Matrix, RowFunction
+from ..scaling import Scaling, apply_scaling
+
+CACHE_BYTES = 2**29
+
+
+@dataclass(frozen=True)
+class LinearLoss:
+    """For a row's probabilities p: ``-forward_weight * log(p . columns) - soft_labels . log(p)``.
+
+    The two terms are ``forward_losses`` and ``soft_label_losses`` of ``nn``, whose gradients are
+    written out here. Both functions return (len(rows), K).
+    """
+
+    n_classes: int
+    columns: RowFunction | None = None
+    forward_weight: float = 0.0
+    soft_labels: RowFunction | None = None
+
+
+class _Block(NamedTuple):
+    features: Matrix  # (n, d), scaled
+    columns: Array | None  # (n, K)
+    soft_labels: Array | None  # (n, K)
+
+
+def _evaluate_block(
+    block: _Block, parameters: FloatArray, forward_weight: float, sample_weight: FloatArray
+) -> tuple[float, FloatArray]:
+    """Return the weighted loss and its gradient. In a row's logits, the terms' gradients are::
+
+    forward:      p - q,  with the posterior q ∝ p * columns
+    soft labels:  p * sum(soft_labels) - soft_labels
+    """
+    features, columns, soft_labels = block
+    placed = place_like(parameters, features)
+    weights = place_like(sample_weight, features)
+    xp = array_namespace(placed)
+    logits = column_major(features @ placed[:-1])
+    logits += placed[-1]
+    logits -= xp.max(logits, axis=1, keepdims=True)
+    proba = softmax(logits)
+
+    losses, logit_gradient = xp.zeros_like(weights), xp.zeros_like(proba)
+    if columns is not None:
+        joint = proba * columns
+        likelihood = joint.sum(axis=1)
+        losses -= forward_weight * xp.log(likelihood)
+        logit_gradient += forward_weight * (proba - joint / likelihood[:, None])
+    if soft_labels is not None:
+        totals = soft_labels.sum(axis=1)
+        # The greatest logit is 0, so log p = logits + log(max(p)), even where p was floored.
+        losses -= (soft_labels * logits).sum(axis=1)
+        losses -= totals * xp.log(xp.max(proba, axis=1))
+        logit_gradient += proba * totals[:, None]
+        logit_gradient -= soft_labels
+    logit_gradient *= weights[:, None]
+
+    gradient = xp.vstack([(logit_gradient.T @ features).T, logit_gradient.sum(axis=0)[None]])
+    return to_host(losses * weights).sum(dtype=float), to_host(gradient)
+
+
+class LinearProblem:
+    """A loss on some rows of X. Blocks are cached while there is room, and else read each time."""
+
+    def __init__(self, X: Matrix, rows: IntArray, scaling: Scaling, loss: LinearLoss) -> None:
+        self.X = X
+        self.rows = rows
+        self.scaling = scaling
+        self.loss = loss
+        context, width, n_classes = current_context(), values_per_row(X), loss.n_classes
+        self.device = None if is_sparse(X) else context.device
+        block_size = max(2**19, 8 * X.shape[1] * n_classes)
+        self.blocks = transfer_blocks(len(rows), width + n_classes, block_size)
+        room = max(CACHE_BYTES, 32 * context.min_block_size)  # on a GPU, a quarter of what is free
+        self.n_cached = len(self.blocks) * room // (4 * len(rows) * (width + 2 * n_classes))
+        self.cache: dict[int, _Block] = {}
+
+    def _load(self, index: int) -> _Block:
+        if index in self.cache:
+            return self.cache[index]
+        rows = self.rows[self.blocks[index]]
+        features: Matrix = apply_scaling(to_device(self.X[rows], self.device), self.scaling)
+
+        def load(function: RowFunction | None) -> Array | None:
+            return None if function is None else column_major(place_like(function(rows), features))
+
+        block = _Block(features, load(self.loss.columns), load(self.loss.soft_labels))
+        if index < self.n_cached:
+            self.cache[index] = block
+        return block
+
+    def logits(self, parameters: FloatArray) -> FloatArray:
+        """Return the (len(rows), K) logits."""
+
+        def block_logits(index: int) -> FloatArray:
+            features = self._load(index).features
+            products = features @ place_like(parameters[:-1], features)
+            return to_host(products) + parameters[-1].astype(np.float32)
+
+        return np.vstack(map_blocks(block_logits, range(len(self.blocks))))
+
+    def evaluate(
+        self, parameters: FloatArray, sample_weight: FloatArray
+    ) -> tuple[float, FloatArray]:
+        """Return the weighted sum of the rows' losses, and its gradient."""
+        single = parameters.astype(np.float32)
+
+        def evaluate_block(index: int) -> tuple[float, FloatArray]:
+            weights = sample_weight[self.blocks[index]]
+            return _evaluate_block(self._load(index), single, self.loss.forward_weight, weights)
+
+        value, gradient = 0.0, np.zeros_like(parameters)
+        for block_value, block_gradient in iter_blocks(evaluate_block, range(len(self.blocks))):
+            value += block_value
+            gradient += block_gradient
+        return value, gradient

@@ -1,0 +1,50 @@
+"""Bringing features to a total variance of 1, for the built-in backbones."""
+
+from typing import TypedDict
+
+import numpy as np
+import scipy.sparse as sp
+
+from .._utils.arrays import cast, cast_to_float, device_of, is_sparse, to_device
+from .._utils.typing import ArrayT, FloatArray, HostMatrix
+
+# Columns must be in different units if the widest is this many times as wide as this quantile.
+_UNEVEN_RATIO, _UNEVEN_QUANTILE = 10, 0.4
+
+
+class Scaling(TypedDict):
+    """``(X - mean) / scale``. It is stored in pickles, so its keys stay."""
+
+    mean: FloatArray  # (d,)
+    scale: FloatArray  # (d,)
+
+
+def fit_scaling(sample: HostMatrix) -> Scaling:
+    """Keep the columns' relative sizes, which mean something in embeddings, unless they are uneven.
+
+    Sparse features share one scale, and are not centred.
+    """
+    sample = sample.astype(float)
+    n_rows, n_features = sample.shape
+    if is_sparse(sample):
+        typical_length = np.sqrt(sample.data @ sample.data / n_rows) or 1.0
+        return Scaling(mean=np.zeros(n_features), scale=np.full(n_features, typical_length))
+    mean, std = sample.mean(axis=0), sample.std(axis=0)
+    varies = std > 1e-9 * np.abs(mean)
+    scale = np.full(n_features, np.linalg.norm(std[varies]) or 1.0)
+    if varies.any() and std[varies].max() > _UNEVEN_RATIO * np.quantile(
+        std[varies], _UNEVEN_QUANTILE
+    ):
+        scale[varies] = std[varies] * np.sqrt(varies.sum())
+    return Scaling(mean=mean, scale=scale)
+
+
+def apply_scaling(rows: "ArrayT | sp.csr_array", scaling: Scaling) -> ArrayT:
+    """Return the scaled rows as float32, where they are."""
+    if is_sparse(rows):
+        return (rows / scaling["scale"][0]).astype(np.float32)
+    values = cast_to_float(rows)
+    dtype, device = f"f{values.dtype.itemsize}", device_of(values)
+    values = values - to_device(scaling["mean"].astype(dtype), device)
+    values /= to_device(scaling["scale"].astype(dtype), device)
+    return cast(values, "float32")

@@ -1,0 +1,385 @@
+"""HOCTransitionEstimator."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from .._class_scores.reference import default_reference_size
+from .._consensus.bootstrap import widen_standard_errors
+from .._consensus.clusterability import clusterability, soft_model_clusterability
+from .._consensus.local_sets import fit_local_sets, predict_local_sets
+from .._neighbors.order import SampleOrder
+from .._noise_model.diagnostics import standard_errors
+from .._noise_model.smoothing import fit_smoothing, predict_smoothed
+from .._noise_model.sources import fit_sources
+from .._utils import constants
+from .._utils.arrays import is_dask
+from .._utils.typing import ArrayLike, FloatArray, IntArray, Matrix, RandomState
+from .._utils.validation.labels import encode_ids
+from .._utils.validation.parameters import check_flag, check_number, check_option, make_rng
+from .base import BaseTransitionEstimator, FitResult
+from .dask_driver import estimate_on_cluster
+from .dask_workers import affordable_reference_size, require_worker_memory
+from .estimate import Estimate
+from .memory import published_memory, refined_memory, require_fit_memory, require_source_memory
+from .published import estimate_published
+from .refined import estimate_refined
+
+
+class HOCTransitionEstimator(BaseTransitionEstimator):
+    """Estimate how labels were corrupted from the consensus of neighbouring rows.
+
+    The estimator needs features in which similar rows lie close together, and no clean labels.
+    By default it starts from high-order consensus (HOC) [1]_, and then separates label noise from
+    class overlap. The manual's page on :doc:`the method </method>` gives every step.
+
+    Parameters
+    ----------
+    refine : bool, default=True
+        Tell label noise from class overlap with leave-one-out class scores. False gives the
+        published high-order consensus (HOC) estimator, which counts overlap as noise.
+    local : bool, default=False
+        Estimate a matrix for each row, T(x), from the rows around it.
+    metric : {"auto", "cosine", "euclidean", "precomputed"}, default="auto"
+        How rows are compared. With ``refine=True``, "auto" tries both distances, with and without
+        standardised columns, and keeps the one under which neighbours agree most; otherwise it
+        means cosine. "precomputed" needs ``refine=False``, and takes a graph of distances as X.
+    algorithm : {"auto", "exact", "partitioned", "pynndescent", "torch"}, default="auto"
+        The neighbour search. "auto" is exact up to 15,000 rows and partitioned beyond, or "torch"
+        on a GPU. "pynndescent" compiles for minutes on its first use.
+    n_rounds : int, default=50
+        The number of subsamples (the paper's G). It applies only with ``refine=False`` and a
+        ``sample_size``.
+    sample_size : int, default=None
+        With ``refine=True``, the class scores learn from at most this many rows, which bounds the
+        memory; None is 200,000, or 200 a class if that is more. All rows still get a posterior
+        and count towards the matrix. With ``refine=False``, consensus is counted within
+        subsamples of this size (the paper's \\|E\\|); None uses every row, once.
+    max_iter : int, default=1000
+        The number of steps of the consensus solver. It applies only with ``refine=False``.
+    local_size : int, default=250
+        With ``local=True``, each row's matrix is estimated from this many neighbours. If also
+        ``refine=False``, it is the number of rows in each local set.
+    n_local_sets : int, default=None
+        The number of local sets, which are used with ``local=True`` and ``refine=False``. None
+        takes enough to cover most rows: up to 300, and fewer with many classes.
+    zeta : float, default=1.0
+        With ``local=True`` and ``refine=False``, a class whose share of a local set is p takes
+        ``zeta - p`` of its row from the global matrix.
+    unlabeled : list, default=()
+        The values of y that mean "no label", such as ``[-1]`` or ``[None]``. Such rows shape the
+        feature space, carry votes between neighbours, and get a suggested label.
+    passthrough : bool, default=False
+        Whether :meth:`transform` puts X in front of the matrices.
+    device : str or torch.device, default="auto"
+        Where the per-row work runs, if ``algorithm`` is "auto" or "torch".
+        "auto" follows X, so NumPy input never imports torch.
+    n_jobs : int, default=None
+        The number of threads. None takes as many as BLAS may use, so that a parallel grid search
+        is not oversubscribed. The result does not depend on it.
+    random_state : int, Generator or RandomState, default=None
+        This seeds the order of the rows, the subsamples and the approximate search.
+    verbose : int, default=0
+        Whether to show progress bars.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels.
+    transition_matrix_ : ndarray of shape (n_classes, n_classes)
+        ``[i, j]`` is P(given label = ``classes_[j]`` | true class = ``classes_[i]``).
+    transition_matrix_std_ : ndarray of shape (n_classes, n_classes)
+        Each entry's standard error from sampling. Bias from class overlap is not in it.
+    class_prior_ : ndarray of shape (n_classes,)
+        The shares of the true classes.
+    noise_rate_ : float
+        The share of wrong labels.
+    noise_rate_range_ : tuple of float
+        The plausible range of the noise rate. Its low end holds if classes overlap as much as the
+        labels allow, and its high end if they never overlap.
+    label_error_proba_ : ndarray of shape (n_samples,)
+        The chance that each training row's label is wrong; 0 for a row without one.
+    suggested_labels_ : ndarray of shape (n_samples,)
+        Each training row's likeliest class.
+    label_issues_ : ndarray of int
+        The rows whose label is more likely wrong than right, worst first.
+    clusterability_ : float
+        The estimated share of rows whose two nearest neighbours are of their true class. With
+        ``refine=False`` it is optimistic, since overlap has been taken for noise.
+    soft_clusterability_matrix_ : ndarray of shape (n_classes, n_classes)
+        ``[i, j]`` estimates P(a neighbour's true class = j | the row's true class = i).
+    sources_ : ndarray of shape (n_sources,)
+        The sorted sources. It exists only if ``fit`` got ``sources``.
+    source_transition_matrices_ : ndarray of shape (n_sources, n_classes, n_classes)
+        Each source's matrix is shrunk towards the global one where the source is small. It exists
+        only if ``fit`` got ``sources``.
+    source_noise_rates_ : ndarray of shape (n_sources,)
+        Each source's share of wrong labels is shrunk towards the global rate where the source is
+        small. It exists only if ``fit`` got ``sources``.
+    n_iter_ : int
+        The number of steps of the consensus solver.
+    n_features_in_ : int
+        The number of features seen in ``fit``.
+    feature_names_in_ : ndarray of str
+        The names of the features seen in ``fit``. It exists only if X had column names.
+
+    See Also
+    --------
+    ManifoldTransitionEstimator : Learn T(x) with a small network.
+    NoiseCorrectedClassifier : Train a classifier through the estimated noise.
+
+    References
+    ----------
+    .. [1] Z. Zhu, Y. Song and Y. Liu, "Clusterability as an Alternative to Anchor Points When
+       Learning with Noisy Labels", ICML 2021.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from sklearn_noisyT import HOCTransitionEstimator, noise
+    >>> X, y = load_digits(return_X_y=True)
+    >>> noisy = noise.flip_pairs(y, 0.3, random_state=0)
+    >>> round(HOCTransitionEstimator(random_state=0).fit(X, noisy).noise_rate_, 1)
+    0.3
+    """
+
+    def __init__(
+        self,
+        *,
+        refine: bool = True,
+        local: bool = False,
+        metric: str = "auto",
+        algorithm: str = "auto",
+        n_rounds: int = 50,
+        sample_size: int | None = None,
+        max_iter: int = 1000,
+        local_size: int = 250,
+        n_local_sets: int | None = None,
+        zeta: float = 1.0,
+        unlabeled: Any = (),
+        passthrough: bool = False,
+        device: Any = "auto",
+        n_jobs: int | None = None,
+        random_state: RandomState = None,
+        verbose: int = 0,
+    ) -> None:
+        self.refine = refine
+        self.local = local
+        self.metric = metric
+        self.algorithm = algorithm
+        self.n_rounds = n_rounds
+        self.sample_size = sample_size
+        self.max_iter = max_iter
+        self.local_size = local_size
+        self.n_local_sets = n_local_sets
+        self.zeta = zeta
+        self.unlabeled = unlabeled
+        self.passthrough = passthrough
+        self.device = device
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        check_flag(self.refine, "refine")
+        check_option(self.metric, "metric", ("auto", "cosine", "euclidean", "precomputed"))
+        check_number(self.n_rounds, "n_rounds", 1, integer=True)
+        check_number(self.sample_size, "sample_size", 3, integer=True, optional=True)
+        check_number(self.max_iter, "max_iter", 1, integer=True)
+        check_flag(self.local, "local")
+        check_number(self.local_size, "local_size", 3, integer=True)
+        check_number(self.n_local_sets, "n_local_sets", 1, integer=True, optional=True)
+        check_number(self.zeta, "zeta", 0, 1)
+        if self.metric == "precomputed" and (self.refine or self.local or self.sample_size):
+            raise ValueError(
+                "metric='precomputed' needs refine=False, local=False and no sample_size: those "
+                "need features rather than a graph."
+            )
+
+    def fit(
+        self, X: ArrayLike, y: ArrayLike, label_groups: ArrayLike = None, sources: ArrayLike = None
+    ) -> Self:
+        """Estimate the noise in y.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Embeddings or other numeric features: NumPy, pandas, sparse, torch or Dask.
+        y : array-like of shape (n_samples,)
+            The noisy labels.
+        label_groups : array-like of shape (n_samples,), default=None
+            Rows with the same value share one act of labelling, as augmented copies or the frames
+            of a clip do. They count once, and are never used to predict one another's class.
+        sources : array-like of shape (n_samples,), default=None
+            Each row's annotator, vendor or batch.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
+        self._fit(X, y, label_groups, sources=sources)
+        return self
+
+    def fit_transform(
+        self, X: ArrayLike, y: ArrayLike, label_groups: ArrayLike = None, sources: ArrayLike = None
+    ) -> Any:
+        """Fit, and return each row's matrix as estimated without that row's own label.
+
+        With ``local=True`` this differs from ``fit(X, y).transform(X)``, in which a wrong label
+        helps to explain itself.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Embeddings or other numeric features: NumPy, pandas, sparse, torch or Dask.
+        y : array-like of shape (n_samples,)
+            The noisy labels.
+        label_groups : array-like of shape (n_samples,), default=None
+            Rows with the same value share one act of labelling, and count once.
+        sources : array-like of shape (n_samples,), default=None
+            Each row's annotator, vendor or batch.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes ** 2)
+            Each row's matrix is flattened. With ``passthrough=True``, X comes in front.
+        """
+        return self._fit_transform(X, y, label_groups, sources=sources)
+
+    def _fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        label_groups: ArrayLike,
+        *,
+        cross_fit: bool = False,
+        sources: ArrayLike = None,
+    ) -> FitResult:
+        self._check_parameters()
+        if is_dask(X) and (self.local or not self.refine):
+            raise ValueError("A Dask array needs refine=True and local=False. Or fit on a sample.")
+        rng = make_rng(self.random_state)
+        with self._fitting(), self._fit_context(X):
+            X, order = self._validate_and_order(X, y, label_groups, rng)
+            if sources is not None:
+                self.sources_, sources = encode_ids(sources, "sources", len(order))
+                require_source_memory(len(self.sources_), order.n_classes)
+
+            result = FitResult(X, order, self._estimate(X, order, rng))
+            self._field = None
+            if self.local:
+                result = self._fit_local(result, cross_fit, rng)
+            if sources is not None:
+                result = self._fit_sources(result, sources[order.indices])
+            self._set_attributes(result.estimate, order)
+            self._set_diagnostics(result.estimate, order, rng)
+        return result
+
+    def _estimate(self, X: ArrayLike, order: SampleOrder, rng: np.random.Generator) -> Estimate:
+        """Estimate the global noise."""
+        if not self.refine:
+            return estimate_published(
+                X,
+                order,
+                self.metric,
+                self.algorithm,
+                rng,
+                n_rounds=self.n_rounds,
+                sample_size=self.sample_size,
+                max_iter=self.max_iter,
+            )
+        if is_dask(X):
+            size = self._dask_reference_size(X, order.n_classes)
+            return estimate_on_cluster(X, order, self.metric, self.algorithm, rng, size)
+        size = self._reference_size(order.n_classes)
+        return estimate_refined(X, order, self.metric, self.algorithm, rng, size)
+
+    def _fit_local(self, result: FitResult, cross_fit: bool, rng: np.random.Generator) -> FitResult:
+        """Fit T(x). Smoothing also updates the posterior; the published local sets do not."""
+        order, estimate = result.order, result.estimate
+        assert estimate.points is not None and estimate.search_projection is not None
+        transition = estimate.transition_and_prior(order.representative_labels)[0]
+        if not self.refine:
+            self._field = fit_local_sets(
+                estimate.points,
+                order.representative_labels,
+                estimate.search_projection,
+                transition,
+                n_sets=self.n_local_sets,
+                set_size=self.local_size,
+                zeta=self.zeta,
+                cross_fit=cross_fit,
+                rng=rng,
+            )
+            return result
+        smoothed = fit_smoothing(
+            result.X,
+            order,
+            estimate.posterior,
+            transition,
+            points=estimate.points,
+            projection=estimate.search_projection,
+            n_neighbors=self.local_size,
+            algorithm=self.algorithm,
+            rng=rng,
+        )
+        if smoothed is None:
+            return result
+        self._field, columns = smoothed
+        posterior = estimate.posterior.with_local_columns(columns, transition, order.labels)
+        return FitResult(result.X, order, replace(estimate, posterior=posterior), columns)
+
+    def _fit_sources(self, result: FitResult, sources: IntArray) -> FitResult:
+        noise = fit_sources(result.estimate.posterior, result.order, sources, len(self.sources_))
+        self.source_transition_matrices_ = noise.matrices
+        self.source_noise_rates_ = noise.rates
+        return replace(result, estimate=replace(result.estimate, posterior=noise.posterior))
+
+    def _set_diagnostics(
+        self, estimate: Estimate, order: SampleOrder, rng: np.random.Generator
+    ) -> None:
+        transition, labels = self.transition_matrix_, order.representative_labels
+        errors = standard_errors(estimate.posterior[: len(labels)], labels, transition)
+        if self.refine:
+            share, soft_matrix = clusterability(estimate.triples, transition)
+        else:
+            errors = widen_standard_errors(errors, estimate.triples, transition, rng)
+            share, soft_matrix = soft_model_clusterability(estimate.triples, order.n_classes)
+        self.n_iter_ = constants.EM_STEPS if self.refine else self.max_iter
+        self.transition_matrix_std_ = errors
+        self.clusterability_ = share
+        self.soft_clusterability_matrix_ = soft_matrix
+
+    def _predict_matrices(self, X: Matrix, left_out: IntArray | None = None) -> FloatArray:
+        if self._field is None:
+            return np.tile(self.transition_matrix_, (X.shape[0], 1, 1))
+        with self._predict_context(X):
+            if "centres" in self._field:
+                return predict_local_sets(self._field, X, left_out)
+            return predict_smoothed(self._field, X, left_out)
+
+    def _reference_size(self, n_classes: int) -> int:
+        return self.sample_size or default_reference_size(n_classes)
+
+    def _dask_reference_size(self, X: ArrayLike, n_classes: int) -> int:
+        default_size = default_reference_size(n_classes)
+        return self.sample_size or affordable_reference_size(X, n_classes, default_size)
+
+    def _require_fit_memory(
+        self, n_rows: int, n_features: int, n_classes: int, device: str | None
+    ) -> None:
+        size = self._reference_size(n_classes)
+        if not self.refine:
+            work_bytes = published_memory(n_rows, n_features)
+        else:
+            work_bytes = refined_memory(n_rows, n_features, n_classes, size)
+            if self.local:
+                work_bytes += 8 * min(n_rows, size) * self.local_size
+        require_fit_memory(n_rows, n_classes, work_bytes, device)
+
+    def _require_dask_memory(self, X: ArrayLike, n_classes: int) -> None:
+        require_fit_memory(X.shape[0], n_classes, work_bytes=0, device=None)
+        require_worker_memory(X, n_classes, self._dask_reference_size(X, n_classes))

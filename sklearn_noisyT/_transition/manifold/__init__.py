@@ -1,0 +1,1 @@
+"""ManifoldTransitionEstimator: its input, the training of its head, and the public class."""

@@ -1,0 +1,365 @@
+"""ManifoldTransitionEstimator.
+
+Its parts load torch, and so are imported only when they are needed.
+"""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted, check_memory
+
+from ... import __version__
+from ..._class_scores.reference import default_reference_size
+from ..._neighbors.duplicates import hash_rows
+from ..._neighbors.order import SampleOrder
+from ..._utils import constants
+from ..._utils.devices import training_device
+from ..._utils.memory import require_memory
+from ..._utils.threads import torch_threads
+from ..._utils.typing import ArrayLike, FloatArray, IntArray, Matrix, RandomState
+from ..._utils.validation.features import check_features
+from ..._utils.validation.labels import NO_LABEL, as_values, encode_labels
+from ..._utils.validation.parameters import check_number, check_option, draw_seed, make_rng
+from ..base import BaseTransitionEstimator, FitResult
+from ..memory import refined_memory, require_fit_memory
+
+if TYPE_CHECKING:
+    from ..._training.meidtm import ManifoldObjective
+    from .head_input import HeadInput
+
+_SHARED_NEIGHBORS = 20  # searched for at any smaller k, so that a grid shares one search
+
+
+def _cacheable_head_input(key: object, arguments: tuple[Any, ...]) -> "HeadInput":
+    """``key`` stands for the arguments in a cache, which holds nothing that is on a device."""
+    from .head_input import prepare_head_input
+
+    inputs = prepare_head_input(*arguments)
+    return inputs if key is None else inputs.to_host()
+
+
+class ManifoldTransitionEstimator(BaseTransitionEstimator):
+    """Learn a transition matrix for each row, T(x), with manifold regularisation (MEIDTM).
+
+    A head maps features to a matrix. It starts from the global estimate of
+    :class:`HOCTransitionEstimator`, and is trained on confidently classified rows to explain their
+    labels, while near rows with one label are drawn to like matrices [1]_.
+
+    Parameters
+    ----------
+    lam : float, default=0.3
+        The weight of the manifold term, which is summed over neighbours and averaged over rows.
+    n_neighbors : int, default=7
+        How many nearest rows count where the labels agree (k1).
+    n_neighbors_between : int, default=None
+        How many nearest rows count where the labels differ (k2). None means ``n_neighbors``, and 0
+        turns that term off.
+    sigma : float, default=1.1
+        The width of the Gaussian, in units of the median distance to the seventh neighbour.
+    affinity : {"rbf", "binary"}, default="rbf"
+        The edges have Gaussian weights (kMEIDTM), or equal ones (MEIDTM).
+    between_weight : float, default=0.1
+        The weight of the edges between differing labels, which push matrices apart. The paper's
+        is 1.
+    head : {"auto", "linear", "hidden", "low_rank"}, default="auto"
+        The head is one linear layer as in the paper, has a hidden layer of 64 units, or has rank
+        8. "auto" is "hidden" up to 30 classes, and "low_rank" beyond.
+    class_scores : {"leave_one_out", "joint"}, default="leave_one_out"
+        What T(x) is fitted against: fixed scores that never saw a row's own label, or, as in the
+        paper, a linear classifier that is warmed up with early stopping and then trained with it.
+    alpha : float, default=4.0
+        The L2 penalty that shrinks T(x) towards the global matrix.
+    max_flip_rate : float, default=0.3
+        The bound ρ on the flip rate. Each epoch trains on the rows whose top class probability
+        exceeds (1 + ρ) / 2, and on at least the surer half of each class.
+    max_epochs : int, default=5
+        The number of passes over the confident rows. The epoch with the best likelihood of
+        held-out labels is kept.
+    learning_rate : float, default=0.02
+        Adam's largest step.
+    validation_fraction : float, default=0.1
+        The share of the rows that is held out to choose the epoch, up to 5,000 of them. With 0,
+        the last epoch is kept.
+    metric : {"auto", "cosine", "euclidean"}, default="auto"
+        How rows are compared. "auto" tries both distances, with and without standardised
+        columns, and keeps the one under which neighbours agree most.
+    algorithm : {"auto", "exact", "partitioned", "pynndescent", "torch"}, default="auto"
+        The neighbour search. "auto" is exact up to 15,000 rows and partitioned beyond, or "torch"
+        on a GPU.
+    unlabeled : list, default=()
+        The values of y that mean "no label", such as ``[-1]`` or ``[None]``.
+    passthrough : bool, default=False
+        Whether :meth:`transform` puts X in front of the matrices.
+    memory : str or joblib.Memory, default=None
+        A cache for the class scores and the neighbours, which a grid search then computes once a
+        fold.
+    device : str or torch.device, default="auto"
+        "auto" searches and predicts where X is, and trains on CUDA where there is one.
+    n_jobs : int, default=None
+        The number of threads. None takes as many as BLAS and torch may use.
+    random_state : int, Generator or RandomState, default=None
+        This seeds the whole fit.
+    verbose : int, default=0
+        Whether to show progress bars.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The sorted labels.
+    transition_matrix_ : ndarray of shape (n_classes, n_classes)
+        The global matrix: ``[i, j]`` is P(given label j | true class i).
+    class_prior_ : ndarray of shape (n_classes,)
+        The shares of the true classes.
+    noise_rate_ : float
+        The share of wrong labels.
+    noise_rate_range_ : tuple of float
+        The plausible range of the noise rate.
+    label_error_proba_ : ndarray of shape (n_samples,)
+        The chance that each training row's label is wrong, given its own matrix.
+    suggested_labels_ : ndarray of shape (n_samples,)
+        Each training row's likeliest class.
+    label_issues_ : ndarray of int
+        The rows whose label is more likely wrong than right, worst first.
+    history_ : list of dict
+        Each epoch has a dict with "stage", "epoch", "train_loss", "validation_loss" and
+        "distilled_share".
+    n_iter_ : int
+        The number of epochs run.
+    n_features_in_ : int
+        The number of features seen in ``fit``.
+    feature_names_in_ : ndarray of str
+        The names of the features seen in ``fit``. It exists only if X had column names.
+
+    See Also
+    --------
+    HOCTransitionEstimator : Estimate one matrix, or T(x) from each row's neighbours.
+
+    References
+    ----------
+    .. [1] D. Cheng et al., "Instance-Dependent Label-Noise Learning with Manifold-Regularized
+       Transition Matrix Estimation", CVPR 2022.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from sklearn_noisyT import ManifoldTransitionEstimator, noise
+    >>> X, y = load_digits(return_X_y=True)
+    >>> noisy = noise.flip_instance_dependent(X / 16, y, 0.3, random_state=0)
+    >>> ManifoldTransitionEstimator(random_state=0).fit(X, noisy).predict_transition(X[:5]).shape
+    (5, 10, 10)
+    """
+
+    def __init__(
+        self,
+        *,
+        lam: float = 0.3,
+        n_neighbors: int = 7,
+        n_neighbors_between: int | None = None,
+        sigma: float = 1.1,
+        affinity: str = "rbf",
+        between_weight: float = 0.1,
+        head: str = "auto",
+        class_scores: str = "leave_one_out",
+        alpha: float = 4.0,
+        max_flip_rate: float = 0.3,
+        max_epochs: int = 5,
+        learning_rate: float = 0.02,
+        validation_fraction: float = 0.1,
+        metric: str = "auto",
+        algorithm: str = "auto",
+        unlabeled: Any = (),
+        passthrough: bool = False,
+        memory: Any = None,
+        device: Any = "auto",
+        n_jobs: int | None = None,
+        random_state: RandomState = None,
+        verbose: int = 0,
+    ) -> None:
+        self.lam = lam
+        self.n_neighbors = n_neighbors
+        self.n_neighbors_between = n_neighbors_between
+        self.sigma = sigma
+        self.affinity = affinity
+        self.between_weight = between_weight
+        self.head = head
+        self.class_scores = class_scores
+        self.alpha = alpha
+        self.max_flip_rate = max_flip_rate
+        self.max_epochs = max_epochs
+        self.learning_rate = learning_rate
+        self.validation_fraction = validation_fraction
+        self.metric = metric
+        self.algorithm = algorithm
+        self.unlabeled = unlabeled
+        self.passthrough = passthrough
+        self.memory = memory
+        self.device = device
+        self.n_jobs = n_jobs
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def _objective(self) -> "ManifoldObjective":
+        from ..._training.meidtm import ManifoldObjective
+
+        return ManifoldObjective.from_params(vars(self))
+
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        self._objective()  # which checks its own
+        check_option(self.class_scores, "class_scores", ("leave_one_out", "joint"))
+        check_option(self.metric, "metric", ("auto", "cosine", "euclidean"))
+        check_number(self.max_epochs, "max_epochs", 1, integer=True)
+        check_number(self.learning_rate, "learning_rate", 0, above=True)
+        check_number(self.validation_fraction, "validation_fraction", 0, 0.5)
+        check_memory(self.memory)
+
+    def fit(self, X: ArrayLike, y: ArrayLike, label_groups: ArrayLike = None) -> Self:
+        """Estimate the noise in y.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Embeddings or other numeric features: NumPy, pandas, sparse or torch.
+        y : array-like of shape (n_samples,)
+            The noisy labels.
+        label_groups : array-like of shape (n_samples,), default=None
+            Rows with the same value share one act of labelling, and count once.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
+        self._fit(X, y, label_groups)
+        return self
+
+    def fit_transform(self, X: ArrayLike, y: ArrayLike, label_groups: ArrayLike = None) -> Any:
+        """Fit, and return each row's flattened matrix.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Embeddings or other numeric features: NumPy, pandas, sparse or torch.
+        y : array-like of shape (n_samples,)
+            The noisy labels.
+        label_groups : array-like of shape (n_samples,), default=None
+            Rows with the same value share one act of labelling, and count once.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes ** 2)
+            Each row's matrix is flattened. With ``passthrough=True``, X comes in front.
+        """
+        return self._fit_transform(X, y, label_groups)
+
+    def _fit(
+        self, X: ArrayLike, y: ArrayLike, label_groups: ArrayLike, *, cross_fit: bool = False
+    ) -> FitResult:
+        from ..._training.head import head_state
+        from .model import HeadModel, predict_columns
+        from .training import train_head
+
+        self._check_parameters()
+        device, rng = training_device(self.device, X), make_rng(self.random_state)
+        with self._fitting(), self._fit_context(X), torch_threads(self.n_jobs):
+            seed = draw_seed(rng)
+            X, order = self._validate_and_order(X, y, label_groups, rng)
+            inputs = self._head_input(X, order, label_groups, rng)
+            order = inputs.order  # which may come from the cache
+            head, self.history_ = train_head(
+                inputs,
+                self._objective(),
+                learn_classes=self.class_scores == "joint",
+                n_epochs=self.max_epochs,
+                learning_rate=self.learning_rate,
+                validation_fraction=self.validation_fraction,
+                device=device,
+                seed=seed,
+                verbose=bool(self.verbose),
+            )
+            self.n_iter_ = len(self.history_)
+            self._field = HeadModel(
+                projection=inputs.projection,
+                reference=inputs.scoring_classifier,
+                head=head_state(head),
+            )
+
+            # X is read in its own order, and the result is put into the sample order.
+            posterior = inputs.estimate.posterior
+            labels, candidates = (
+                order.restore(order.labels),
+                posterior.candidates[order.positions()],
+            )
+            columns = predict_columns(head, inputs.projection, X, labels, candidates)[order.indices]
+            posterior = posterior.with_local_columns(columns, inputs.transition, order.labels)
+            estimate = replace(inputs.estimate, posterior=posterior)
+            self._set_attributes(estimate, order)
+        return FitResult(X, order, estimate, columns)
+
+    def _head_input(
+        self, X: Matrix, order: SampleOrder, label_groups: ArrayLike, rng: np.random.Generator
+    ) -> "HeadInput":
+        k = max(_SHARED_NEIGHBORS, self.n_neighbors, self.n_neighbors_between or 0)
+        key = None
+        if self.memory is not None:
+            settings = __version__, self.metric, self.algorithm, k, self.random_state
+            key = settings, hash_rows(X), order.restore(order.labels), as_values(label_groups)
+        cached = check_memory(self.memory).cache(_cacheable_head_input, ignore=["arguments"])
+        return cached(key, (X, order, self.metric, self.algorithm, k, rng))
+
+    def _require_fit_memory(
+        self, n_rows: int, n_features: int, n_classes: int, device: str | None
+    ) -> None:
+        from .training import training_memory
+
+        size = default_reference_size(n_classes)
+        work_bytes = refined_memory(n_rows, n_features, n_classes, size)
+        require_fit_memory(n_rows, n_classes, work_bytes, device)
+        shape = min(n_rows, size), min(n_features, constants.MAX_COMPONENTS)
+        require_memory(
+            0,
+            f"Training head={self.head!r} for {n_classes:,} classes",
+            "Use head='low_rank', or HOCTransitionEstimator(local=True).",
+            training_device(self.device) if device in (None, "cpu") else device,
+            training_memory(self._objective(), *shape, n_classes),
+        )
+
+    def _predict_matrices(self, X: Matrix, left_out: IntArray | None = None) -> FloatArray:
+        from .model import predict_matrices
+
+        with self._predict_context(X), torch_threads(self.n_jobs):
+            return predict_matrices(self._field, X)
+
+    def score(self, X: ArrayLike, y: ArrayLike) -> float:
+        """Return the mean log likelihood of held-out noisy labels under T(x).
+
+        The class probabilities behind it do not depend on the head, the graphs or ``lam``, so a
+        grid search over those compares the matrices alone.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The rows should not have been in the training set.
+        y : array-like of shape (n_samples,)
+            The noisy labels. Those that ``fit`` did not see are left out.
+
+        Returns
+        -------
+        float
+            The mean log likelihood. Greater is better.
+        """
+        from .model import label_likelihoods
+
+        check_is_fitted(self)
+        X = check_features(X, self, reset=False, in_place=True)
+        classes, codes = encode_labels(y, X.shape[0], unlabeled=self.unlabeled)
+        known = {label: index for index, label in enumerate(self.classes_.tolist())}
+        # The last entry serves the code NO_LABEL.
+        by_code = [*(known.get(label, NO_LABEL) for label in classes.tolist()), NO_LABEL]
+        labels = np.array(by_code)[codes]
+        if (labels == NO_LABEL).all():
+            raise ValueError("None of the labels in y were seen in fit.")
+        with self._predict_context(X), torch_threads(self.n_jobs):
+            likelihoods = label_likelihoods(self._field, X, labels)
+        return float(np.log(likelihoods[labels != NO_LABEL] + 1e-12).mean())

@@ -1,0 +1,77 @@
+"""The estimate of ``refine=False``: HOC as published, and the posterior that follows from it."""
+
+import numpy as np
+
+from .._consensus.counts import count_consensus, neighbors_within
+from .._consensus.em import proba_from_neighbors
+from .._consensus.solver import solve_global
+from .._neighbors.duplicates import break_ties
+from .._neighbors.order import SampleOrder
+from .._neighbors.precomputed import graph_neighbors
+from .._neighbors.projection import fit_raw_projection, project, search_points
+from .._neighbors.search import NeighborIndex
+from .._noise_model.bounds import NoiseBounds
+from .._noise_model.diagnostics import signal_rows, signal_strength
+from .._noise_model.posterior import ClassPosterior
+from .._utils.arrays import to_host
+from .._utils.candidates import candidates_from_triples
+from .._utils.typing import Matrix
+from .estimate import Estimate
+
+
+def estimate_published(
+    X: Matrix,
+    order: SampleOrder,
+    metric: str,
+    algorithm: str,
+    rng: np.random.Generator,
+    *,
+    n_rounds: int,
+    sample_size: int | None,
+    max_iter: int,
+) -> Estimate:
+    """All representatives are reference rows. ``sample_size`` asks for rounds of subsamples."""
+    labels, n_classes = order.representative_labels, order.n_classes
+    n_reference = len(labels)
+
+    projection = reference_points = None
+    if metric == "precomputed":
+        neighbors = graph_neighbors(to_host(X), order, 2)
+    else:
+        projection = fit_raw_projection(X, order.indices, metric)
+        metric = projection["metric"]
+        points = search_points(project(X, projection, order.indices, "Features"), metric)
+        break_ties(points, order.is_tied, metric, rng)
+        # An index knows its own points by identity, and finds their neighbours sooner.
+        reference_points = points if n_reference == len(order) else points[:n_reference]
+        index = NeighborIndex.build(reference_points, 2, metric, algorithm, rng, len(order))
+        neighbors = to_host(index.query(points, order.left_out))
+    all_triples = np.column_stack([order.labels, labels[neighbors]])
+    triples = counted_triples = all_triples[:n_reference]
+
+    if reference_points is not None and sample_size is not None and sample_size < n_reference:
+        rounds = []
+        for _ in range(n_rounds):
+            subset = rng.choice(n_reference, sample_size, replace=False)
+            rounds.append(
+                labels[neighbors_within(reference_points, subset, metric, algorithm, rng)]
+            )
+        counted_triples = np.vstack(rounds)
+    transition, prior = solve_global(count_consensus(counted_triples, n_classes), max_iter)
+
+    candidates = candidates_from_triples(all_triples, n_classes)
+    class_proba = proba_from_neighbors(all_triples[:, 1:], prior, transition, candidates)
+    proba = candidates.posterior(class_proba, transition, order.labels)
+
+    tested = triples[signal_rows(n_classes)]
+    votes = (tested[:, 1:, None] == np.arange(n_classes)).mean(axis=1)
+    return Estimate(
+        posterior=ClassPosterior(candidates, class_proba, proba),
+        # Consensus counts all overlap as noise, so it bounds the noise from above only.
+        bounds=NoiseBounds(0.0, float(1 - prior @ np.diag(transition))),
+        triples=triples,
+        signal=signal_strength(votes, tested[:, 0]),
+        points=reference_points,
+        search_projection=projection,
+        solution=(transition, prior),
+    )

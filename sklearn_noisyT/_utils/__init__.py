@@ -1,0 +1,1 @@
+"""Validation, array dispatch, blocks and threads, memory, persistence, and the constants."""

@@ -1,0 +1,75 @@
+"""Cutting rows into blocks, and running a function on each in the execution context.
+
+The blocks do not depend on the number of threads, and their results come back in order. So the
+number of threads never changes a sum.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import CancelledError
+from dataclasses import replace
+from typing import TypeVar
+
+from .arrays import is_tensor
+from .execution import current_context
+from .typing import Matrix
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_MAX_HOST_BLOCK = 2**24
+
+
+def row_blocks(n_rows: int, row_size: int, block_size: int = 2**20) -> list[slice]:
+    """Split rows of ``row_size`` elements into blocks of about ``block_size`` elements."""
+    step = max(1, block_size // max(1, row_size))
+    return [slice(start, min(start + step, n_rows)) for start in range(0, n_rows, step)]
+
+
+def device_blocks(n_rows: int, row_size: int, block_size: int = 2**20) -> list[slice]:
+    """As ``row_blocks``, but on a GPU as large as its free memory allows."""
+    return row_blocks(n_rows, row_size, max(block_size, current_context().min_block_size))
+
+
+def transfer_blocks(n_rows: int, row_size: int, block_size: int = 2**20) -> list[slice]:
+    """As ``device_blocks``, for blocks that must also fit in the host's memory."""
+    min_size = min(current_context().min_block_size, _MAX_HOST_BLOCK)
+    return row_blocks(n_rows, row_size, max(block_size, min_size))
+
+
+def input_blocks(X: Matrix, n_rows: int, row_size: int, block_size: int) -> list[slice]:
+    """Return blocks for reading X, which pass through the host unless X is on a GPU."""
+    on_gpu = is_tensor(X) and not X.is_cpu
+    return (device_blocks if on_gpu else transfer_blocks)(n_rows, row_size, block_size)
+
+
+def iter_blocks(
+    function: Callable[[Item], Result], items: Sequence[Item], title: str | None = None
+) -> Iterable[Result]:
+    """Yield ``function(item)`` in order, computed in the context's threads.
+
+    Blocks within a block run in its own thread, as a pool that waits for itself would hang.
+    """
+    context = current_context()
+    inner_context = replace(context, pool=None, n_threads=1, verbose=False)
+
+    def run(item: Item) -> Result:
+        if context.is_cancelled is not None and context.is_cancelled():
+            raise CancelledError
+        with inner_context.activate():
+            return function(item)
+
+    # JOBLIB_NOTE
+    if context.pool and len(items) > 1:
+        return context.progress(context.pool.map(run, items), title, len(items))
+    return context.progress(map(run, items), title, len(items))
+
+
+def map_blocks(
+    function: Callable[[Item], Result], items: Sequence[Item], title: str | None = None
+) -> list[Result]:
+    return list(iter_blocks(function, items, title))
+
+
+def sum_blocks(function: Callable[[Item], Result], items: Sequence[Item]) -> Result:
+    """Add up the results of at least one item, without holding them all."""
+    return sum(iter_blocks(function, items))  # type: ignore[arg-type, return-value]

@@ -1,0 +1,179 @@
+"""The constants that shape an estimate, in the order of doc/method.rst.
+
+All were set by hand, on cifar10n, agnews, sentiment, trec and clinc150 (see doc/benchmarks.rst) and
+on generated data. No data set was left out, and none is the result of a recorded search. Each
+comment says what the constant does, and then what its value rests on:
+
+Tuned
+    The results on those sets alone. These are the likeliest to be wrong for other data.
+Simulated
+    Generated data with known answers.
+Cost
+    A bound on time or memory.
+Judgement
+    The argument that is given. Nearby values would meet it too.
+
+Block sizes, and tiny terms that only prevent a division by zero, stay beside their code.
+"""
+
+# Duplicates
+
+# Equal rows are copies if this share of their groups has one label. Judgement: rows that were each
+# labelled afresh disagree more often, unless there is next to no noise.
+COPY_AGREEMENT = 0.9
+# They are not copies if there are fewer distinct rows than this many a class, and than this share
+# of all rows. Judgement: so few distinct rows are categorical data.
+COPY_DISTINCT_ROWS_PER_CLASS = 50
+COPY_DISTINCT_SHARE = 0.1
+# The random displacement of equal rows that are no copies, relative to a typical coordinate.
+# Judgement: above the rounding of the approximate search, and far below any real distance.
+TIE_JITTER = 0.03
+
+# The feature space
+
+# The geometry is chosen on this many rows, of which this many look for so many neighbours. Cost.
+GEOMETRY_ROWS = 3000
+GEOMETRY_QUERIES = 1000
+GEOMETRY_NEIGHBORS = 10
+# How much more often neighbours must share a label for another geometry to displace plain cosine.
+# Judgement: about the sampling error of that share.
+GEOMETRY_MIN_GAIN = 0.01
+# The principal components that the class scores read. Cost.
+MAX_COMPONENTS = 512
+# The leading components in which neighbours are sought: K / 2, within these bounds. Tuned: later
+# components add more noise than signal to a distance, and make the search slower.
+SEARCH_COMPONENTS = (64, 256)
+
+# Class scores
+
+# The scores learn from at most the greater of these numbers of rows. Cost.
+REFERENCE_ROWS = 200_000
+REFERENCE_ROWS_PER_CLASS = 200
+# Beyond this many classes, a row keeps numbers for its own label, for so many likely classes, and
+# for so many drawn at random. Cost; a test compares the result with that of all classes.
+MAX_DENSE_CLASSES = 40
+N_LIKELY_CLASSES = 15
+N_SAMPLED_CLASSES = 8
+# The damping of T's inverse in the scorers' targets. Tuned: an exact inverse of an uncertain T
+# magnifies its errors.
+TARGET_DAMPING = 0.03
+# The ridge penalties that are tried, as the arguments of logspace, in units of the mean eigenvalue.
+# Judgement: four a decade, from nearly no shrinkage to nearly all.
+RIDGE_PENALTY_GRID = (-4, 2.5, 27)
+# The most degrees of freedom of the ridge, as a share of the rows. Judgement: nearer to
+# interpolation, leaving one row out is all rounding error.
+RIDGE_MAX_FREEDOM = 0.8
+# Added to the ridge score, and to a share of votes, before the logarithm. They bound how far one
+# scorer can rule a class out. Tuned.
+RIDGE_FLOOR = 0.05
+VOTE_FLOOR = 0.02
+# Among many classes, the ridge score is divided by its class's size over the mean size, plus this.
+# Simulated, with long-tailed classes.
+RIDGE_MIN_RELATIVE_SIZE = 0.1
+# The neighbours that vote, at two scales, unless the classes are small. Tuned.
+N_NEAR_NEIGHBORS = 10
+N_FAR_NEIGHBORS = 40
+
+# The start, by EM on the consensus model
+
+# Its steps. Cost: the calibration moves on from wherever they end.
+EM_STEPS = 40
+# It starts from the identity with this uniform share mixed in. Judgement: the diagonal dominates.
+EM_START_NOISE = 0.3
+# The pseudo-count of each cell of T, beside 1 on the diagonal. Judgement: keeps T positive.
+EM_PSEUDO_COUNT = 0.01
+
+# Calibration
+
+# The precisions of the Gaussian priors on the standardised scores' weights and on the biases.
+# Judgement: standard deviations of about 3 and 2 logits, which only matter with few rows.
+WEIGHT_PRECISION = 0.1
+BIAS_PRECISION = 0.25
+# The pseudo-count that a class's wrong labels share, beside 1 for its right one. Judgement.
+FLIP_PSEUDO_COUNT = 1.0
+# The scale of the Cauchy prior on the shift between a class's share and its label's. Tuned: it
+# steadies the class sizes where the features are weak.
+BALANCE_SCALE = 0.07
+# The uniform share that is mixed into the starting T. Judgement: no cell may start at zero.
+START_SMOOTHING = 0.02
+# With this many rows for each cell of T, L-BFGS fits all parameters at once, in so many steps.
+# Judgement, and cost.
+MIN_ROWS_PER_CELL = 10
+CALIBRATION_STEPS = 60
+# With fewer, it alternates with EM on T: so many rounds, of so many steps of each. Cost.
+N_ALTERNATIONS = 4
+LBFGS_STEPS_PER_ALTERNATION = 5
+EM_STEPS_PER_ALTERNATION = 3
+# A calibration that only starts another reads the greater of these numbers of rows. Cost.
+INTERIM_ROWS = 15_000
+INTERIM_ROWS_PER_CLASS = 100
+
+# Between the bounds
+
+# The factor on the logits that stands for classes that never overlap. Judgement: nearly an argmax.
+SHARPENING = 10
+# How far each flip's count moves from its lower bound; 1 reaches about the geometric mean of the
+# bounds. Tuned, on the cases with real noise. The price is more noise reported on clean labels.
+OVERLAP_STEP = 1.15
+# The same for self-trained scores, which have called much of the overlap noise already. Tuned.
+SELF_TRAINED_OVERLAP_STEP = OVERLAP_STEP / 2
+# The share of the overlap that the likelihood calls noise even in clean labels. Tuned.
+STRAY_SHARE = 0.05
+# The unevenness of the flips over which the step rises from none to all. Tuned, so that uniform
+# noise is not inflated.
+UNEVENNESS_RANGE = (0.05, 0.25)
+# The steps of iterative scaling that give the posterior those counts. Cost.
+SCALING_STEPS = 12
+
+# Self-training
+
+# The folds that keep a row's label from coming back to it. Judgement: the usual number.
+SELF_TRAINING_FOLDS = 5
+# A decision divides the log likelihood of the row's own label by this, so that the label only
+# settles close calls. Tuned.
+OWN_LABEL_TEMPERATURE = 20
+# The extra noise, found by the self-trained scores, over which their weight rises from 0 to 1.
+# Tuned, with instance-dependent noise among the cases.
+SELF_TRAINING_RANGE = (0.05, 0.12)
+
+# The range, the standard errors and the warnings
+
+# The range starts this share of the overlap below the lower bound, since the likelihood may still
+# mistake some overlap for noise. Tuned.
+OVERLAP_ALLOWANCE = 0.2
+# The standard errors above chance at which the features count as informative. Judgement: shuffled
+# labels should next to never pass.
+MIN_SIGNAL = 3.5
+# Two labels can't be told apart if their scores differ by fewer standard errors than this, though
+# each has this many rows. Judgement.
+MIN_PAIR_SIGNAL = 2.0
+MIN_PAIR_ROWS = 100
+# Below these, T is called nearly singular, and a class too small. Judgement.
+MIN_SINGULAR_VALUE = 0.05
+MIN_CLASS_SIZE = 10
+# The factor on the published method's standard errors, as neighbouring triples share labels.
+# Simulated.
+SHARED_LABEL_FACTOR = 1.3
+# Its bootstrap has this many draws, and is skipped beyond this many classes. Cost.
+N_BOOTSTRAPS = 16
+MAX_BOOTSTRAP_CLASSES = 15
+# The damping of an inverse of T that should be nearly exact. Judgement: enough for a singular T.
+WEAK_DAMPING = 1e-4
+
+# T(x) and sources
+
+# The strengths of shrinkage towards the global T among which the likelihood chooses, in rows.
+# Judgement: two a decade. The last one means no T(x).
+SMOOTHING_PSEUDO_ROWS = (3.0, 10.0, 30.0, 100.0, 300.0, 1e6)
+# The steps of EM on the smoothed matrices. Tuned.
+SMOOTHING_STEPS = 3
+# Among many classes, a posterior below this is left out of the smoothing. Cost.
+NEGLIGIBLE_POSTERIOR = 1e-3
+# The weight of the HOC paper's sparsity term on a local set's class prior. Tuned.
+LOCAL_SET_SPARSITY = 0.002
+# The solver's steps for a local set, which starts from the global T. Cost.
+LOCAL_SET_STEPS = 150
+# A source's rate, and each row of its matrix, is shrunk by this many rows. Judgement.
+SOURCE_PSEUDO_ROWS = 10
+# The steps of EM on the sources' matrices. Cost.
+SOURCE_STEPS = 10

@@ -1,0 +1,96 @@
+"""The execution context: the device, the threads and the progress bars of a fit or a prediction.
+
+An estimator opens one around its work, as with ``joblib.parallel_config``. The code inside takes
+no such arguments: it hands a function of one block of rows to ``blocks.map_blocks``, which runs it
+as the context says. Outside any context, work runs with NumPy in the calling thread.
+"""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import Self, TypeVar
+
+from .memory import free_device_memory
+from .threads import SINGLE_THREADED_BLAS, thread_count, torch_threads
+
+Item = TypeVar("Item")
+
+_MAX_DEVICE_BLOCK = 2**29
+
+
+@dataclass(frozen=True)
+class ExecutionContext:
+    device: str | None = None  # where torch does the per-row work; None for NumPy
+    pool: ThreadPoolExecutor | None = None
+    n_threads: int = 1
+    verbose: bool = False
+    min_block_size: int = 0  # in elements; a GPU wants far larger blocks than a CPU's cache does
+    is_cancelled: Callable[[], bool] | None = None  # asked before each block
+
+    @contextmanager
+    def activate(self) -> Iterator[Self]:
+        """Make this the context of the calling thread, for a while."""
+        token = _CURRENT.set(self)
+        try:
+            yield self
+        finally:
+            _CURRENT.reset(token)
+
+    def progress(
+        self, items: Iterable[Item], title: str | None, total: int | None = None
+    ) -> Iterable[Item]:
+        """Show a progress bar for the items, if it has a title and the context is verbose."""
+        if not (self.verbose and title):
+            return items
+        from tqdm import tqdm
+
+        return tqdm(items, desc=title, total=total)
+
+
+_CURRENT: ContextVar[ExecutionContext | None] = ContextVar("execution_context", default=None)
+
+
+def current_context() -> ExecutionContext:
+    return _CURRENT.get() or ExecutionContext()
+
+
+def progress(items: Iterable[Item], title: str | None) -> Iterable[Item]:
+    return current_context().progress(items, title)
+
+
+def no_progress() -> AbstractContextManager[ExecutionContext]:
+    """Hide the bars of the steps of a loop that has a bar of its own."""
+    return replace(current_context(), verbose=False).activate()
+
+
+@contextmanager
+def execution_context(
+    n_jobs: int | None, verbose: int = 0, device: str | None = None
+) -> Iterator[ExecutionContext]:
+    """Run with NumPy in ``n_jobs`` threads of our own, or with torch on ``device``."""
+    with ExitStack() as stack:
+        n_allowed = stack.enter_context(SINGLE_THREADED_BLAS)
+        if device is None:
+            context = stack.enter_context(_thread_pool(thread_count(n_jobs, n_allowed)))
+        else:
+            stack.enter_context(torch_threads(n_jobs))
+            # A block and its few temporaries, at up to 8 bytes each, take under half of the room.
+            block_size = (free_device_memory(device) or 0) // 128
+            context = ExecutionContext(device, min_block_size=min(block_size, _MAX_DEVICE_BLOCK))
+        yield stack.enter_context(replace(context, verbose=bool(verbose)).activate())
+
+
+@contextmanager
+def _thread_pool(n_threads: int) -> Iterator[ExecutionContext]:
+    """On an interrupt, waiting tasks are dropped and running ones stop at their next block."""
+    pool = ThreadPoolExecutor(n_threads) if n_threads > 1 else None
+    closed = threading.Event()
+    try:
+        yield ExecutionContext(pool=pool, n_threads=n_threads, is_cancelled=closed.is_set)
+    finally:
+        closed.set()
+        if pool:
+            pool.shutdown(cancel_futures=True)

@@ -1,0 +1,213 @@
+"""Threads, interrupts, and refusing what does not fit in memory."""
+
+import contextvars
+import multiprocessing
+import signal
+import subprocess
+import sys
+import threading
+import time
+
+import joblib
+import numpy as np
+import pytest
+import scipy.sparse as sp
+import torch
+from sklearn.base import clone
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
+from threadpoolctl import threadpool_info, threadpool_limits
+from torch.utils.data import TensorDataset
+
+from samples import T3, noisy_images, tiny_network
+from sklearn_noisyT import (
+    HOCTransitionEstimator,
+    ManifoldTransitionEstimator,
+    NoiseCorrectedClassifier,
+)
+from sklearn_noisyT._utils import memory
+from sklearn_noisyT._utils.blocks import map_blocks
+from sklearn_noisyT._utils.execution import ExecutionContext, execution_context
+
+
+def blas_threads():
+    return {entry["num_threads"] for entry in threadpool_info() if entry["user_api"] == "blas"}
+
+
+def test_threads_follow_n_jobs_and_the_limit_that_joblib_sets():
+    with execution_context(3) as context:
+        assert context.n_threads == 3
+    with threadpool_limits(1), execution_context(None):
+        assert set(map_blocks(lambda _: threading.get_ident(), range(4))) == {threading.get_ident()}
+
+
+@pytest.mark.parametrize(
+    "backend", [{"backend": "loky", "inner_max_num_threads": 1}, {"backend": "threading"}], ids=str
+)
+def test_a_parallel_search_is_not_oversubscribed(blobs, backend):
+    def threads(estimator, _X, _y):
+        with execution_context(estimator.n_jobs) as context:
+            return context.n_threads
+
+    grid = {"n_jobs": [None, -1, 3]}
+    search = GridSearchCV(
+        HOCTransitionEstimator(), grid, scoring=threads, cv=2, refit=False, n_jobs=2
+    )
+    with threadpool_limits(2), joblib.parallel_config(**backend):
+        search.fit(blobs.X[:300], blobs.noisy[:300])
+    assert search.cv_results_["mean_test_score"].tolist() == [1, 1, 3]
+
+
+def test_fits_that_overlap_give_blas_its_threads_back():
+    with threadpool_limits(2):
+        first, second = execution_context(1), execution_context(1)
+        # Each has context variables of its own, as in a thread.
+        in_first, in_second = contextvars.Context().run, contextvars.Context().run
+        in_first(first.__enter__), in_second(second.__enter__)
+        in_first(first.__exit__, None, None, None)
+        assert blas_threads() == {1}
+        in_second(second.__exit__, None, None, None)
+        assert blas_threads() == {2}
+
+
+def test_the_classifiers_n_jobs_holds_for_its_parts(blobs):
+    class Watched(LogisticRegression):
+        def fit(self, X, y, sample_weight=None):
+            self.threads_ = blas_threads()
+            return super().fit(X, y, sample_weight)
+
+    classifier = NoiseCorrectedClassifier(Watched(), transition=HOCTransitionEstimator(), n_jobs=1)
+    with threadpool_limits(2):
+        classifier.fit(blobs.X, blobs.noisy)
+    assert classifier.estimator_.threads_ == {1}
+    assert classifier.transition_estimator_.n_jobs == 1
+    classifier.set_params(transition__n_jobs=2).fit(blobs.X, blobs.noisy)
+    assert classifier.transition_estimator_.n_jobs == 2
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
+def test_an_interrupt_stops_the_fit_and_its_threads(tmp_path):
+    script = """
+import threading, numpy as np, tqdm
+from sklearn_noisyT import HOCTransitionEstimator
+tqdm.tqdm.monitor_interval = 0
+estimator = HOCTransitionEstimator(refine=False, algorithm="exact", n_jobs=2, verbose=1)
+try:
+    estimator.fit(np.random.rand(500_000, 8), np.arange(500_000) % 2)
+except KeyboardInterrupt:
+    print(threading.active_count(), hasattr(estimator, "classes_"))
+"""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path, **pipes) as process:
+        assert any("Neighbours" in line for line in process.stderr)
+        process.send_signal(signal.SIGINT)
+        assert process.communicate()[0].split() == ["1", "False"]
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_interrupt_stops_a_task_between_its_own_blocks():
+    started, done = threading.Event(), []
+
+    def block(index):
+        started.set()
+        time.sleep(0.01)
+        done.append(index)
+
+    def task(index):
+        if index:
+            return map_blocks(block, range(1000))
+        started.wait()
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt), execution_context(2):
+        map_blocks(task, [0, 1])
+    assert 0 < len(done) < 1000
+
+
+@pytest.mark.parametrize(
+    ("estimator", "stage"),
+    [
+        (HOCTransitionEstimator(local=True), "Local noise"),
+        (ManifoldTransitionEstimator(), "Manifold"),
+        (NoiseCorrectedClassifier(), "Penalty"),
+        (NoiseCorrectedClassifier("mlp"), "Train"),
+    ],
+)
+def test_an_interrupted_fit_leaves_nothing_behind(blobs, estimator, stage, monkeypatch):
+    def progress(_self, items, title, total=None):
+        if title == stage:
+            raise KeyboardInterrupt
+        return items
+
+    monkeypatch.setattr(ExecutionContext, "progress", progress)
+    estimator = clone(estimator).set_params(n_jobs=2)
+    before = dict(vars(estimator)), threading.active_count(), torch.get_num_threads()
+    with pytest.raises(KeyboardInterrupt):
+        estimator.fit(blobs.X, blobs.noisy)
+    assert (vars(estimator), threading.active_count(), torch.get_num_threads()) == before
+
+
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded:DeprecationWarning")
+def test_loader_processes_end_even_if_the_traceback_is_kept():
+    before, during = set(multiprocessing.active_children()), set()
+
+    def interrupt(_batch):
+        during.update(multiprocessing.active_children())
+        raise KeyboardInterrupt
+
+    X, _, y = noisy_images(300)
+    classifier = NoiseCorrectedClassifier(tiny_network, transition=T3, augment=interrupt, n_jobs=2)
+    with pytest.raises(KeyboardInterrupt) as kept:
+        classifier.fit(TensorDataset(torch.tensor(X), torch.tensor(y)))
+    assert kept.tb and during - before
+    assert set(multiprocessing.active_children()) <= before
+
+
+WIDE = sp.csr_array(sp.eye(4000, 2**20))
+DENSE = np.random.default_rng(0).random((4000, 400))
+
+
+@pytest.mark.parametrize(
+    ("estimator", "X", "n_classes", "message"),
+    [
+        (ManifoldTransitionEstimator(head="linear"), DENSE, 400, r"head='linear' .* 2\.\d GB"),
+        (NoiseCorrectedClassifier(), WIDE, 10, r"1,048,576 features .* 3\.1 GB"),
+        (NoiseCorrectedClassifier("mlp", recipe="joint"), DENSE, 400, "use recipe='staged'"),
+        (
+            NoiseCorrectedClassifier("mlp", recipe="staged"),
+            DENSE.repeat(2, 0),
+            2000,
+            "Fitting 8,000",
+        ),
+        (
+            NoiseCorrectedClassifier(LogisticRegression()),
+            np.broadcast_to(np.int64(1), (4000, 40_000)),
+            2,
+            r"scikit-learn backbone needs about 1\.3 GB",
+        ),
+    ],
+)
+def test_a_fit_that_is_too_large_is_refused_before_any_work(
+    estimator, X, n_classes, message, monkeypatch
+):
+    monkeypatch.setattr(memory, "available_memory", lambda: 10**9)
+    monkeypatch.setattr(ExecutionContext, "progress", lambda *_: pytest.fail("The work began."))
+    with pytest.raises(MemoryError, match=message):
+        estimator.fit(X, np.arange(X.shape[0]) % n_classes)
+
+
+def test_probabilities_that_do_not_fit_are_refused_but_classes_are_given(blobs, monkeypatch):
+    fitted = NoiseCorrectedClassifier(transition=T3).fit(blobs.X, blobs.noisy)
+    monkeypatch.setattr(memory, "available_memory", lambda: 10_000)
+    with pytest.raises(MemoryError, match="3 probabilities for each of 1,500 rows"):
+        fitted.predict_proba(blobs.X)
+    assert fitted.score(blobs.X, blobs.true) > 0.98
+
+
+@pytest.mark.parametrize(("limit", "expected"), [("5000", 3000), ("max", None)])
+def test_a_containers_limit_counts_less_what_is_in_use(tmp_path, monkeypatch, limit, expected):
+    (tmp_path / "memory.max").write_text(limit)
+    (tmp_path / "memory.stat").write_text("anon 2000\nfile 2500\n")
+    monkeypatch.setattr(memory, "_CONTAINERS", [(tmp_path, "memory.max", "anon")])
+    available = memory.available_memory()
+    assert available == expected if expected else available > 10**6
