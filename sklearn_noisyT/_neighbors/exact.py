@@ -54,10 +54,11 @@ def exact_neighbors(
 
 
 def rough_neighbors(points: HostMatrix, queries: HostMatrix, k: int, metric: str) -> IntArray:
-    """Search a few thousand points, twice as fast, with distances to about three digits.
+    """Search a few thousand points, with distances to about three digits.
 
     Positive floats sort as their bits do. A point's index takes the place of its distance's last
-    bits, so that NumPy's vectorised partition of integers does the work of ``argpartition``.
+    bits, so that NumPy's vectorised partition of integers does the work of ``argpartition``. With
+    the exact search in its place, the default fit on 50,000 rows takes 1.1 times as long.
     """
     n_points = points.shape[0]
     if is_sparse(points) or not 1 < k < n_points <= _MAX_ROUGH_POINTS:

@@ -4,6 +4,7 @@ from typing import NotRequired, TypedDict
 
 import numpy as np
 from array_api_compat import array_namespace
+from sklearn.preprocessing import StandardScaler
 from sklearn.utils.extmath import randomized_svd
 
 from .._utils import constants
@@ -87,7 +88,8 @@ def _fit_rescaling(
     values = sample / np.asarray(projection["magnitude"], dtype=sample.dtype)
     if projection["unit_input"]:
         values = unit_rows(values)
-    mean, std = values.mean(axis=0, dtype=float), values.std(axis=0, dtype=float)
+    scaler = StandardScaler().fit(values)
+    mean, std = scaler.mean_, np.sqrt(scaler.var_)
     shared_scale = np.sqrt(np.mean(std**2)) or 1.0
     varies = std > 10 * np.finfo(values.dtype).eps * np.abs(mean)
     projection["mean"] = mean.astype(values.dtype)

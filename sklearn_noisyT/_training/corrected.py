@@ -4,10 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 from torch import Tensor
+from torch.nn.functional import cross_entropy
 
 from .._noise_model.row_noise import RowNoise
 from .._utils.typing import IntArray
-from ..nn._functional import forward_losses, reweighted_losses, safe_log, soft_label_losses
+from ..nn import ForwardLoss, ReweightLoss
+from ..nn._functional import safe_log, soft_label_losses
 from .data import TrainingData
 from .loop import Stage
 from .network import Network
@@ -20,17 +22,23 @@ def log_columns(data: TrainingData, noise: RowNoise, rows: IntArray) -> Tensor:
 def _corrected_losses(
     data: TrainingData, noise: RowNoise, correction: str
 ) -> Callable[[Tensor, IntArray], Tensor]:
-    """Return a function from (n, K) log probabilities, and their rows, to the (n,) losses."""
-    if correction == "backward":
-        unmixed = noise.unmixed_labels()
-        return lambda log_proba, rows: soft_label_losses(log_proba, data.tensor(unmixed(rows)))
+    """Return a function from (n, K) logits, and their rows, to the (n,) losses."""
     if correction == "none":
-        return lambda log_proba, rows: -log_proba.gather(1, data.label_tensor(rows)[:, None])[:, 0]
-    if correction == "reweight":
-        return lambda log_proba, rows: reweighted_losses(
-            log_proba, log_columns(data, noise, rows), data.label_tensor(rows)
+        return lambda logits, rows: cross_entropy(logits, data.label_tensor(rows), reduction="none")
+    if correction == "backward":
+        # BackwardLoss would invert the matrices again at each step, and without damping.
+        unmixed = noise.unmixed_labels()
+        return lambda logits, rows: soft_label_losses(
+            logits.log_softmax(dim=1), data.tensor(unmixed(rows))
         )
-    return lambda log_proba, rows: forward_losses(log_proba, log_columns(data, noise, rows))
+    criterion = (ReweightLoss if correction == "reweight" else ForwardLoss)(reduction="none")
+
+    def losses(logits: Tensor, rows: IntArray) -> Tensor:
+        # Only the label's column is read, so a view that repeats it stands for a row's matrix.
+        matrices = data.tensor(noise.columns(rows))[:, :, None].expand(-1, -1, data.n_classes)
+        return criterion(logits, data.label_tensor(rows), matrices)
+
+    return losses
 
 
 def corrected_stage(
@@ -49,10 +57,11 @@ def corrected_stage(
         return data.shuffle(data.train_rows, noise, rng)
 
     def loss(batch: Tensor, rows: IntArray) -> Tensor:
-        log_proba = network.logits(batch).log_softmax(dim=1)
-        losses = corrected_losses(log_proba, rows)
+        logits = network.logits(batch)
+        losses = corrected_losses(logits, rows)
         if soft_label_weight and noise.posterior is not None:
-            soft_losses = soft_label_losses(log_proba, data.tensor(noise.soft_labels(rows)))
+            soft_labels = data.tensor(noise.soft_labels(rows))
+            soft_losses = soft_label_losses(logits.log_softmax(dim=1), soft_labels)
             losses = (1 - soft_label_weight) * losses + soft_label_weight * soft_losses
         return data.weighted_mean(losses, rows)
 

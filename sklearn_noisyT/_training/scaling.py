@@ -4,6 +4,7 @@ from typing import TypedDict
 
 import numpy as np
 import scipy.sparse as sp
+from sklearn.preprocessing import StandardScaler
 
 from .._utils.arrays import cast, cast_to_float, device_of, is_sparse, to_device
 from .._utils.typing import ArrayT, FloatArray, HostMatrix
@@ -29,7 +30,8 @@ def fit_scaling(sample: HostMatrix) -> Scaling:
     if is_sparse(sample):
         typical_length = np.sqrt(sample.data @ sample.data / n_rows) or 1.0
         return Scaling(mean=np.zeros(n_features), scale=np.full(n_features, typical_length))
-    mean, std = sample.mean(axis=0), sample.std(axis=0)
+    scaler = StandardScaler().fit(sample)
+    mean, std = scaler.mean_, np.sqrt(scaler.var_)
     varies = std > 1e-9 * np.abs(mean)
     scale = np.full(n_features, np.linalg.norm(std[varies]) or 1.0)
     if varies.any() and std[varies].max() > _UNEVEN_RATIO * np.quantile(

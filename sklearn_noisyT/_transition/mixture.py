@@ -58,13 +58,7 @@ def fit_mixture(reference: ReferenceSet, queries: Queries, start: FloatArray) ->
     """Improve on the consensus solution T = ``start``. The queries are the reference rows."""
     labels, candidates = queries.labels, queries.candidates
 
-    # A first pass, for a better T with which to unmix the labels.
-    scorer = reference.fit_targets(unmixed_targets(labels, start))
-    calibrated = _calibrate_roughly(scorer, queries, start)
-    class_proba = candidates.softmax(calibrated.logits(scorer.score(queries), candidates))
-    proba = candidates.posterior(class_proba, calibrated.transition, labels)
-    transition = transition_from_counts(candidates.sum_by_class_and_label(proba, labels))
-    class_sizes = candidates.sum_by_class(proba)
+    transition, class_sizes = _first_pass(reference, queries, start)
 
     # The model on scores that learnt the labels.
     scorer = reference.fit_targets(unmixed_targets(labels, transition))
@@ -75,7 +69,10 @@ def fit_mixture(reference: ReferenceSet, queries: Queries, start: FloatArray) ->
     # The model on scores that learnt their own predictions, twice over.
     folds = _fit_folds(reference, queries, transition)
     folds = _self_train(reference, queries, folds, plain.calibrated, class_sizes)
-    calibrated = _calibrate_roughly(folds, queries, plain.calibrated.transition)
+    first = queries[_interim_rows(len(start))]
+    calibrated = calibrate(
+        folds.score(first), first.labels, first.candidates, plain.calibrated.transition
+    )
     folds = _self_train(reference, queries, folds, calibrated, class_sizes)
     self_trained = NoiseModel.fit(
         folds.score(queries),
@@ -91,11 +88,23 @@ def fit_mixture(reference: ReferenceSet, queries: Queries, start: FloatArray) ->
     return Mixture([component for component in components if component.weight])
 
 
-def _calibrate_roughly(scorer: Scorer, queries: Queries, start: FloatArray) -> CalibratedModel:
-    """Calibrate on the first rows alone."""
-    n_rows = max(constants.INTERIM_ROWS, constants.INTERIM_ROWS_PER_CLASS * len(start))
-    first = queries[:n_rows]
-    return calibrate(scorer.score(first), first.labels, first.candidates, start)
+def _interim_rows(n_classes: int) -> slice:
+    """Return the first rows, which are enough for a calibration that only starts another."""
+    return slice(max(constants.INTERIM_ROWS, constants.INTERIM_ROWS_PER_CLASS * n_classes))
+
+
+def _first_pass(
+    reference: ReferenceSet, queries: Queries, start: FloatArray
+) -> tuple[FloatArray, FloatArray]:
+    """Return a better T with which to unmix the labels, and the (K,) sizes of the true classes."""
+    labels, candidates = queries.labels, queries.candidates
+    scores = reference.fit_targets(unmixed_targets(labels, start)).score(queries)
+    rows = _interim_rows(len(start))
+    calibrated = calibrate([score[rows] for score in scores], labels[rows], candidates[rows], start)
+    class_proba = candidates.softmax(calibrated.logits(scores, candidates))
+    proba = candidates.posterior(class_proba, calibrated.transition, labels)
+    counts = candidates.sum_by_class_and_label(proba, labels)
+    return transition_from_counts(counts), candidates.sum_by_class(proba)
 
 
 def _fit_folds(

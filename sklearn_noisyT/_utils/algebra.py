@@ -13,8 +13,7 @@ _MIN_LOGIT = -40
 
 def normalize_rows(weights: ArrayT) -> ArrayT:
     """Divide by the sum over the last axis."""
-    xp = array_namespace(weights)
-    return xp.divide(weights, weights.sum(axis=-1, keepdims=True))
+    return weights / weights.sum(axis=-1, keepdims=True)
 
 
 def softmax(logits: ArrayT) -> ArrayT:
@@ -22,8 +21,8 @@ def softmax(logits: ArrayT) -> ArrayT:
 
     Unlike SciPy's, it takes tensors, and gives neither zeros nor denormal numbers.
     """
-    xp = array_namespace(logits)
-    values = xp.subtract(logits, xp.max(logits, axis=-1, keepdims=True))
+    xp = array_namespace(logits, use_compat=False)  # the standard has no ``out``
+    values = logits - xp.amax(logits, axis=-1, keepdims=True)
     xp.clip(values, _MIN_LOGIT, None, out=values)
     xp.exp(values, out=values)
     values /= values.sum(axis=-1, keepdims=True)
@@ -82,4 +81,4 @@ def unit_rows(points: "ArrayT | sp.csr_array") -> ArrayT:
     norms[norms == 0] = 1
     if is_sparse(points):
         return sp.csr_array(points.multiply(1 / norms[:, None]))
-    return array_namespace(points).divide(points, norms[:, None])
+    return points / norms[:, None]

@@ -133,7 +133,10 @@ def cast_to_float(values: ArrayT) -> ArrayT:
 
 
 def column_major(values: Array) -> Array:
-    """Store by column: NumPy then sums over a row's few classes many times faster."""
+    """Store by column, in which NumPy sums over a row's few classes faster.
+
+    Without this and ``take_rows``, the default fit on 50,000 rows takes 1.2 times as long.
+    """
     if isinstance(values, np.ndarray) and values.shape[1] <= _MAX_COLUMN_MAJOR_WIDTH:
         return np.asfortranarray(values)
     return values
@@ -142,7 +145,8 @@ def column_major(values: Array) -> Array:
 def take_rows(table: ArrayT, rows: Array) -> ArrayT:
     """Return ``table[rows]``, stored by column."""
     if isinstance(table, np.ndarray):
-        return array_namespace(table).take(table.T, rows, axis=1).T
+        # "wrap" treats -1 as indexing does, and spares NumPy a slower loop that checks bounds.
+        return array_namespace(table).take(table.T, rows, axis=1, mode="wrap").T
     return table[rows]
 
 

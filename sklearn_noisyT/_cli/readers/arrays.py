@@ -3,14 +3,15 @@
 import math
 import pickle
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+from numpy.lib import format as npy
 
 from ..._utils.arrays import is_tensor, to_host
 from ..._utils.memory import require_memory
@@ -20,7 +21,6 @@ from ..._utils.validation.labels import as_values
 from ..dataset import check_row_count
 from .table import LABEL_NAMES, as_text, find_name, find_usual_name
 
-ARRAY_SUFFIXES = (".npy", ".npz", ".pt", ".pth", ".safetensors")
 _FEATURE_NAMES = ("x", "features", "embeddings", "embedding")
 
 
@@ -40,44 +40,49 @@ def _ready(array: Any) -> Entry:
     return Entry(tuple(array.shape), lambda: to_host(array))
 
 
-def _npy_header(file: Any, where: str) -> tuple[tuple[int, ...], np.dtype]:
-    formats = np.lib.format
+@contextmanager
+def _numpy_errors(path: Path) -> Iterator[None]:
+    """Reword NumPy's errors, which advise loading the file unsafely."""
     try:
-        old = formats.read_magic(file) == (1, 0)
-        shape, _, dtype = (formats.read_array_header_1_0 if old else formats.read_array_header_2_0)(
-            file
-        )
-    except ValueError:
-        raise ValueError(f"{where} was not written by numpy.save, or is damaged.") from None
-    return shape, dtype
+        yield
+    except (ValueError, EOFError) as error:
+        if "Python objects" in str(error) or "Object arrays" in str(error):
+            raise ValueError(
+                f"{path} holds pickled Python objects, which are never loaded since they can run "
+                "code. Save the array again after .astype(str) or .astype(float)."
+            ) from None
+        raise ValueError(f"{path} was not written by numpy.save, or is damaged.") from None
 
 
-def _load_numpy(path: Path, key: str | None, shape: tuple[int, ...], dtype: np.dtype) -> Any:
-    if dtype.hasobject:
-        raise ValueError(
-            f"{path} holds pickled Python objects, which are never loaded since they can run "
-            "code. Save the array again after .astype(str) or .astype(float)."
-        )
-    if key is None:
-        return np.load(path, mmap_mode="r")
-    require_memory(math.prod(shape) * dtype.itemsize, f"Reading {path}", "Save it as .npy.")
-    with np.load(path) as archive:
-        return archive[key]
+def _archive_entry(path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Entry:
+    # np.load gives no shape without the data: an audit of 50,000 rows would take a seventh longer
+    # if their unused images were in the file.
+    with archive.open(member) as stream:
+        is_version_1 = npy.read_magic(stream) == (1, 0)
+        shape = (npy.read_array_header_1_0 if is_version_1 else npy.read_array_header_2_0)(stream)[
+            0
+        ]
+
+    def load() -> np.ndarray:
+        require_memory(member.file_size, f"Reading {path}", "Save it as .npy.")
+        with _numpy_errors(path), np.load(path) as arrays:
+            return arrays[member.filename]
+
+    return Entry(shape, load)
 
 
 def _numpy_entries(path: Path) -> dict[str, Entry]:
-    with path.open("rb") as file:
-        if file.read(2) != b"PK":
-            file.seek(0)
-            header = _npy_header(file, str(path))
-            return {"": Entry(header[0], partial(_load_numpy, path, None, *header))}
-    entries = {}
-    with zipfile.ZipFile(path) as archive:
-        for member in archive.namelist():
-            with archive.open(member) as stream:
-                key, header = member.removesuffix(".npy"), _npy_header(stream, str(path))
-            entries[key] = Entry(header[0], partial(_load_numpy, path, key, *header))
-    return {"": _ready(sp.load_npz(path))} if {"format", "shape"} < set(entries) else entries
+    with _numpy_errors(path):
+        content = np.load(path, mmap_mode="r")
+        if isinstance(content, np.ndarray):
+            return {"": _ready(content)}
+        with content:
+            if {"format", "shape"} < set(content):
+                return {"": _ready(sp.load_npz(path))}
+            return {
+                member.filename.removesuffix(".npy"): _archive_entry(path, content.zip, member)
+                for member in content.zip.infolist()
+            }
 
 
 def _torch_entries(path: Path) -> dict[str, Entry]:
@@ -110,14 +115,22 @@ def _safetensors_entries(path: Path) -> dict[str, Entry]:
     return {name: _ready(tensor) for name, tensor in sorted(library.load_file(path).items())}
 
 
+# For each suffix, the function that lists a file's arrays by name. A lone array's name is "".
+ARRAY_READERS: dict[str, Callable[[Path], dict[str, Entry]]] = {
+    ".npy": _numpy_entries,
+    ".npz": _numpy_entries,
+    ".pt": _torch_entries,
+    ".pth": _torch_entries,
+    ".safetensors": _safetensors_entries,
+}
+
+
 class ArrayFile:
     """The arrays in a file, which stand in for a table's columns."""
 
     def __init__(self, path: Path) -> None:
-        readers = {".npy": _numpy_entries, ".npz": _numpy_entries}
-        readers[".safetensors"] = _safetensors_entries
         self.path = path
-        self.entries = readers.get(path.suffix.lower(), _torch_entries)(path)
+        self.entries = ARRAY_READERS[path.suffix.lower()](path)
 
     def _load(self, name: str) -> Any:
         names = list(self.entries)

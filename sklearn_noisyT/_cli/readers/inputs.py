@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..._utils.messages import first_few
 from ..dataset import Dataset, Request
-from .arrays import ARRAY_SUFFIXES, ArrayFile
+from .arrays import ARRAY_READERS, ArrayFile
 from .delimited import read_text
 from .features import add_features, is_id_name, is_index_name
 from .folders import read_folder
@@ -31,7 +31,7 @@ def _reading(path: Path, inner: Path | None = None) -> Iterator[None]:
     """Each library has errors of its own for a damaged file, and few of them name it."""
     if not path.exists():
         raise FileNotFoundError(f"{path} does not exist.")
-    if not path.is_dir() and path.suffix.lower() not in ARRAY_SUFFIXES + TABLE_SUFFIXES:
+    if not path.is_dir() and path.suffix.lower() not in (*ARRAY_READERS, *TABLE_SUFFIXES):
         raise ValueError(
             f"{path} is of a kind that can't be read. Save it as .csv, .tsv, .xlsx, .parquet, "
             ".npy, .npz, .pt or .safetensors."
@@ -47,7 +47,7 @@ def _reading(path: Path, inner: Path | None = None) -> Iterator[None]:
 
 
 def _holds_arrays(path: Path) -> bool:
-    return path.suffix.lower() in ARRAY_SUFFIXES
+    return path.suffix.lower() in ARRAY_READERS
 
 
 def _annotations(file: ArrayFile | Table, request: Request) -> Dataset:

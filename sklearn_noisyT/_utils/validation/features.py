@@ -5,6 +5,7 @@ import sys
 
 import numpy as np
 import scipy.sparse as sp
+from array_api_compat import array_namespace
 from sklearn.base import BaseEstimator
 from sklearn.utils import check_array, gen_batches
 from sklearn.utils.validation import validate_data
@@ -13,7 +14,7 @@ from ..arrays import is_dask, is_tensor, to_host
 from ..memory import require_memory
 from ..messages import first_few
 from ..optional import import_optional
-from ..typing import Array, ArrayLike, Matrix
+from ..typing import ArrayLike, Matrix
 
 
 def check_features(
@@ -84,15 +85,6 @@ def _refuse_text_columns(X: ArrayLike) -> None:
             ) from None
 
 
-def _are_finite(values: np.ndarray) -> Array:
-    if is_tensor(values):
-        return values.isfinite()
-    if values.dtype == np.float16:
-        # NumPy's own test of half precision is not vectorised.
-        return values.view(np.uint16) & 0x7C00 != 0x7C00
-    return np.isfinite(values)
-
-
 def refuse_non_finite(X: ArrayLike, first_row: int = 0) -> None:
     if not (X.is_floating_point() if is_tensor(X) else X.dtype.kind == "f"):
         return
@@ -101,7 +93,7 @@ def refuse_non_finite(X: ArrayLike, first_row: int = 0) -> None:
         _refuse_rows(np.unique(np.searchsorted(X.indptr, entries, side="right") - 1))
         return
     for block in gen_batches(len(X), max(1, 2**22 // math.prod(X.shape[1:]))):
-        finite = _are_finite(X[block])
+        finite = array_namespace(X).isfinite(X[block])
         finite = to_host(finite.reshape(len(finite), -1).all(axis=1))
         _refuse_rows(first_row + block.start + np.flatnonzero(~finite))
 
