@@ -10,9 +10,11 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy.optimize import approx_fprime
 
+from gradients import assert_gradient
 from samples import T3, noisy_blobs
 from sklearn_noisyT import HOCTransitionEstimator, noise
 from sklearn_noisyT._consensus.counts import count_consensus
+from sklearn_noisyT._consensus.em import fit_triples
 from sklearn_noisyT._consensus.loss import ConsensusLoss
 from sklearn_noisyT._consensus.solver import solve_consensus, solve_global
 from sklearn_noisyT._utils.algebra import dominant_order
@@ -99,3 +101,16 @@ def test_published_estimator_recovers_matrix_and_prior(rounds):
     found = HOCTransitionEstimator(refine=False, random_state=0, **rounds).fit(*sample[::2])
     assert sample.error(found.transition_matrix_) < 0.04
     assert_allclose(found.class_prior_, [0.5, 0.3, 0.2], atol=0.025)
+
+
+def test_the_gradient_in_a_batchs_logits_with_the_sparsity_term():
+    rng = np.random.default_rng(0)
+    loss = ConsensusLoss(count_consensus(rng.integers(3, size=(2, 50, 3)), 3), sparsity=0.05)
+    assert_gradient(loss.of_logits, rng.normal(size=(2, 4, 3)), step=1e-6, tolerance=1e-6)
+
+
+def test_em_finds_the_matrix_and_the_prior():
+    triples = draw_triples(np.random.default_rng(0), T3, [0.5, 0.3, 0.2], 30_000)
+    found = fit_triples(triples, 3)
+    assert_allclose(found.transition, T3, atol=0.02)
+    assert_allclose(found.prior, [0.5, 0.3, 0.2], atol=0.02)
