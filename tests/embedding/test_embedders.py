@@ -238,6 +238,16 @@ def test_a_bad_model_is_named(embedder, tmp_path):
         embedder(nn.Identity()).fit(rows)
 
 
+def test_code_in_a_model_folder_is_never_run(tmp_path):
+    marker = tmp_path / "ran"
+    (tmp_path / "custom.py").write_text(f"open({str(marker)!r}, 'w').close()\nclass Layer: ...\n")
+    modules = [{"idx": 0, "name": "0", "path": "", "type": "custom.Layer"}]
+    (tmp_path / "modules.json").write_text(json.dumps(modules))
+    with pytest.raises(OSError, match="trust_remote_code"):
+        TextEmbedder(tmp_path).transform(["a text"])
+    assert not marker.exists()
+
+
 def test_images_match_the_librarys_embeddings(capsys):
     from transformers import AutoImageProcessor, AutoModel
 
