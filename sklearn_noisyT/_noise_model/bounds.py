@@ -89,7 +89,7 @@ def match_counts(
 ) -> FloatArray:
     """Return (K, K) odds which, in T's place, give the posterior the ``wanted`` counts.
 
-    This is iterative scaling from T. Rows with one label keep their ranking for each flip.
+    This is iterative scaling from T. Among rows with one label, all odds change by one factor.
     """
     odds = transition.copy()
     for _ in range(constants.SCALING_STEPS):
