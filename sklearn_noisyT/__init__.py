@@ -38,5 +38,11 @@ def __getattr__(name: str) -> Any:
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
+def unpickle_estimator(name: str) -> Any:
+    """Return a blank estimator of a public class. Pickles call this, and then restore its state."""
+    cls = getattr(import_module(_HOMES[name], __name__), name)
+    return cls.__new__(cls)
+
+
 def __dir__() -> list[str]:
     return [*__all__, *_SUBMODULES, "__version__"]

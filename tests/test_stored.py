@@ -17,6 +17,7 @@ from sklearn_noisyT import (
     ManifoldTransitionEstimator,
     NoiseCorrectedClassifier,
     nn,
+    unpickle_estimator,
 )
 
 STORED = Path(__file__).parent / "stored"
@@ -70,6 +71,26 @@ def test_a_pickle_names_no_private_module(stored, tmp_path):
     for restored in (joblib.load(tmp_path / "stored"), copy.copy(stored), copy.deepcopy(stored)):
         assert restored is not stored and type(restored) is type(stored)
         assert repr(restored) == repr(stored)
+
+
+@pytest.mark.skipif(torch.__version__ < "2.5", reason="needs safe_globals")
+def test_an_unpickler_with_a_list_of_allowed_names(tmp_path):
+    torch.save(HOCTransitionEstimator(local=True), tmp_path / "stored")
+    with torch.serialization.safe_globals([HOCTransitionEstimator, unpickle_estimator]):
+        assert torch.load(tmp_path / "stored", weights_only=True).local
+
+
+@pytest.mark.parametrize(
+    ("module", "cls"),
+    [
+        ("_transition.hoc", HOCTransitionEstimator),
+        ("_transition.manifold.estimator", ManifoldTransitionEstimator),
+        ("_classifier.estimator", NoiseCorrectedClassifier),
+    ],
+)
+def test_a_pickled_class_opens_under_each_name_that_it_has_had(module, cls):
+    for path in ("sklearn_noisyT", f"sklearn_noisyT.{module}"):
+        assert pickle.loads(f"c{path}\n{cls.__name__}\n.".encode()) is cls
 
 
 class UsersEstimator(HOCTransitionEstimator):

@@ -42,8 +42,8 @@ def unmixed_targets(
 def hard_targets(classes: Array, n_classes: int, class_sizes: FloatArray | None = None) -> Targets:
     """Give each row its one-hot class, weighted so that the classes have ``class_sizes``.
 
-    Among classes that are much alike, a linear score favours the larger so strongly that rounds of
-    self-training would leave no other.
+    Among classes that are much alike, a linear score favours the largest. Without the weights,
+    each round of self-training would give it more of the others' rows.
     """
     return _make_targets(classes, np.eye(n_classes), sizes=class_sizes, is_hard=True)
 

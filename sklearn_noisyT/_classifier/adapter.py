@@ -1,10 +1,13 @@
 """Fitting and reading any estimator that meets ``_transition.protocol``."""
 
+from typing import TypeGuard
+
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.frozen import FrozenEstimator
 
 from .._noise_model.row_noise import RowNoise
-from .._transition.protocol import TrainingRows, TransitionEstimator
+from .._transition.protocol import ExtendedTransitionEstimator, TransitionEstimator
 from .._utils.algebra import normalize_rows
 from .._utils.arrays import to_host
 from .._utils.typing import ArrayLike, FloatArray, IntArray, Matrix
@@ -12,8 +15,9 @@ from .._utils.validation.labels import positions_in
 from .._utils.validation.matrices import check_transition_matrix, matrix_positions
 
 
-def has_fit_hook(estimator: TransitionEstimator) -> bool:
-    return hasattr(estimator, "__noisyt_fit__")
+def has_hook(estimator: TransitionEstimator, name: str) -> TypeGuard[ExtendedTransitionEstimator]:
+    """Ask the class, or a wrapper that forwards attributes would have its ``fit`` skipped."""
+    return hasattr(type(estimator), name)
 
 
 def is_local(estimator: TransitionEstimator | None) -> bool:
@@ -35,9 +39,9 @@ def _class_positions(estimator: BaseEstimator, classes: np.ndarray) -> IntArray:
 def predict_matrices(estimator: BaseEstimator, features: Matrix, classes: np.ndarray) -> FloatArray:
     """Return a local estimator's (n, K, K) matrices for ``classes``."""
     positions = _class_positions(estimator, classes)
-    matrices = estimator.predict_transition(
-        features if has_fit_hook(estimator) else to_host(features)
-    )
+    inner = estimator.estimator if isinstance(estimator, FrozenEstimator) else estimator
+    takes_tensors = has_hook(inner, "__noisyt_fit__")
+    matrices = estimator.predict_transition(features if takes_tensors else to_host(features))
     return restrict(np.asarray(to_host(matrices)), positions)
 
 
@@ -64,11 +68,11 @@ def fit_noise(
 ) -> RowNoise:
     """Fit an estimator, and return the noise of its training rows."""
     y = classes[labels]
-    if not has_fit_hook(estimator):
-        estimator.fit(to_host(features), y, **fit_params)
-        return read_noise(estimator, features, classes, labels)
+    if not has_hook(estimator, "__noisyt_fit__"):
+        fitted = estimator.fit(to_host(features), y, **fit_params)
+        return read_noise(fitted, features, classes, labels)
 
-    rows: TrainingRows = estimator.__noisyt_fit__(features, y, **fit_params)
+    rows = estimator.__noisyt_fit__(features, y, **fit_params)
     if not np.array_equal(_class_positions(estimator, classes), np.arange(len(classes))):
         raise ValueError("An estimator with __noisyt_fit__ must have its classes_ in sorted order.")
     check_transition_matrix(estimator.transition_matrix_)

@@ -1,6 +1,8 @@
 """NoiseCorrectedClassifier."""
 
 import copy
+import inspect
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -113,8 +115,8 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
     device : str or torch.device, default="auto"
         "auto" trains a network on CUDA where there is one, and the linear backbone where X is.
     n_jobs : int, default=None
-        The number of threads, also of a transition estimator that sets none. A Dataset is loaded
-        by ``n_jobs - 1`` further processes.
+        The number of threads, also of a transition estimator that sets none. None takes as many
+        as BLAS and torch may use. Above 1, a Dataset is loaded by ``n_jobs - 1`` further processes.
     random_state : int, Generator or RandomState, default=None
         This seeds the estimate, the starting weights, the batches, dropout and augmentation.
     verbose : int, default=0
@@ -127,7 +129,8 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
     transition_matrix_ : ndarray of shape (n_classes, n_classes)
         The global matrix of the last estimate.
     transition_estimator_ : estimator or None
-        The fitted estimator behind ``transition_matrix_``. It is None if a matrix was given.
+        The fitted estimator behind ``transition_matrix_``. It is None if the matrices were given,
+        and with ``correction="none"``.
     recipe_ : str
         The recipe that ran.
     coef_ : ndarray of shape (n_classes, n_features)
@@ -146,7 +149,8 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         Each epoch of a network has a dict with "stage", "epoch", "train_loss", and with early
         stopping "validation_loss" and "validation_accuracy" (on the labels as given).
     n_iter_ : int
-        The number of a network's epochs, or of the linear solver's steps.
+        The number of a network's epochs, or of the linear solver's steps. It is 1 for a
+        scikit-learn backbone.
     n_features_in_ : int
         The length of X's second axis in ``fit``.
     feature_names_in_ : ndarray of str
@@ -254,9 +258,9 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         self
             The fitted classifier.
         """
-        check_parameters(vars(self))
+        check_parameters(self._params())
         check_device(self.device, X)
-        backbone = choose_backbone(self.backbone, self.recipe, X).from_params(vars(self))
+        backbone = choose_backbone(self.backbone, self.recipe, X).from_params(self._params())
         backbone.check_parameters()
         with self._fitting():
             X = backbone.check_input(check_array_or_dataset(X, self, reset=True))
@@ -287,6 +291,11 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
                 else:
                     self._model[name] = value
         return self
+
+    def _params(self) -> dict[str, Any]:
+        """Unlike ``get_params``, include those that a subclass's signature leaves out."""
+        names = inspect.signature(NoiseCorrectedClassifier).parameters
+        return {name: getattr(self, name) for name in names}
 
     def _make_task(
         self,
@@ -338,7 +347,7 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
             soft_label_weight=_SOFT_LABEL_WEIGHT if is_auto and self.correction == "forward" else 0,
             rng=rng,
             seed=seed,
-            settings_text=None if self.checkpoint_dir is None else describe_settings(self),
+            describe_settings=partial(describe_settings, self),
         )
 
     def _choose_recipe(self, needs_features: bool) -> str:
@@ -351,7 +360,7 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
 
     def _predictor(self, X: ArrayLike) -> Predictor:
         check_is_fitted(self)
-        backbone = fitted_backbone(vars(self)).from_params(vars(self))
+        backbone = fitted_backbone(vars(self)).from_params(self._params())
         backbone.set_state(vars(self) | self._model)
         X = backbone.check_input(check_array_or_dataset(X, self, reset=False))
         precomputed = None

@@ -10,7 +10,7 @@ from .._utils.validation.features import check_features
 def check_array_or_dataset(X: ArrayLike, estimator: BaseEstimator, *, reset: bool) -> ArrayLike:
     """Record the features' number and names on the estimator (``reset``), or compare them."""
     if not is_dataset(X):
-        return check_features(X, estimator, reset=reset, nd=True, in_place=True)
+        return check_features(X, estimator, reset=reset, nd=True, keep_device=True)
     from torch.utils.data import IterableDataset
 
     if not hasattr(X, "__len__") or isinstance(X, IterableDataset) or not len(X):

@@ -1,6 +1,5 @@
 """Where the training rows' noise comes from: it is either given, or estimated in the fit."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -13,7 +12,7 @@ from .._transition.hoc import HOCTransitionEstimator
 from .._transition.manifold.estimator import ManifoldTransitionEstimator
 from .._utils.typing import ArrayLike, IntArray, Matrix, RowFunction
 from .._utils.validation.matrices import check_transition_matrix, matrix_labels, matrix_positions
-from .adapter import fit_noise, has_fit_hook, read_noise, restrict
+from .adapter import fit_noise, has_hook, read_noise, restrict
 
 
 @dataclass(frozen=True)
@@ -56,14 +55,14 @@ class EstimatedNoise:
 
     def check_fit(self, n_features: int, device: str) -> None:
         """Raise now what an estimate on such features would raise later, if the estimator can."""
-        hook = getattr(self._make_estimator(prefer_local=True), "__noisyt_check_fit__", None)
-        if hook is not None:
-            hook(len(self.labels), n_features, len(self.classes), device)
+        estimator = self._make_estimator(prefer_local=True)
+        if has_hook(estimator, "__noisyt_check_fit__"):
+            estimator.__noisyt_check_fit__(len(self.labels), n_features, len(self.classes), device)
 
-    def head_params(self) -> Mapping[str, Any] | None:
-        """Return the settings for a transition head, unless the user chose another kind of T(x)."""
+    def manifold_estimator(self) -> ManifoldTransitionEstimator | None:
+        """Return what sets up a transition head, unless the user chose another kind of T(x)."""
         template = ManifoldTransitionEstimator() if self.template is None else self.template
-        return vars(template) if isinstance(template, ManifoldTransitionEstimator) else None
+        return template if isinstance(template, ManifoldTransitionEstimator) else None
 
     def _make_estimator(self, prefer_local: bool) -> BaseEstimator:
         """Return the user's estimator, with the classifier's runtime where it sets none."""
@@ -71,7 +70,7 @@ class EstimatedNoise:
             return HOCTransitionEstimator(local=prefer_local and self.allow_local, **self.runtime)
         estimator = clone(self.template)
         open_values: dict[str, Any] = {"random_state": None}
-        if has_fit_hook(estimator):
+        if has_hook(estimator, "__noisyt_fit__"):
             open_values |= {"n_jobs": None, "device": "auto"}
         params = estimator.get_params(deep=False)
         left_open = [name for name in open_values if params.get(name, ...) == open_values[name]]

@@ -3,6 +3,7 @@
 import numpy as np
 
 from .._utils import constants
+from .._utils.execution import no_progress
 from .._utils.typing import FloatArray, IntArray
 from .counts import count_consensus, distinct_triples
 from .solver import solve_consensus
@@ -24,6 +25,7 @@ def widen_standard_errors(
         weights = rng.gamma(counts, size=(n_draws, len(counts)))
         batch = np.broadcast_to(distinct, (n_draws, *distinct.shape))
         consensus = count_consensus(batch, n_classes, weights)
-        solutions = solve_consensus(consensus, _N_STEPS, start=transition)[0]
+        with no_progress():
+            solutions = solve_consensus(consensus, _N_STEPS, start=transition)[0]
         errors = np.maximum(errors, np.sqrt(np.mean((solutions - transition) ** 2, axis=0)))
     return np.minimum(constants.SHARED_LABEL_FACTOR * errors, 0.5)

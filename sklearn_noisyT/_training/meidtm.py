@@ -1,10 +1,10 @@
 """The objective of MEIDTM (Cheng et al., 2022), for a head on fixed features or on a network's."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, fields
-from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from torch import Tensor
 
 from .._utils.typing import BoolArray, FloatArray, IntArray
@@ -42,10 +42,10 @@ class ManifoldObjective:
         check_number(self.max_flip_rate, "max_flip_rate", 0, 1)
 
     @classmethod
-    def from_params(cls, params: Mapping[str, Any]) -> "ManifoldObjective":
-        """Take the settings from a manifold estimator's ``get_params``."""
-        graph = Affinity(**{field.name: params[field.name] for field in fields(Affinity)})
-        return cls(params["lam"], graph, params["head"], params["alpha"], params["max_flip_rate"])
+    def from_estimator(cls, estimator: BaseEstimator) -> "ManifoldObjective":
+        """Take the settings from a manifold estimator's public parameters."""
+        graph = Affinity(*(getattr(estimator, field.name) for field in fields(Affinity)))
+        return cls(estimator.lam, graph, estimator.head, estimator.alpha, estimator.max_flip_rate)
 
     @staticmethod
     def risks(log_proba: Tensor, log_rows: Tensor, labels: Tensor) -> Tensor:

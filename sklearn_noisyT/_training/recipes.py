@@ -126,6 +126,7 @@ def staged(run: RecipeRun) -> RecipeResult:
     n_epochs = run.epochs_left(run.needs_features)
     noise = run.source.estimate_global(run.first_features(network))
     run.train("global", network, max(1, n_epochs // 3), noise)
+    del noise  # whose posterior would stay in memory during the next estimate
 
     on_features = not run.source.is_fixed
     noise = run.source.estimate(run.features(network) if on_features else None, prefer_local=True)

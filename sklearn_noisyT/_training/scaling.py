@@ -11,6 +11,7 @@ from .._utils.typing import ArrayT, FloatArray, HostMatrix
 
 # Columns must be in different units if the widest is this many times as wide as this quantile.
 _UNEVEN_RATIO, _UNEVEN_QUANTILE = 10, 0.4
+_MAX_VALUE = 1e150
 
 
 class Scaling(TypedDict):
@@ -26,6 +27,8 @@ def fit_scaling(sample: HostMatrix) -> Scaling:
     Sparse features share one scale, and are not centred.
     """
     sample = sample.astype(float)
+    if abs(sample).max() > _MAX_VALUE:
+        raise ValueError(f"X has values beyond {_MAX_VALUE:g}, whose squares overflow. Rescale it.")
     n_rows, n_features = sample.shape
     if is_sparse(sample):
         typical_length = np.sqrt(sample.data @ sample.data / n_rows) or 1.0

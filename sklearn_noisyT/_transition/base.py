@@ -115,7 +115,7 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
         if is_dask(X):
             X = check_dask_features(X, self)
         else:
-            X = check_features(X, self, in_place=device is not None and not is_graph)
+            X = check_features(X, self, keep_device=device is not None and not is_graph)
         n_rows = X.shape[0]
         self.classes_, labels = self._encode_labels(y, n_rows)
         n_classes = len(self.classes_)
@@ -202,7 +202,7 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
 
     def _check_new_rows(self, X: ArrayLike) -> Matrix:
         check_is_fitted(self, "transition_matrix_")
-        X = check_features(X, self, reset=False, in_place=True)
+        X = check_features(X, self, reset=False, keep_device=True)
         self._require_output_memory(X.shape[0], len(self.classes_))
         return X
 

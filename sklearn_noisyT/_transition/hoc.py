@@ -49,13 +49,13 @@ class HOCTransitionEstimator(BaseTransitionEstimator):
         The neighbour search. "auto" is exact up to 15,000 rows and partitioned beyond, or "torch"
         on a GPU. "pynndescent" compiles for minutes on its first use.
     n_rounds : int, default=50
-        The number of subsamples (the paper's G). It applies only with ``refine=False`` and a
-        ``sample_size``.
+        The number of subsamples within which consensus is counted. It applies only with
+        ``refine=False`` and a ``sample_size``.
     sample_size : int, default=None
         With ``refine=True``, the class scores learn from at most this many rows, which bounds the
         memory; None is 200,000, or 200 a class if that is more. All rows still get a posterior
         and count towards the matrix. With ``refine=False``, consensus is counted within
-        subsamples of this size (the paper's \\|E\\|); None uses every row, once.
+        subsamples of this size as in [1]_; None uses every row, once.
     max_iter : int, default=1000
         The number of steps of the consensus solver. It applies only with ``refine=False``.
     local_size : int, default=250
@@ -65,8 +65,8 @@ class HOCTransitionEstimator(BaseTransitionEstimator):
         The number of local sets, which are used with ``local=True`` and ``refine=False``. None
         takes enough to cover most rows: up to 300, and fewer with many classes.
     zeta : float, default=1.0
-        With ``local=True`` and ``refine=False``, a class whose share of a local set is p takes
-        ``zeta - p`` of its row from the global matrix.
+        With ``local=True`` and ``refine=False``, each row of a local set's matrix is blended with
+        the global matrix's, which gets the weight ``zeta`` less that class's share of the set.
     unlabeled : list, default=()
         The values of y that mean "no label", such as ``[-1]`` or ``[None]``. Such rows shape the
         feature space, carry votes between neighbours, and get a suggested label.
@@ -118,7 +118,8 @@ class HOCTransitionEstimator(BaseTransitionEstimator):
         Each source's share of wrong labels is shrunk towards the global rate where the source is
         small. It exists only if ``fit`` got ``sources``.
     n_iter_ : int
-        The number of steps of the consensus solver.
+        The number of steps in which the consensus model was fitted: ``max_iter`` with
+        ``refine=False``, and otherwise 40.
     n_features_in_ : int
         The number of features seen in ``fit``.
     feature_names_in_ : ndarray of str
@@ -357,6 +358,7 @@ class HOCTransitionEstimator(BaseTransitionEstimator):
         if self._field is None:
             return np.tile(self.transition_matrix_, (X.shape[0], 1, 1))
         with self._predict_context(X):
+            # By the stored model's keys, since ``refine`` may have been set anew after the fit.
             if "centres" in self._field:
                 return predict_local_sets(self._field, X, left_out)
             return predict_smoothed(self._field, X, left_out)

@@ -1,11 +1,10 @@
 """What users store: its format version, the pickles of estimators, and writing files safely."""
 
 import os
-import pkgutil
+import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, SupportsIndex
 
@@ -47,19 +46,6 @@ def write_atomically(
             draft.unlink(missing_ok=True)
 
 
-@dataclass(frozen=True)
-class _PublicClass:
-    """Stands for a class of the top-level package, and is pickled as a look-up of that name."""
-
-    name: str
-
-    def __call__(self) -> BaseEstimator:
-        return pkgutil.resolve_name(self.name)()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return pkgutil.resolve_name, (self.name,)
-
-
 class StoredEstimator(BaseEstimator):
     """An estimator whose pickles open in every later release: parameters, arrays and dicts."""
 
@@ -85,10 +71,10 @@ class StoredEstimator(BaseEstimator):
 
         Setting ``__module__`` would do that too, but would hide it from doctest and inspect.
         """
-        name = type(self).__name__
-        if getattr(pkgutil.resolve_name(_PACKAGE), name, None) is not type(self):
+        package, name = sys.modules[_PACKAGE], type(self).__name__
+        if name not in package.__all__ or getattr(package, name) is not type(self):
             return super().__reduce_ex__(protocol)
-        return _PublicClass(f"{_PACKAGE}:{name}"), (), self.__getstate__()
+        return package.unpickle_estimator, (name,), self.__getstate__()
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_format_version": FORMAT_VERSION}

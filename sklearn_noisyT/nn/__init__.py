@@ -117,16 +117,17 @@ class ManifoldLoss(torch.nn.Module):
     Parameters
     ----------
     n_neighbors : int, default=7
-        How many nearest rows count where the labels agree (k1).
+        Each row is drawn towards those of its ``n_neighbors`` nearest rows that have its label.
     n_neighbors_between : int, default=None
-        How many nearest rows count where the labels differ (k2). None means ``n_neighbors``.
+        Each row is pushed away from those of this many nearest rows that have another label. None
+        means ``n_neighbors``.
     sigma : float, default=1.1
         The width of the Gaussian, in units of the median distance to the seventh neighbour.
     affinity : {"rbf", "binary"}, default="rbf"
         The edges have Gaussian weights (kMEIDTM), or equal ones (MEIDTM).
     between_weight : float, default=0.1
-        The weight of the edges between differing labels. The paper's is 1, which drives the
-        matrices apart more than the data supports.
+        The weight of the edges between differing labels. The method as published [1]_ has 1,
+        which drives the matrices apart more than the data supports.
 
     References
     ----------

@@ -108,6 +108,19 @@ def test_a_scikit_learn_backbone(settings):
     assert not hasattr(backbone, "classes_")
 
 
+def test_a_subclass_may_fix_parameters_and_drop_what_predictions_do_not_need():
+    class Fixed(NoiseCorrectedClassifier):
+        alpha = property(lambda self: 2.0, lambda self, value: None)
+
+        def __init__(self):
+            super().__init__(transition=STRONG)
+
+    model = Fixed().fit(TRAIN.X, TRAIN.noisy)
+    assert model.alpha_ == 2
+    del model.alpha_
+    assert model.score(TEST.X, TEST.true) > 0.95
+
+
 def test_sparse_unscaled_and_shaped_features():
     expected = fit(transition=STRONG).score(TEST.X, TEST.true)
     for convert in (
@@ -157,6 +170,7 @@ def test_balanced_class_weights_follow_the_true_classes():
         ({"class_weight": {"ant": 2}}, "class_weight names 'ant'"),
         ({"weights": -np.ones(4000)}, "negative"),
         ({"alpha": np.nan}, "alpha"),
+        ({"X": TRAIN.X * 1e170, "transition": T3}, "Rescale"),
     ],
 )
 def test_bad_settings_are_named(settings, message):

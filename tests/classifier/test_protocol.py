@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator
 from sklearn.linear_model import LogisticRegression
 
 from samples import NAMES, T3, noisy_blobs, noisy_images, tiny_network
-from sklearn_noisyT import NoiseCorrectedClassifier
+from sklearn_noisyT import HOCTransitionEstimator, NoiseCorrectedClassifier
 
 X, TRUE, NOISY = noisy_blobs(900)
 
@@ -69,3 +69,23 @@ def test_it_may_refuse_a_fit_before_the_warm_up():
     model = NoiseCorrectedClassifier(tiny_network, transition=Demanding(), augment=pytest.fail)
     with pytest.raises(MemoryError, match="100 x 16, 3 classes"):
         model.fit(*noisy_images(100)[::2])
+
+
+class FirstColumns(BaseEstimator):
+    """Forwards all attributes to another estimator, and has a class as a parameter."""
+
+    def __init__(self, inner):
+        self.inner = inner
+
+    def fit(self, X, y):
+        self.fitted_ = self.inner(random_state=0).fit(X[:, :3], y)
+        return self
+
+    def __getattr__(self, name):
+        return getattr(vars(self).get("fitted_") or self.inner(), name)
+
+
+def test_a_wrapper_is_fitted_by_its_own_fit(tmp_path):
+    wrapper = FirstColumns(HOCTransitionEstimator)
+    model = NoiseCorrectedClassifier(transition=wrapper, checkpoint_dir=tmp_path).fit(X, NOISY)
+    assert model.transition_estimator_.n_features_in_ == 3

@@ -17,6 +17,7 @@ from PIL import Image
 from sklearn_noisyT._cli import dataset
 from sklearn_noisyT._cli.categories import read_classes
 from sklearn_noisyT._cli.dataset import Request
+from sklearn_noisyT._cli.readers import table
 from sklearn_noisyT._cli.readers.inputs import read_dataset
 
 X = np.random.default_rng(0).normal(scale=900, size=(24, 2)).round(2)
@@ -218,6 +219,15 @@ def test_features_come_in_every_form():
 def test_labels_come_in_every_form(name, content):
     np.save("X.npy", X)
     assert read("X.npy", save(name, content))[0].labels == LABELS
+
+
+def test_a_new_table_format_needs_only_a_reader(monkeypatch):
+    def read_lines(path):
+        return table.Table(path, ["label"], [[line[1:] for line in path.read_text().split()]])
+
+    monkeypatch.setitem(table.TABLE_READERS, ".marked", read_lines)
+    np.save("X.npy", X[:3])
+    assert read("X.npy", save("y.marked", "*a *b *a"))[0].labels == ["a", "b", "a"]
 
 
 def test_an_empty_line_is_a_row_without_a_label():

@@ -85,7 +85,7 @@ def test_blending_clips_its_weight():
 
 
 def test_distilling_keeps_the_sure_rows_and_half_of_each_class():
-    objective = ManifoldObjective.from_params(MANIFOLD.get_params() | {"max_flip_rate": 0.6})
+    objective = ManifoldObjective.from_estimator(ManifoldTransitionEstimator(max_flip_rate=0.6))
     kept = objective.distill(
         np.array([0.9, 0.95, 0.85, 0.7, 0.5, 0.6]), np.array([0, 0, 0, 0, 1, 1])
     )

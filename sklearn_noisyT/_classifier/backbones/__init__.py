@@ -27,10 +27,8 @@ def choose_backbone(backbone: object, recipe: str, X: object) -> type[Backbone]:
 
 def fitted_backbone(attributes: Container[str]) -> type[Backbone]:
     """Return the class that set a fitted classifier's attributes."""
-    if "estimator_" in attributes:
-        return ScikitBackbone
-    if "coef_" in attributes:
-        return LinearBackbone
-    from .network import NetworkBackbone
+    if "module_" in attributes:
+        from .network import NetworkBackbone
 
-    return NetworkBackbone
+        return NetworkBackbone
+    return ScikitBackbone if "estimator_" in attributes else LinearBackbone

@@ -30,7 +30,7 @@ class FitTask:
     soft_label_weight: float  # the loss's share for the cross-entropy with the posterior
     rng: np.random.Generator
     seed: int
-    settings_text: str | None  # see run_name; None without a checkpoint_dir
+    describe_settings: Callable[[], str]  # for a checkpoint's name
 
     @property
     def source(self) -> FixedNoise | EstimatedNoise:
@@ -56,8 +56,10 @@ class Backbone(ABC):
         return {name: getattr(self, name) for name in self.state_names}
 
     def set_state(self, state: Mapping[str, Any]) -> Self:
+        """A user may have deleted what predictions don't need, such as the history."""
         for name in self.state_names:
-            setattr(self, name, state[name])
+            if name in state:
+                setattr(self, name, state[name])
         return self
 
     def check_parameters(self) -> None:  # noqa: B027

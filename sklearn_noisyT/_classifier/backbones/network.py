@@ -154,8 +154,8 @@ class NetworkBackbone(Backbone):
 
         objective = None
         if task.recipe in ("joint", "dividemix") and task.given_noise is None:
-            params = task.estimated_noise.head_params()
-            objective = None if params is None else ManifoldObjective.from_params(params)
+            manifold = task.estimated_noise.manifold_estimator()
+            objective = None if manifold is None else ManifoldObjective.from_estimator(manifold)
         is_checked = False
 
         def build_network() -> Network:

@@ -21,13 +21,12 @@ _HASHED_ITEMS = 32  # of a Dataset
 
 def _file_name(task: FitTask) -> str:
     """Hash bytes and text, which no library's pickle format can change. The name must stay."""
-    assert task.settings_text is not None
     if is_dataset(task.X):
         with seeded(0, "cpu"):
             data = BatchReader(task.X, "cpu").first(_HASHED_ITEMS).float().numpy()
     else:
         data = hash_rows(task.X)
-    digest = hashlib.sha256(task.settings_text.encode())
+    digest = hashlib.sha256(task.describe_settings().encode())
     for values in (data, task.labels, task.sample_weight, task.groups):
         digest.update(values.astype("<f8").tobytes())
     return f"noisyt-{digest.hexdigest()[:16]}.pt"

@@ -14,8 +14,8 @@ from .features import add_features, is_id_name, is_index_name
 from .folders import read_folder
 from .table import (
     LABEL_NAMES,
-    PARQUET_SUFFIXES,
-    TABLE_SUFFIXES,
+    ROW_SUFFIXES,
+    TABLE_READERS,
     Table,
     as_text,
     find_usual_name,
@@ -31,11 +31,10 @@ def _reading(path: Path, inner: Path | None = None) -> Iterator[None]:
     """Each library has errors of its own for a damaged file, and few of them name it."""
     if not path.exists():
         raise FileNotFoundError(f"{path} does not exist.")
-    if not path.is_dir() and path.suffix.lower() not in (*ARRAY_READERS, *TABLE_SUFFIXES):
-        raise ValueError(
-            f"{path} is of a kind that can't be read. Save it as .csv, .tsv, .xlsx, .parquet, "
-            ".npy, .npz, .pt or .safetensors."
-        )
+    suffixes = [*ROW_SUFFIXES, *TABLE_READERS, *ARRAY_READERS]
+    if not path.is_dir() and path.suffix.lower() not in suffixes:
+        listed = f"{', '.join(suffixes[:-1])} or {suffixes[-1]}"
+        raise ValueError(f"{path} is of a kind that can't be read. Save it as {listed}.")
     try:
         yield
     except (ImportError, MemoryError):
@@ -86,7 +85,7 @@ def _with_label_column(file: ArrayFile | Table, request: Request) -> Request:
 def _single_column(path: Path, request: Request, notes: list[str]) -> list[str] | None:
     """Return the lines of a file that has one column. Its empty lines may be rows."""
     suffix = path.suffix.lower()
-    if suffix in PARQUET_SUFFIXES or len(request.named_columns()) > bool(request.label_column):
+    if suffix in TABLE_READERS or len(request.named_columns()) > bool(request.label_column):
         return None
     remarks: list[str] = []
     if suffix == ".txt" and request.label_column is None:

@@ -19,8 +19,8 @@ from ..dataset import MAX_XLSX_BYTES, Request, check_file_size, check_row_count
 from .delimited import read_delimited
 
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
-PARQUET_SUFFIXES = (".parquet", ".pq")
-TABLE_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", *WORKBOOK_SUFFIXES, *PARQUET_SUFFIXES)
+# Files of bare rows, among which the header has to be found.
+ROW_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", *WORKBOOK_SUFFIXES)
 LABEL_NAMES = ("label", "labels", "class", "target")
 
 _HEADER_SEARCH_ROWS = 100
@@ -238,6 +238,13 @@ def _read_parquet(path: Path) -> Table:
     return Table(path, [name.strip() for name in table.column_names], [*_parquet_columns(table)])
 
 
+# For each suffix of a format that names its own columns, the function that reads it.
+TABLE_READERS: dict[str, Callable[[Path], Table]] = {
+    ".parquet": _read_parquet,
+    ".pq": _read_parquet,
+}
+
+
 def read_rows(path: Path, request: Request, notes: list[str]) -> tuple[Rows, str]:
     """Return the rows of a workbook or a text file, and the latter's separator."""
     if path.suffix.lower() in WORKBOOK_SUFFIXES:
@@ -246,8 +253,8 @@ def read_rows(path: Path, request: Request, notes: list[str]) -> tuple[Rows, str
 
 
 def read_table(path: Path, request: Request, notes: list[str]) -> Table:
-    if path.suffix.lower() in PARQUET_SUFFIXES:
-        return _read_parquet(path)
+    if reader := TABLE_READERS.get(path.suffix.lower()):
+        return reader(path)
     rows, separator = read_rows(path, request, notes)
     table = _from_rows(path, rows, request, notes)
     table.separator = separator

@@ -32,7 +32,7 @@ _SHARED_NEIGHBORS = 20  # searched for at any smaller k, so that a grid shares o
 
 
 def _cacheable_head_input(key: object, arguments: tuple[Any, ...]) -> "HeadInput":
-    """``key`` stands for the arguments in a cache, which holds nothing that is on a device."""
+    """joblib hashes only ``key``, which is None without a cache. A cache holds no device arrays."""
     from .head_input import prepare_head_input
 
     inputs = prepare_head_input(*arguments)
@@ -51,17 +51,17 @@ class ManifoldTransitionEstimator(BaseTransitionEstimator):
     lam : float, default=0.3
         The weight of the manifold term, which is summed over neighbours and averaged over rows.
     n_neighbors : int, default=7
-        How many nearest rows count where the labels agree (k1).
+        Each row is drawn towards those of its ``n_neighbors`` nearest rows that have its label.
     n_neighbors_between : int, default=None
-        How many nearest rows count where the labels differ (k2). None means ``n_neighbors``, and 0
-        turns that term off.
+        Each row is pushed away from those of this many nearest rows that have another label. None
+        means ``n_neighbors``, and 0 turns that term off.
     sigma : float, default=1.1
         The width of the Gaussian, in units of the median distance to the seventh neighbour.
     affinity : {"rbf", "binary"}, default="rbf"
         The edges have Gaussian weights (kMEIDTM), or equal ones (MEIDTM).
     between_weight : float, default=0.1
-        The weight of the edges between differing labels, which push matrices apart. The paper's
-        is 1.
+        The weight of the edges between differing labels, which push matrices apart. The
+        method as published [1]_ has 1.
     head : {"auto", "linear", "hidden", "low_rank"}, default="auto"
         The head is one linear layer as in the paper, has a hidden layer of 64 units, or has rank
         8. "auto" is "hidden" up to 30 classes, and "low_rank" beyond.
@@ -77,7 +77,7 @@ class ManifoldTransitionEstimator(BaseTransitionEstimator):
         The number of passes over the confident rows. The epoch with the best likelihood of
         held-out labels is kept.
     learning_rate : float, default=0.02
-        Adam's largest step.
+        The peak learning rate of the head's optimiser, Adam.
     validation_fraction : float, default=0.1
         The share of the rows that is held out to choose the epoch, up to 5,000 of them. With 0,
         the last epoch is kept.
@@ -202,7 +202,7 @@ class ManifoldTransitionEstimator(BaseTransitionEstimator):
     def _objective(self) -> "ManifoldObjective":
         from ..._training.meidtm import ManifoldObjective
 
-        return ManifoldObjective.from_params(vars(self))
+        return ManifoldObjective.from_estimator(self)
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
@@ -352,7 +352,7 @@ class ManifoldTransitionEstimator(BaseTransitionEstimator):
         from .model import label_likelihoods
 
         check_is_fitted(self)
-        X = check_features(X, self, reset=False, in_place=True)
+        X = check_features(X, self, reset=False, keep_device=True)
         classes, codes = encode_labels(y, X.shape[0], unlabeled=self.unlabeled)
         known = {label: index for index, label in enumerate(self.classes_.tolist())}
         # The last entry serves the code NO_LABEL.

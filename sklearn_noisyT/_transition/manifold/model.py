@@ -24,7 +24,7 @@ class HeadModel(TypedDict):
 
     projection: Projection  # from X to the head's input
     head: dict[str, FloatArray]
-    reference: tuple[FloatArray, FloatArray]  # see HeadInput.scoring_classifier
+    reference: tuple[FloatArray, FloatArray]  # the scoring classifier's coef and intercept
 
 
 def _feature_blocks(X: Matrix, projection: Projection) -> Iterator[tuple[slice, Array]]:

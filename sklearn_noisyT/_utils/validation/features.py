@@ -23,14 +23,14 @@ def check_features(
     *,
     reset: bool = True,
     nd: bool = False,
-    in_place: bool = False,
+    keep_device: bool = False,
 ) -> Matrix:
     """Return X as a finite NumPy or CSR array, in its own dtype and uncopied where possible.
 
     With an estimator, its feature names and count are recorded (``reset``) or compared.
-    ``in_place`` leaves a dense tensor on its device.
+    ``keep_device`` leaves a dense tensor on its device.
     """
-    if in_place and is_tensor(X) and X.layout == sys.modules["torch"].strided and X.numel():
+    if keep_device and is_tensor(X) and X.layout == sys.modules["torch"].strided and X.numel():
         check_features(X[:1] if X.ndim else X, estimator, reset=reset, nd=nd)
         refuse_non_finite(X)
         return X.detach()
