@@ -4,7 +4,6 @@ from typing import NotRequired, TypedDict
 
 import numpy as np
 from array_api_compat import array_namespace
-from sklearn.decomposition import PCA
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.extmath import randomized_svd
 
@@ -146,13 +145,12 @@ def fit_principal_projection(
     points = to_host(_rescale(sample, projection))
 
     if is_wide:
-        # PCA's randomised solver takes no sparse rows.
         n_components = min(constants.MAX_COMPONENTS // 2, *points.shape)
         axes = randomized_svd(points, n_components, n_iter=2, random_state=draw_seed(rng))[2].T
     else:
-        pca = PCA(min(constants.MAX_COMPONENTS, *points.shape), svd_solver="covariance_eigh")
-        with np.errstate(invalid="ignore"):  # constant features have no share of the variance
-            axes = pca.fit(points).components_.T
+        # Not scikit-learn's PCA, which would centre the points again and so change seeded results.
+        ascending = np.linalg.eigh((points.T @ points).astype(float))[1]
+        axes = ascending[:, ::-1][:, : constants.MAX_COMPONENTS]
     components = np.ascontiguousarray(axes, dtype=np.float32)
     projection["components"] = components
     projection["offset"] = np.asarray(points.mean(axis=0)).ravel() @ components
