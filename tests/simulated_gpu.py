@@ -76,7 +76,10 @@ class SimulatedGPU(TorchFunctionMode):
             return self.move(args[0], torch.device(name))
         if name == "to":
             copy = kwargs.pop("copy", False)
-            return self.move(args[0], *torch._C._nn._parse_to(*args[1:], **kwargs)[:2], copy)
+            device, dtype = torch._C._nn._parse_to(*args[1:], **kwargs)[:2]
+            if any(map(is_placed, tensors_in(args[1:]))):  # as in to(other_tensor)
+                device = DEVICE
+            return self.move(args[0], device, dtype, copy)
         if name == "copy_":
             if is_placed(args[1]) and not is_placed(args[0]):
                 self.downloads.append(tuple(args[1].shape))

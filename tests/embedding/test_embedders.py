@@ -264,13 +264,15 @@ def test_images_match_the_librarys_embeddings(capsys):
 
 @pytest.fixture(scope="module")
 def classifier_folder(tmp_path_factory):
-    from transformers import ViTConfig, ViTForImageClassification, ViTImageProcessorPil
+    from transformers import ViTConfig, ViTForImageClassification
 
     folder = tmp_path_factory.mktemp("model")
     sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1}
     config = ViTConfig(image_size=16, patch_size=8, num_hidden_layers=1, **sizes)
     ViTForImageClassification(config).save_pretrained(folder)
-    ViTImageProcessorPil(size={"height": 16, "width": 16}).save_pretrained(folder)
+    # Written out, as the class that needs no torchvision has changed its name between releases.
+    processor = {"image_processor_type": "ViTImageProcessor", "size": {"height": 16, "width": 16}}
+    (folder / "preprocessor_config.json").write_text(json.dumps(processor))
     return folder
 
 
