@@ -36,7 +36,8 @@ def _kmeans(points: HostMatrix, n_cells: int, metric: str, rng: np.random.Genera
 
 def _rows_by_cell(cells: IntArray, n_cells: int) -> list[IntArray]:
     """Invert an (n, cells a row) table."""
-    rows = np.argsort(cells, axis=None, kind="stable") // cells.shape[1]
+    narrow = cells.astype(np.min_scalar_type(n_cells))  # NumPy sorts 16 bits or fewer by radix
+    rows = np.argsort(narrow, axis=None, kind="stable") // cells.shape[1]
     sizes = np.bincount(cells.ravel(), minlength=n_cells)
     return np.split(rows, np.cumsum(sizes)[:-1])
 

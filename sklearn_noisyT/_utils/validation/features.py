@@ -7,10 +7,11 @@ import numpy as np
 import scipy.sparse as sp
 from array_api_compat import array_namespace
 from sklearn.base import BaseEstimator
-from sklearn.utils import check_array, gen_batches
+from sklearn.utils import check_array
 from sklearn.utils.validation import validate_data
 
 from ..arrays import is_dask, is_tensor, to_host
+from ..blocks import map_blocks, row_blocks
 from ..memory import require_memory
 from ..messages import first_few
 from ..optional import import_optional
@@ -92,10 +93,13 @@ def refuse_non_finite(X: ArrayLike, first_row: int = 0) -> None:
         entries = np.flatnonzero(~np.isfinite(X.data))
         _refuse_rows(np.unique(np.searchsorted(X.indptr, entries, side="right") - 1))
         return
-    for block in gen_batches(len(X), max(1, 2**22 // math.prod(X.shape[1:]))):
+
+    def check(block: slice) -> None:
         finite = array_namespace(X).isfinite(X[block])
         finite = to_host(finite.reshape(len(finite), -1).all(axis=1))
         _refuse_rows(first_row + block.start + np.flatnonzero(~finite))
+
+    map_blocks(check, row_blocks(len(X), math.prod(X.shape[1:]), 2**22))
 
 
 def _refuse_rows(rows: np.ndarray) -> None:
