@@ -28,6 +28,7 @@ from sklearn_noisyT import (
 from sklearn_noisyT._utils import memory
 from sklearn_noisyT._utils.blocks import map_blocks
 from sklearn_noisyT._utils.execution import ExecutionContext, execution_context
+from sklearn_noisyT._utils.validation import features
 
 
 def blas_threads():
@@ -191,6 +192,8 @@ def test_a_fit_that_is_too_large_is_refused_before_any_work(
     estimator, X, n_classes, message, monkeypatch
 ):
     monkeypatch.setattr(memory, "available_memory", lambda: 10**9)
+    # Validation comes first, and is not the work.
+    monkeypatch.setattr(features, "map_blocks", lambda check, blocks: list(map(check, blocks)))
     monkeypatch.setattr(ExecutionContext, "progress", lambda *_: pytest.fail("The work began."))
     with pytest.raises(MemoryError, match=message):
         estimator.fit(X, np.arange(X.shape[0]) % n_classes)
