@@ -1,13 +1,23 @@
 """Scores of each row's true class, made without that row's own label.
 
-A scorer is one file that implements ``base.ClassScorer``, and one entry in ``make_scorers``.
+A scorer is one file that implements ``base.ClassScorer``, and one entry in ``SCORERS``. One that
+every estimate uses is also listed in ``make_scorers``.
 """
 
 from .base import ClassScorer
 from .neighbors import NeighborScorer
+from .probabilities import GivenScorer, ModelScorer
 from .ridge import RidgeScorer
+
+# By the names under which pickles hold their state.
+SCORERS: dict[str, type[ClassScorer]] = {
+    "ridge": RidgeScorer,
+    "neighbors": NeighborScorer,
+    "given": GivenScorer,
+    "model": ModelScorer,
+}
 
 
 def make_scorers(algorithm: str) -> list[ClassScorer]:
-    """Return the unfitted scorers of an estimate, given the neighbour search's algorithm."""
+    """Return the unfitted scorers that every estimate uses, for a neighbour search algorithm."""
     return [RidgeScorer(), NeighborScorer(algorithm)]

@@ -1,15 +1,14 @@
 """The interface of a class scorer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-from .._neighbors.space import Samples
+from .._neighbors.space import FeatureSpace, Samples
 from .._utils.candidates import CandidateClasses
-from .._utils.typing import Array
+from .._utils.typing import Array, IntArray
 from .targets import Targets
 
 # Arrays with one entry a row. A scorer starts their names with its own, as all share one dict.
@@ -33,16 +32,10 @@ class Queries:
         return Queries(inputs, self.labels[rows], self.left_out[rows], self.candidates[rows])
 
 
-# Returns any number of (n, m) float32 scores for the queries' candidate classes. A score is greater
-# for a likelier class, and is best on the scale of a log probability. The noise model gives each a
-# weight of its own, so a useless one gets none. It must be picklable, for Dask.
-ScoreFunction: TypeAlias = Callable[[Queries], list[Array]]
-
-
 class ClassScorer(ABC):
     """A model that learns from the reference rows, and scores a row without one of them.
 
-    An estimate fits a scorer once, and then gives it about twenty sets of targets. So the costly
+    An estimate fits a scorer once, and then gives it up to twenty sets of targets. So the costly
     work belongs in ``fit`` and ``prepare_queries``. Threads, blocks and folds are the caller's.
     """
 
@@ -56,9 +49,17 @@ class ClassScorer(ABC):
     def prepare_queries(self, samples: Samples) -> Inputs:
         """Return the inputs of rows that are not in the reference set."""
 
+    def fit_targets(self, targets: Targets) -> Array | None:
+        """Return any coefficients for the targets. Folds run in parallel, so keep nothing."""
+        return None
+
     @abstractmethod
-    def fit_targets(self, targets: Targets) -> ScoreFunction:
-        """Learn the targets, and leave the scorer as it was: folds run in parallel."""
+    def score(self, targets: Targets, coef: Array | None, queries: Queries) -> list[Array]:
+        """Return any number of (n, m) float32 scores for the queries' candidate classes.
+
+        A score is greater for a likelier class, and is best on the scale of a log probability. The
+        noise model gives each a weight of its own, so a useless one gets none.
+        """
 
     @abstractmethod
     def predict_labels(self, queries: Queries) -> Array:
@@ -71,3 +72,15 @@ class ClassScorer(ABC):
     def signal_scores(self, queries: Queries) -> Array:
         """Return the (n, K) scores that test whether the features say anything about the labels."""
         return self.predict_labels(queries)
+
+    @abstractmethod
+    def get_state(self) -> dict[str, Any]:
+        """Return what new rows need, as NumPy arrays. Pickles hold it, so its keys stay."""
+
+    @classmethod
+    @abstractmethod
+    def from_state(cls, state: dict[str, Any], space: FeatureSpace, labels: IntArray) -> Self:
+        """Rebuild a scorer for new rows, given the space and the reference rows' labels.
+
+        A new row leaves a reference row out only if it is equal to that row.
+        """

@@ -1,17 +1,17 @@
 """The mean target of each row's nearest reference rows."""
 
-from functools import partial
+from typing import Any, Self
 
 import numpy as np
 from array_api_compat import array_namespace
 
 from .._neighbors.search import NeighborIndex
-from .._neighbors.space import Samples
+from .._neighbors.space import FeatureSpace, Samples
 from .._utils import constants
-from .._utils.arrays import cast, place_like
+from .._utils.arrays import cast, place_like, to_half, to_host
 from .._utils.candidates import CandidateClasses
-from .._utils.typing import Array
-from .base import ClassScorer, Inputs, Queries, ScoreFunction
+from .._utils.typing import Array, IntArray
+from .base import ClassScorer, Inputs, Queries
 from .targets import Targets, hard_targets, log_score
 
 # The inputs: (n, k) indices of reference rows, in which -1 stands for none.
@@ -61,14 +61,34 @@ class NeighborScorer(ClassScorer):
             inputs[_INDIRECT] = indirect
         return inputs
 
-    def fit_targets(self, targets: Targets) -> ScoreFunction:
-        return partial(_scores, targets)
+    def score(self, targets: Targets, coef: Array | None, queries: Queries) -> list[Array]:
+        return _scores(targets, queries)
 
     def predict_labels(self, queries: Queries) -> Array:
         return _code_shares(self.label_targets, queries.inputs[_FAR])
 
     def signal_scores(self, queries: Queries) -> Array:
         return _code_shares(self.label_targets, queries.inputs[_NEAR])
+
+    def get_state(self) -> dict[str, Any]:
+        state: dict[str, Any] = {"n_near": self.n_near, "n_classes": self.label_targets.n_classes}
+        if self.all_rows is not None:
+            n_reference = len(self.label_targets.codes) - 1
+            state["unlabeled_points"] = to_half(self.all_rows.points[n_reference:])
+            state["near_of_all_rows"] = to_host(self.near_of_all_rows).astype(np.int32)
+        return state
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any], space: FeatureSpace, labels: IntArray) -> Self:
+        scorer, index = cls("exact"), space.index
+        scorer.n_near = state["n_near"]
+        scorer.label_targets = hard_targets(labels, state["n_classes"])
+        if "unlabeled_points" in state:
+            points = np.vstack([to_host(index.points), state["unlabeled_points"]], dtype=np.float32)
+            k, rng = constants.N_NEAR_NEIGHBORS, np.random.default_rng(0)
+            scorer.all_rows = NeighborIndex.build(points, k, index.metric, scorer.algorithm, rng)
+            scorer.near_of_all_rows = state["near_of_all_rows"]
+        return scorer
 
 
 def _scores(targets: Targets, queries: Queries) -> list[Array]:

@@ -6,12 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._neighbors.order import SampleOrder
-from .._neighbors.space import FeatureSpace, Samples
+from .._neighbors.space import FeatureSpace, Rows, Samples
 from .._utils import constants
-from .._utils.arrays import place_like, to_host
+from .._utils.arrays import place_like
 from .._utils.blocks import device_blocks, map_blocks
 from .._utils.candidates import CandidateClasses, SampledClasses, candidates_from_scores
-from .._utils.typing import IntArray, Matrix
 from .._utils.validation.labels import NO_LABEL
 from .._utils.validation.parameters import draw_seed
 from .base import ClassScorer, Inputs, Queries
@@ -36,35 +35,49 @@ class ReferenceSet:
 
     space: FeatureSpace
     scorers: Sequence[ClassScorer]
-    nearest_two: IntArray  # (n_reference, 2): each reference row's nearest others
 
     @classmethod
     def fit(
         cls,
-        X: Matrix,
+        rows: Rows,
         order: SampleOrder,
         scorers: Sequence[ClassScorer],
         metric: str,
         algorithm: str,
         rng: np.random.Generator,
-    ) -> tuple["ReferenceSet", Queries]:
-        """Fit the scorers to the representatives, and return those rows as queries too."""
-        space, reference = FeatureSpace.fit(X, order, metric, algorithm, rng)
+    ) -> tuple["ReferenceSet", Samples, Queries]:
+        """Fit the scorers to the representatives, and return those rows too, in both forms."""
+        space, reference = FeatureSpace.fit(rows, order, metric, algorithm, rng)
         unlabeled = None
         if len(positions := np.flatnonzero(order.labels == NO_LABEL)):
-            unlabeled = space.transform(X, order.select(positions), rng, points_only=True)
+            unlabeled = space.transform(rows, order.select(positions), rng, points_only=True)
         inputs = [scorer.fit(reference, unlabeled, rng) for scorer in scorers]
-        fitted = cls(space, scorers, to_host(reference.neighbors[:, :2]).copy())
-        return fitted, fitted._make_queries(reference, inputs, rng)
+        fitted = cls(space, scorers)
+        return fitted, reference, fitted._make_queries(reference, inputs, rng)
 
-    def prepare_queries(self, X: Matrix, order: SampleOrder, rng: np.random.Generator) -> Queries:
+    def with_scorers(
+        self,
+        scorers: Sequence[ClassScorer],
+        samples: Samples,
+        queries: Queries,
+        rng: np.random.Generator,
+    ) -> tuple["ReferenceSet", Queries]:
+        """Fit more scorers, given what ``fit`` returned."""
+        if not scorers:
+            return self, queries
+        inputs = [queries.inputs, *(scorer.fit(samples, None, rng) for scorer in scorers)]
+        extended = replace(self, scorers=[*self.scorers, *scorers])
+        return extended, extended._make_queries(samples, inputs, rng)
+
+    def prepare_queries(self, rows: Rows, order: SampleOrder, rng: np.random.Generator) -> Queries:
         """Prepare rows that are not in the reference set."""
-        samples = self.space.transform(X, order, rng)
+        samples = self.space.transform(rows, order, rng)
         inputs = [scorer.prepare_queries(samples) for scorer in self.scorers]
         return self._make_queries(samples, inputs, rng)
 
     def fit_targets(self, targets: Targets) -> LeaveOneOutScorer:
-        return LeaveOneOutScorer([scorer.fit_targets(targets) for scorer in self.scorers])
+        coefs = [scorer.fit_targets(targets) for scorer in self.scorers]
+        return LeaveOneOutScorer(self.scorers, targets, coefs)
 
     def _make_queries(
         self, samples: Samples, inputs: list[Inputs], rng: np.random.Generator

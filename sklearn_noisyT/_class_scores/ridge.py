@@ -4,18 +4,18 @@ scikit-learn's ``RidgeCV`` would decompose the features again for each set of ta
 leave a row out of another row's prediction.
 """
 
-from functools import partial
+from typing import Any, Self
 
 import numpy as np
 from array_api_compat import array_namespace
 
-from .._neighbors.space import Samples
+from .._neighbors.space import FeatureSpace, Samples
 from .._utils import constants
 from .._utils.algebra import squared_norms
 from .._utils.arrays import group_sums, place_like, to_host
 from .._utils.blocks import device_blocks, map_blocks, sum_blocks
 from .._utils.typing import Array, FloatArray, IntArray
-from .base import ClassScorer, Inputs, Queries, ScoreFunction
+from .base import ClassScorer, Inputs, Queries
 from .targets import Targets, hard_targets, log_score
 
 
@@ -32,6 +32,8 @@ class RidgeScorer(ClassScorer):
     For q = r, ``z_q + w z_r`` is ``z_r / (1 - H[r, r])``. So a query's inputs are some features,
     a factor on them, and w, none of which depends on the targets.
     """
+
+    features: Array | None = None  # Z, which a stored scorer does without
 
     def fit(
         self, reference: Samples, unlabeled: Samples | None, rng: np.random.Generator
@@ -57,10 +59,10 @@ class RidgeScorer(ClassScorer):
             features[block] = features[block] @ self.whitening
             return squared_norms(features[block])
 
-        self.features = features
+        self.features, self.n_rows = features, n_rows
         self.leverage = array_namespace(features).concat(map_blocks(whiten, blocks)) + 1 / n_rows
         self.label_targets = hard_targets(labels, n_classes)
-        self.label_coef = self._solve(self.label_targets)
+        self.label_coef = self.fit_targets(self.label_targets)
         factor = 1 / (1 - self.leverage)
         return {"ridge_features": features, "ridge_factor": factor, "ridge_weight": factor - 1}
 
@@ -80,22 +82,43 @@ class RidgeScorer(ClassScorer):
     def _leave_out(self, features: Array, left_out: Array) -> tuple[Array, Array]:
         """Return the (n, d) ``z_q + w z_r`` and the (n,) w. Where nothing is left out, w is 0."""
         z_q = (features - self.mean) @ self.whitening
-        z_r = self.features[left_out]
-        hat = (z_q * z_r).sum(axis=1) + 1 / len(self.features)
-        weight = hat / (1 - self.leverage[left_out]) * (left_out >= 0)
+        if self.features is None:
+            z_r = z_q * (left_out >= 0)[:, None]  # as the row that is left out equals the query
+            leverage = squared_norms(z_r) + 1 / self.n_rows
+        else:
+            z_r, leverage = self.features[left_out], self.leverage[left_out]
+        hat = (z_q * z_r).sum(axis=1) + 1 / self.n_rows
+        weight = hat / (1 - leverage) * (left_out >= 0)
         z_r *= weight[:, None]
         z_q += z_r
         return z_q, weight
 
-    def _solve(self, targets: Targets) -> Array:
+    def fit_targets(self, targets: Targets) -> Array:
         """Return B', of shape (K, d). Rows with one code share a target, so are summed first."""
+        assert self.features is not None
         return targets.table.T @ group_sums(self.features, targets.codes[:-1], len(targets.table))
 
-    def fit_targets(self, targets: Targets) -> ScoreFunction:
-        return partial(_scores, targets, self._solve(targets))
+    def score(self, targets: Targets, coef: Array | None, queries: Queries) -> list[Array]:
+        assert coef is not None
+        return _scores(targets, coef, queries)
 
     def predict_labels(self, queries: Queries) -> Array:
         return _predict(self.label_targets, self.label_coef, queries)
+
+    def get_state(self) -> dict[str, Any]:
+        return {
+            "mean": to_host(self.mean),
+            "whitening": to_host(self.whitening),
+            "label_coef": to_host(self.label_coef),
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any], space: FeatureSpace, labels: IntArray) -> Self:
+        scorer = cls()
+        scorer.mean, scorer.whitening = state["mean"], state["whitening"]
+        scorer.n_rows, scorer.label_coef = len(labels), state["label_coef"]
+        scorer.label_targets = hard_targets(labels, len(scorer.label_coef))
+        return scorer
 
 
 def _predict(targets: Targets, coef: Array, queries: Queries) -> Array:

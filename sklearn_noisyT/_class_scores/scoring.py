@@ -9,31 +9,33 @@ from array_api_compat import array_namespace
 from .._utils.arrays import column_major, device_of, place_like, to_host
 from .._utils.blocks import device_blocks, map_blocks
 from .._utils.typing import Array
-from .base import Queries, ScoreFunction
+from .base import ClassScorer, Queries
+from .cross_fitting import fold_numbers
+from .targets import Targets
 
 
 @dataclass(frozen=True)
 class LeaveOneOutScorer:
     """All scorers, fitted to one set of targets."""
 
-    functions: Sequence[ScoreFunction]
+    scorers: Sequence[ClassScorer]
+    targets: Targets
+    coefs: Sequence[Array | None]  # one for each scorer
 
     def score(self, queries: Queries) -> list[Array]:
         """Return each score of each scorer, as an (n, m) array."""
 
         def score_block(block: slice) -> list[Array]:
             rows = queries[block]
-            return [score for function in self.functions for score in function(rows)]
+            scores = []
+            for scorer, coef in zip(self.scorers, self.coefs, strict=True):
+                scores += scorer.score(self.targets, coef, rows)
+            return scores
 
         row_size = queries.candidates.n_classes + 65  # with room for a row's neighbours
         by_block = map_blocks(score_block, device_blocks(len(queries), row_size))
         xp = array_namespace(queries.labels)
         return [column_major(xp.vstack(parts)) for parts in zip(*by_block, strict=True)]
-
-
-def fold_of(queries: Queries, n_folds: int) -> Array:
-    """Return each row's fold. The rows are shuffled, and a group shares its representative's."""
-    return queries.left_out % n_folds
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class CrossFittedScorer:
 
     def score(self, queries: Queries) -> list[Array]:
         """Return the (n, m) scores, each row's from the scorer of its own fold."""
-        folds = to_host(fold_of(queries, len(self.folds)))
+        folds = to_host(fold_numbers(queries.left_out))
         rows_by_fold = {
             fold: place_like(np.flatnonzero(folds == fold), queries.labels)
             for fold in np.unique(folds)

@@ -9,7 +9,7 @@ from sklearn.frozen import FrozenEstimator
 from .._noise_model.row_noise import RowNoise
 from .._transition.protocol import ExtendedTransitionEstimator, TransitionEstimator
 from .._utils.algebra import normalize_rows
-from .._utils.arrays import to_host
+from .._utils.arrays import select_rows, to_host
 from .._utils.typing import ArrayLike, FloatArray, IntArray, Matrix
 from .._utils.validation.labels import positions_in
 from .._utils.validation.matrices import check_transition_matrix, matrix_positions
@@ -56,12 +56,14 @@ def read_noise(
     noise = RowNoise(restrict(transition, positions), labels, estimator=estimator)
     if features is None or not is_local(estimator):
         return noise
-    return noise.with_matrices(lambda rows: predict_matrices(estimator, features[rows], classes))
+    return noise.with_matrices(
+        lambda rows: predict_matrices(estimator, select_rows(features, rows), classes)
+    )
 
 
 def fit_noise(
     estimator: BaseEstimator,
-    features: Matrix,
+    features: ArrayLike,
     classes: np.ndarray,
     labels: IntArray,
     fit_params: dict[str, ArrayLike],

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -13,10 +14,11 @@ from sklearn.utils.validation import check_is_fitted
 from .._noise_model.row_noise import RowNoise
 from .._transition.manifold.estimator import ManifoldTransitionEstimator
 from .._utils import constants
-from .._utils.arrays import count_rows, is_dataset, is_module, is_tensor
+from .._utils.arrays import is_dataset, is_module, is_tensor
 from .._utils.devices import check_device
 from .._utils.persistence import StoredEstimator
 from .._utils.typing import ArrayLike, IntArray, RandomState
+from .._utils.validation.encoding import PLAIN_ARRAY
 from .._utils.validation.labels import (
     check_class_count,
     encode_ids,
@@ -24,13 +26,14 @@ from .._utils.validation.labels import (
     warn_of_column_vector,
 )
 from .._utils.validation.parameters import draw_seed, make_rng
+from .._utils.validation.probabilities import check_class_proba
 from .._utils.validation.weights import check_class_weight, check_sample_weight
 from .backbones import choose_backbone, fitted_backbone
 from .backbones.base import Backbone, FitTask
 from .class_weights import balanced_class_weights
-from .inputs import check_array_or_dataset, dataset_labels
+from .inputs import ClassifierInput, dataset_labels, read_new_input, read_training_input
 from .parameters import check_parameters
-from .precomputed import refuse_bare_matrices, split_precomputed
+from .precomputed import refuse_bare_matrices
 from .prediction import Predictor
 from .run_name import describe_settings
 from .sources import EstimatedNoise, given_noise
@@ -38,6 +41,12 @@ from .sources import EstimatedNoise, given_noise
 # The share of the loss that recipe="auto" gives to the estimator's posterior. With few rows a
 # class, forward correction alone still fits much of the noise.
 _SOFT_LABEL_WEIGHT = 0.15
+
+
+def _as_backbone_takes(inputs: ClassifierInput, backbone: Backbone) -> ClassifierInput:
+    if inputs.features is None:
+        return inputs
+    return replace(inputs, features=backbone.check_input(inputs.features))
 
 
 class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
@@ -175,7 +184,7 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
     True
     """
 
-    __metadata_request__fit: ClassVar = {"label_groups": True}
+    __metadata_request__fit: ClassVar = {"label_groups": True, "class_proba": True}
 
     def __init__(
         self,
@@ -238,13 +247,15 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         y: ArrayLike = None,
         sample_weight: ArrayLike = None,
         label_groups: ArrayLike = None,
+        class_proba: ArrayLike = None,
     ) -> Self:
         """Estimate the noise, and train the backbone through it.
 
         Parameters
         ----------
         X : array-like of shape (n_samples, ...), or torch Dataset
-            Embeddings, sparse features or images. Values reach a module as they are, as floats.
+            Embeddings, sparse features, images, a DataFrame that may have categories and missing
+            cells, or whatever a scikit-learn backbone reads. Numbers reach a module as floats.
         y : array-like of shape (n_samples,)
             The noisy labels. A Dataset of ``(input, label)`` items may go without.
         sample_weight : array-like of shape (n_samples,), default=None
@@ -252,6 +263,9 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         label_groups : array-like of shape (n_samples,), default=None
             Rows with the same value share one act of labelling. They count once in the estimate,
             and are held out together.
+        class_proba : array-like of shape (n_samples, n_classes), default=None
+            Probabilities that were made without each row's own label. They go to the transition
+            estimator, wherever one is fitted. The columns follow ``classes_``, or their names.
 
         Returns
         -------
@@ -263,14 +277,17 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         backbone = choose_backbone(self.backbone, self.recipe, X).from_params(self._params())
         backbone.check_parameters()
         with self._fitting():
-            X = backbone.check_input(check_array_or_dataset(X, self, reset=True))
+            inputs = read_training_input(X, self, has_model=backbone.reads_given_input)
+            inputs = _as_backbone_takes(inputs, backbone)
             y = dataset_labels(X) if y is None and is_dataset(X) else y
-            self.classes_, labels = encode_labels(y, count_rows(X))
+            self.classes_, labels = encode_labels(y, len(inputs))
             warn_of_column_vector(y)
             check_class_count(self.classes_, labels)
             class_weights = check_class_weight(self.class_weight, self.classes_)
 
-            task = self._make_task(backbone, X, labels, sample_weight, label_groups)
+            task = self._make_task(
+                backbone, inputs, labels, sample_weight, label_groups, class_proba
+            )
             noise = backbone.fit(task)
             if class_weights is None:
                 class_weights = balanced_class_weights(labels, task.sample_weight, noise.transition)
@@ -284,6 +301,8 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
                 "class_weights": class_weights,
                 "precomputed": isinstance(self.transition, str),
                 "per_row": task.given_noise is None or task.given_noise.matrices is not None,
+                "encoding": inputs.encoding,
+                "reads_given": backbone.reads_given_input and inputs.given is not None,
             }
             for name, value in backbone.get_state().items():
                 if name.endswith("_"):
@@ -300,10 +319,11 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
     def _make_task(
         self,
         backbone: Backbone,
-        X: ArrayLike,
+        inputs: ClassifierInput,
         labels: IntArray,
         sample_weight: ArrayLike,
         label_groups: ArrayLike,
+        class_proba: ArrayLike,
     ) -> FitTask:
         n_rows, n_classes = len(labels), len(self.classes_)
         sample_weight = check_sample_weight(sample_weight, n_rows)
@@ -311,14 +331,21 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         if label_groups is not None:
             groups = encode_ids(label_groups, "label_groups", n_rows)[1]
             fit_params["label_groups"] = label_groups
+        if class_proba is not None:
+            fit_params["class_proba"] = check_class_proba(class_proba, self.classes_, n_rows)
 
-        refuse_bare_matrices(X, getattr(self, "feature_names_in_", None), n_classes)
+        refuse_bare_matrices(inputs.features, getattr(self, "feature_names_in_", None), n_classes)
         precomputed = None
         if isinstance(self.transition, str):
-            X, precomputed = split_precomputed(X, n_classes)
-        embeddings = X if backbone.are_embeddings(X, n_classes) else None
+            inputs, precomputed = inputs.split_precomputed(n_classes)
+        are_embeddings = backbone.are_embeddings(inputs.features, n_classes)
         given = given_noise(
-            self.transition, self.labels, precomputed, embeddings, self.classes_, labels
+            self.transition,
+            self.labels,
+            precomputed,
+            inputs if are_embeddings else None,
+            self.classes_,
+            labels,
         )
         template = self.transition if given is None else None
         if self.correction == "none":
@@ -329,20 +356,21 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         runtime = {"device": self.device, "n_jobs": self.n_jobs, "verbose": self.verbose}
         # Backward correction inverts each row's matrix, at K ** 3 steps a row.
         allow_local = self.correction != "backward" or n_classes <= constants.MAX_DENSE_CLASSES
+        class_model = self.backbone if backbone.reads_given_input else "auto"
         estimated = EstimatedNoise(
-            template, self.classes_, labels, fit_params, runtime, allow_local
+            template, self.classes_, labels, fit_params, runtime, allow_local, inputs, class_model
         )
         is_auto = self.recipe == "auto"
         return FitTask(
-            X=X,
-            embeddings=embeddings,
+            X=inputs.for_backbone(backbone.reads_given_input),
+            embeddings=inputs.features if are_embeddings else None,
             labels=labels,
             n_classes=n_classes,
             sample_weight=sample_weight,
             groups=groups,
             given_noise=given,
             estimated_noise=estimated.with_seed(seed),
-            recipe=self._choose_recipe(needs_features=embeddings is None and given is None),
+            recipe=self._choose_recipe(needs_features=not are_embeddings and given is None),
             prefer_local=is_auto,
             soft_label_weight=_SOFT_LABEL_WEIGHT if is_auto and self.correction == "forward" else 0,
             rng=rng,
@@ -362,11 +390,14 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         check_is_fitted(self)
         backbone = fitted_backbone(vars(self)).from_params(self._params())
         backbone.set_state(vars(self) | self._model)
-        X = backbone.check_input(check_array_or_dataset(X, self, reset=False))
+        # Earlier releases stored neither "encoding" nor "reads_given".
+        inputs = read_new_input(X, self, self._model.get("encoding", PLAIN_ARRAY))
+        inputs = _as_backbone_takes(inputs, backbone)
         precomputed = None
         if self._model["precomputed"]:
-            X, precomputed = split_precomputed(X, len(self.classes_))
-        return Predictor(backbone, X, self.classes_, precomputed)
+            inputs, precomputed = inputs.split_precomputed(len(self.classes_))
+        X = inputs.for_backbone(self._model.get("reads_given", False))
+        return Predictor(backbone, X, inputs, self.classes_, precomputed)
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """Return the probability of each true class.

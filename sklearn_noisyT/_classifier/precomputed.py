@@ -25,7 +25,7 @@ def _are_stochastic(matrices: FloatArray) -> BoolArray:
 
 def refuse_bare_matrices(X: ArrayLike, column_names: np.ndarray | None, n_classes: int) -> None:
     """Notice a transition estimator's output, but not features that happen to sum to 1."""
-    if is_dataset(X) or X.shape[1:] != (n_classes**2,):
+    if X is None or is_dataset(X) or X.shape[1:] != (n_classes**2,):
         return
     if column_names is not None and all(name.startswith("T[") for name in column_names):
         raise ValueError(_USE_PASSTHROUGH)
@@ -41,14 +41,15 @@ def refuse_bare_matrices(X: ArrayLike, column_names: np.ndarray | None, n_classe
 def split_precomputed(X: ArrayLike, n_classes: int) -> tuple[Matrix, RowFunction]:
     """Return the features, and a function from rows to the matrices in X's last columns."""
     n_columns = n_classes**2
-    if not is_dataset(X) and X.shape[1:] == (n_columns,):
+    is_array = X is not None and not is_dataset(X)
+    if is_array and X.shape[1:] == (n_columns,):
         raise ValueError(_USE_PASSTHROUGH)
     advice = (
         f"transition='precomputed' reads a {n_classes} x {n_classes} matrix from each row's last "
         f"{n_columns} columns, as a transition estimator with passthrough=True writes it, but "
     )
-    if is_dataset(X) or X.ndim != 2 or X.shape[1] < n_columns:
-        raise ValueError(advice + "X is not a table that wide.")
+    if not is_array or X.ndim != 2 or X.shape[1] < n_columns:
+        raise ValueError(advice + "X is not a table of numbers that wide.")
     columns = X[:, -n_columns:]
     for block in row_blocks(X.shape[0], n_columns):
         bad = np.flatnonzero(~_are_stochastic(_as_matrices(columns[block], n_classes)))

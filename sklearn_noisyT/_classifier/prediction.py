@@ -2,17 +2,19 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
 from .._utils.algebra import normalize_rows
-from .._utils.arrays import count_rows
+from .._utils.arrays import count_rows, select_rows
 from .._utils.blocks import row_blocks
 from .._utils.memory import require_memory
 from .._utils.typing import ArrayLike, FloatArray, RowFunction
 from .adapter import is_local, predict_matrices
 from .backbones.base import Backbone
+from .inputs import ClassifierInput
 
 _TINY = 1e-300  # keeps a row's sum above 0 where its only possible class has no weight
 
@@ -20,7 +22,8 @@ _TINY = 1e-300  # keeps a row's sum above 0 where its only possible class has no
 @dataclass(frozen=True)
 class Predictor:
     backbone: Backbone
-    X: ArrayLike
+    X: ArrayLike  # as the backbone reads it
+    inputs: ClassifierInput
     classes: np.ndarray
     precomputed: RowFunction | None  # the matrices that came with X
 
@@ -55,6 +58,8 @@ class Predictor:
         if matrices is not None or not is_local(estimator):
             return matrices
         features = self.backbone.feature_function(self.X)
+        if features is None:
+            features = partial(select_rows, self.inputs.for_estimator(estimator))
         return lambda rows: predict_matrices(estimator, features(rows), self.classes)
 
     def noisy_proba(self, transition: FloatArray, matrices: RowFunction | None) -> FloatArray:

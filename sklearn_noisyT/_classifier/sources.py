@@ -8,11 +8,15 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.frozen import FrozenEstimator
 
 from .._noise_model.row_noise import RowNoise
+from .._transition.base import BaseTransitionEstimator
 from .._transition.hoc import HOCTransitionEstimator
 from .._transition.manifold.estimator import ManifoldTransitionEstimator
 from .._utils.typing import ArrayLike, IntArray, Matrix, RowFunction
 from .._utils.validation.matrices import check_transition_matrix, matrix_labels, matrix_positions
 from .adapter import fit_noise, has_hook, read_noise, restrict
+from .inputs import ClassifierInput
+
+_LOCAL_SETTINGS = ("local", "local_size", "n_local_sets", "zeta")
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,8 @@ class EstimatedNoise:
     fit_params: dict[str, ArrayLike]
     runtime: dict[str, Any]  # the classifier's device, n_jobs and verbose, and a random_state
     allow_local: bool  # whether the default estimator may have a matrix for each row
+    inputs: ClassifierInput
+    class_model: Any  # a scikit-learn backbone, which gives class scores too; or "auto"
 
     def with_seed(self, seed: int) -> Self:
         return replace(self, runtime={**self.runtime, "random_state": seed})
@@ -50,8 +56,10 @@ class EstimatedNoise:
     def estimate_global(self, features: "Matrix | None") -> RowNoise:
         """Use the user's HOC settings, or else the default's."""
         if isinstance(self.template, HOCTransitionEstimator):
-            return self._fit(self._make_estimator(False).set_params(local=False), features)
-        return self._fit(HOCTransitionEstimator(**self.runtime), features)
+            defaults = HOCTransitionEstimator().get_params()
+            not_local = {name: defaults[name] for name in _LOCAL_SETTINGS}
+            return self._fit(self._make_estimator(False).set_params(**not_local), features)
+        return self._fit(self._default_estimator(local=False), features)
 
     def check_fit(self, n_features: int, device: str) -> None:
         """Raise now what an estimate on such features would raise later, if the estimator can."""
@@ -64,20 +72,27 @@ class EstimatedNoise:
         template = ManifoldTransitionEstimator() if self.template is None else self.template
         return template if isinstance(template, ManifoldTransitionEstimator) else None
 
+    def _default_estimator(self, local: bool) -> HOCTransitionEstimator:
+        return HOCTransitionEstimator(local=local, class_model=self.class_model, **self.runtime)
+
     def _make_estimator(self, prefer_local: bool) -> BaseEstimator:
-        """Return the user's estimator, with the classifier's runtime where it sets none."""
+        """Return the user's estimator, with the classifier's settings where it has none."""
         if self.template is None:
-            return HOCTransitionEstimator(local=prefer_local and self.allow_local, **self.runtime)
+            return self._default_estimator(local=prefer_local and self.allow_local)
         estimator = clone(self.template)
         open_values: dict[str, Any] = {"random_state": None}
         if has_hook(estimator, "__noisyt_fit__"):
             open_values |= {"n_jobs": None, "device": "auto"}
         params = estimator.get_params(deep=False)
+        if isinstance(estimator, BaseTransitionEstimator) and params.get("refine", True):
+            open_values["class_model"] = "auto"
         left_open = [name for name in open_values if params.get(name, ...) == open_values[name]]
-        return estimator.set_params(**{name: self.runtime[name] for name in left_open})
+        settings = self.runtime | {"class_model": self.class_model}
+        return estimator.set_params(**{name: settings[name] for name in left_open})
 
     def _fit(self, estimator: BaseEstimator, features: "Matrix | None") -> RowNoise:
-        assert features is not None
+        if features is self.inputs.features:  # and not a network's
+            features = self.inputs.for_estimator(estimator)
         return fit_noise(estimator, features, self.classes, self.labels, self.fit_params)
 
 
@@ -85,17 +100,21 @@ def given_noise(
     transition: Any,
     matrix_order: ArrayLike,
     precomputed: RowFunction | None,
-    embeddings: "Matrix | None",
+    inputs: ClassifierInput | None,
     classes: np.ndarray,
     labels: IntArray,
 ) -> RowNoise | None:
-    """Return the noise that ``transition`` gives, or None if it is to be estimated."""
+    """Return the noise that ``transition`` gives, or None if it is to be estimated.
+
+    ``inputs`` is None if only a network can read X.
+    """
     if precomputed is not None:
         step = max(1, len(labels) * len(classes) ** 2 // 2**22)
         mean = precomputed(np.arange(0, len(labels), step)).mean(axis=0)
         return RowNoise(mean, labels).with_matrices(precomputed)
     if isinstance(transition, FrozenEstimator):
-        return read_noise(transition, embeddings, classes, labels)
+        X = None if inputs is None else inputs.for_estimator(transition)
+        return read_noise(transition, X, classes, labels)
     if transition is None or hasattr(transition, "fit"):
         return None
     matrix = check_transition_matrix(transition)

@@ -100,7 +100,6 @@ def fit_local_sets(
     With ``cross_fit``, each set is also solved once without each fold of the points.
     """
     n_classes, metric = len(transition), projection["metric"]
-    set_size = min(set_size, len(labels))
     if n_sets is None:
         n_covering = 3 * len(labels) // (2 * set_size)
         n_sets = min(_MAX_SETS, n_covering, max(5, _MAX_ENTRIES // n_classes**2))

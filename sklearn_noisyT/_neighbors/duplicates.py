@@ -2,6 +2,7 @@
 
 import math
 
+import joblib
 import numpy as np
 import scipy.sparse as sp
 from array_api_compat import array_namespace
@@ -9,9 +10,11 @@ from array_api_compat import array_namespace
 from .._utils import constants
 from .._utils.algebra import squared_norms, unit_rows
 from .._utils.arrays import cast, cast_to_float, is_sparse, place_like, to_host
-from .._utils.blocks import input_blocks, map_blocks
-from .._utils.typing import Array, BoolArray, IntArray, Matrix
+from .._utils.blocks import input_blocks, map_blocks, read_columns
+from .._utils.typing import Array, ArrayLike, BoolArray, FloatArray, IntArray, Matrix, RowFunction
 from .._utils.validation.labels import NO_LABEL
+
+_CHANCE_ROWS, _CHANCE_COLUMNS = 10_000, 64
 
 
 def _as_integers(values: Array) -> Array:
@@ -45,24 +48,63 @@ def hash_rows(X: Matrix) -> IntArray:
     return np.concatenate(map_blocks(hash_block, blocks))
 
 
-def are_copies(row_keys: IntArray, labels: IntArray, n_classes: int) -> bool:
+def hash_entries(entries: ArrayLike) -> IntArray:
+    """Hash each entry of a list, a Series or an array that need not hold numbers, such as texts."""
+    if is_sparse(entries) or (isinstance(entries, np.ndarray) and entries.dtype.kind == "f"):
+        return hash_rows(entries)
+    rows = entries.tolist() if isinstance(entries, np.ndarray) else entries
+    return np.array([int(joblib.hash(row)[:15], 16) for row in rows], dtype=np.int64)
+
+
+def find_copies(
+    row_keys: IntArray, labels: IntArray, n_classes: int, log_chance: RowFunction | None
+) -> BoolArray:
     """Tell copied rows from equal rows that were each labelled afresh, as in categorical data.
 
-    ``row_keys`` numbers the distinct rows from 0. The answer holds for the whole data set.
+    ``row_keys`` numbers the distinct rows from 0, and the result has an entry for each number.
+    ``log_chance`` gives, for some rows, the log of the chance that another has the same values.
     """
     is_labeled = labels != NO_LABEL
-    row_keys, labels = row_keys[is_labeled], labels[is_labeled]
-    sizes = np.bincount(row_keys)
-    is_repeated = sizes > 1
+    sizes = np.bincount(row_keys[is_labeled], minlength=row_keys.max() + 1)
+    first_rows = np.unique(row_keys, return_index=True)[1]
+    is_repeated = np.bincount(row_keys) > 1
+    is_copy = np.zeros(len(sizes), dtype=bool)
     min_distinct = min(
         constants.COPY_DISTINCT_ROWS_PER_CLASS * n_classes,
-        constants.COPY_DISTINCT_SHARE * len(labels),
+        constants.COPY_DISTINCT_SHARE * is_labeled.sum(),
     )
     if not is_repeated.any() or np.count_nonzero(sizes) < min_distinct:
-        return False
-    key_label_pairs = np.unique(row_keys * n_classes + labels)
-    n_distinct_labels = np.bincount(key_label_pairs // n_classes)
-    return bool(np.mean(n_distinct_labels[is_repeated] == 1) >= constants.COPY_AGREEMENT)
+        return is_copy
+
+    if log_chance is not None:
+        log_expected_twins = log_chance(first_rows[is_repeated]) + np.log(len(labels))
+        is_copy[is_repeated] = log_expected_twins < np.log(constants.COPY_MAX_CHANCE)
+
+    # The others may be equal by chance, and only their labels, taken together, can tell.
+    key_label_pairs = np.unique(row_keys[is_labeled] * n_classes + labels[is_labeled])
+    n_distinct_labels = np.bincount(key_label_pairs // n_classes, minlength=len(sizes))
+    is_tested = (sizes > 1) & ~is_copy
+    if is_tested.any() and np.mean(n_distinct_labels[is_tested] == 1) >= constants.COPY_AGREEMENT:
+        return is_repeated
+    return is_copy
+
+
+def log_chance_of_equality(X: Matrix, rows: IntArray) -> FloatArray:
+    """Return ``Σ_j log(the share of rows with this row's value in column j)``, for some columns."""
+    n_rows, n_columns = X.shape
+    columns = np.arange(0, n_columns, n_columns // _CHANCE_COLUMNS + 1)
+    sample = read_columns(X, np.arange(0, n_rows, n_rows // _CHANCE_ROWS + 1), columns)
+    log_chances = np.zeros(len(rows))
+    for known, values in zip(np.sort(sample.T), read_columns(X, rows, columns).T, strict=True):
+        counts = np.searchsorted(known, values, "right") - np.searchsorted(known, values, "left")
+        log_chances += np.log(np.maximum(counts, 1) / len(known))
+    return log_chances
+
+
+def has_twin(row_keys: IntArray) -> BoolArray:
+    """Mark the rows whose key another row has too."""
+    _, inverse, counts = np.unique(row_keys, return_inverse=True, return_counts=True)
+    return counts[inverse] > 1
 
 
 def linked_groups(starts: IntArray, ends: IntArray, n_nodes: int) -> IntArray:

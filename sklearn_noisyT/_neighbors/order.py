@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._utils.typing import BoolArray, IntArray
+from .._utils.typing import BoolArray, IntArray, RowFunction
 from .._utils.validation.labels import NO_LABEL
-from .duplicates import are_copies, merge_groups
+from .duplicates import find_copies, has_twin, merge_groups
 
 NO_INDEX = -1
 
@@ -68,17 +68,21 @@ def order_samples(
     row_keys: IntArray,
     groups: IntArray | None,
     rng: np.random.Generator,
+    log_chance: RowFunction | None = None,
 ) -> SampleOrder:
     """Choose each group's representative at random, and shuffle the rows.
 
     Equal rows of X share a value of ``row_keys``. ``groups`` numbers the user's label groups.
+    ``log_chance`` is that of ``find_copies``.
     """
     n_rows = len(labels)
     row_keys = np.unique(row_keys, return_inverse=True)[1]
-    is_tied = np.bincount(row_keys)[row_keys] > 1
-    if are_copies(row_keys, labels, n_classes):
-        groups = row_keys if groups is None else merge_groups(row_keys, groups)
-        is_tied[:] = False
+    is_copy = find_copies(row_keys, labels, n_classes, log_chance)[row_keys]
+    is_tied = has_twin(row_keys) & ~is_copy
+    if is_copy.any():
+        own_numbers = np.where(is_copy, row_keys, n_rows + np.arange(n_rows))
+        copies = np.unique(own_numbers, return_inverse=True)[1]
+        groups = copies if groups is None else merge_groups(copies, groups)
     elif groups is None:
         groups = np.arange(n_rows)
 

@@ -42,8 +42,12 @@ class Projection(TypedDict):
     metric: str  # the distance between the results: "cosine" or "euclidean"
 
 
+def is_wide(X: Matrix) -> bool:
+    return X.shape[1] > _MAX_COVARIANCE_WIDTH
+
+
 def is_wide_sparse(X: Matrix) -> bool:
-    return is_sparse(X) and X.shape[1] > _MAX_COVARIANCE_WIDTH
+    return is_sparse(X) and is_wide(X)
 
 
 def _read_rows(X: Matrix, rows: IntArray) -> Matrix:
@@ -137,14 +141,13 @@ def fit_principal_projection(
     ``labels`` belongs to the first of ``shuffled_rows``.
     """
     sample = _read_sample(X, shuffled_rows)
-    is_wide = X.shape[1] > _MAX_COVARIANCE_WIDTH
-    if metric == "auto" and not is_wide:
+    if metric == "auto" and not is_wide(X):
         projection = _choose_rescaling(sample, labels)
     else:
         projection = _fit_rescaling(sample, "cosine" if metric == "auto" else metric, center=True)
     points = to_host(_rescale(sample, projection))
 
-    if is_wide:
+    if is_wide(X):
         n_components = min(constants.MAX_COMPONENTS // 2, *points.shape)
         axes = randomized_svd(points, n_components, n_iter=2, random_state=draw_seed(rng))[2].T
     else:

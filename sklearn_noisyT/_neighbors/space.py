@@ -1,11 +1,12 @@
 """The reference rows' principal components and neighbour index, and any rows placed among them."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from .._utils import constants
-from .._utils.typing import Array, Matrix
+from .._utils.typing import Array, FloatArray, Matrix
 from .duplicates import break_ties
 from .order import SampleOrder
 from .projection import (
@@ -18,11 +19,20 @@ from .projection import (
 from .search import NeighborIndex
 
 
+class Rows(NamedTuple):
+    """What is known of each row apart from its label, in the user's order."""
+
+    X: Matrix  # validated features
+    # (n, K) each: the user's model's, and those that were passed in.
+    class_probas: tuple[FloatArray, ...] = ()
+
+
 @dataclass
 class Samples:
     """Some rows of X, in the forms that class scorers read. All arrays follow ``order``."""
 
     X: Matrix  # all rows, of which these are X[order.indices]
+    class_probas: tuple[FloatArray, ...]  # also of all rows
     order: SampleOrder
     projection: Projection
     points: Array  # (n, n_search_components): as the neighbour search sees them
@@ -45,10 +55,10 @@ class FeatureSpace:
 
     @classmethod
     def fit(
-        cls, X: Matrix, order: SampleOrder, metric: str, algorithm: str, rng: np.random.Generator
+        cls, rows: Rows, order: SampleOrder, metric: str, algorithm: str, rng: np.random.Generator
     ) -> tuple["FeatureSpace", Samples]:
         """Return the space, and the representatives in it. All rows shape the projection."""
-        reference = order.select(slice(order.n_representatives))
+        X, reference = rows.X, order.select(slice(order.n_representatives))
         projection = fit_principal_projection(X, order.indices, reference.labels, metric, rng)
         n_components = int(np.clip(order.n_classes // 2, *constants.SEARCH_COMPONENTS))
         search_projection = leading_components(projection, n_components)
@@ -58,19 +68,19 @@ class FeatureSpace:
         class_size = len(reference) // order.n_classes
         k = int(np.clip(class_size // 2, 3, constants.N_FAR_NEIGHBORS))
         index = NeighborIndex.build(points, k, projection["metric"], algorithm, rng)
-        samples = Samples(X, reference, projection, points, index.query_own_points(), features)
+        samples = Samples(*rows, reference, projection, points, index.query_own_points(), features)
         return cls(projection, search_projection, index), samples
 
     def transform(
-        self, X: Matrix, order: SampleOrder, rng: np.random.Generator, *, points_only: bool = False
+        self, rows: Rows, order: SampleOrder, rng: np.random.Generator, *, points_only: bool = False
     ) -> Samples:
         """Place other rows. ``points_only`` saves memory where ``features`` may never be called."""
         projection = self.search_projection if points_only else self.projection
-        features = project(X, projection, order.indices)
+        features = project(rows.X, projection, order.indices)
         points = _to_points(features, self.search_projection, order, rng)
         neighbors = self.index.query(points, order.left_out)
         spare_features = None if points_only else features
-        return Samples(X, order, self.projection, points, neighbors, spare_features)
+        return Samples(*rows, order, self.projection, points, neighbors, spare_features)
 
 
 def _to_points(

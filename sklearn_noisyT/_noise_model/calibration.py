@@ -24,6 +24,7 @@ class CalibratedModel:
     weights: FloatArray  # (n_scores,), none negative
     bias: FloatArray  # (K,)
     transition: FloatArray  # (K, K)
+    n_iter: int = 0  # the steps of L-BFGS and of EM that it took
 
     def logits(self, scores: list[Array], candidates: CandidateClasses) -> Array:
         """Return the (n, m) logits of the true classes."""
@@ -57,7 +58,7 @@ def calibrate(
         standardized = _optimize_alternately(likelihood, initial, units)
     weights = standardized.weights / likelihood.score_scales
     bias = standardized.bias - weights @ likelihood.score_means
-    return CalibratedModel(weights, bias, standardized.transition)
+    return CalibratedModel(weights, bias, standardized.transition, standardized.n_iter)
 
 
 def _optimize_jointly(
@@ -76,9 +77,10 @@ def _optimize_jointly(
     expected_counts = likelihood.label_counts[:, None] * transition + likelihood.pseudo_counts
     all_units = np.concatenate([units, 1 / np.sqrt(expected_counts).ravel()])
     parameters = np.concatenate([initial.weights, initial.bias, np.log(transition).ravel()])
-    parameters = _maximize(objective, parameters, all_units, n_scores, constants.CALIBRATION_STEPS)
+    max_iter = constants.CALIBRATION_STEPS
+    parameters, n_iter = _maximize(objective, parameters, all_units, n_scores, max_iter)
     weights, bias, logits = unpack(parameters)
-    return CalibratedModel(weights, bias, softmax(logits))
+    return CalibratedModel(weights, bias, softmax(logits), n_iter)
 
 
 def _optimize_alternately(
@@ -96,14 +98,15 @@ def _optimize_alternately(
         return evaluation.value, evaluation.gradient
 
     parameters = np.concatenate([initial.weights, initial.bias])
-    n_steps = constants.LBFGS_STEPS_PER_ALTERNATION
+    max_iter, n_iter = constants.LBFGS_STEPS_PER_ALTERNATION, 0
     for _ in range(constants.N_ALTERNATIONS):
-        parameters = _maximize(objective, parameters, units, n_scores, n_steps)
+        parameters, n_steps = _maximize(objective, parameters, units, n_scores, max_iter)
+        n_iter += n_steps + constants.EM_STEPS_PER_ALTERNATION
         weights, bias = np.split(parameters, [n_scores])
         for _ in range(constants.EM_STEPS_PER_ALTERNATION):
             counts = likelihood.evaluate(weights, bias, transition).counts
-            transition = discounted_transition(counts)
-    return CalibratedModel(weights, bias, transition)
+            transition = discounted_transition(pool_flip_rates(counts))
+    return CalibratedModel(weights, bias, transition, n_iter)
 
 
 def _maximize(
@@ -112,8 +115,8 @@ def _maximize(
     units: FloatArray,
     n_nonnegative: int,
     max_iter: int,
-) -> FloatArray:
-    """Run L-BFGS on ``parameters / units``, keeping the first few parameters at 0 or above."""
+) -> tuple[FloatArray, int]:
+    """Run L-BFGS on ``parameters / units``, with the first few at 0 or above. Count steps."""
 
     def loss(scaled: FloatArray) -> tuple[float, FloatArray]:
         value, gradient = objective(scaled * units)
@@ -124,7 +127,18 @@ def _maximize(
     result = minimize(
         loss, parameters / units, jac=True, method="L-BFGS-B", bounds=bounds, options=options
     )
-    return result.x * units
+    return result.x * units, result.nit
+
+
+def pool_flip_rates(counts: FloatArray) -> FloatArray:
+    """Add to (K, K) counts some rows a class at the overall flip rate, like ``pooling_prior``.
+
+    The added flips are spread as the class's own are.
+    """
+    rate = 1 - np.trace(counts) / counts.sum()
+    identity = np.eye(len(counts))
+    pooled = (1 - rate) * identity + rate * normalize_rows(counts * (1 - identity))
+    return counts + constants.POOLING_ROWS * pooled
 
 
 def discounted_transition(counts: FloatArray) -> FloatArray:

@@ -31,6 +31,12 @@ def is_informative(signal: float) -> bool:
     return signal >= constants.MIN_SIGNAL
 
 
+def looks_memorized(predicted: IntArray, labels: IntArray, own_agreement: float) -> bool:
+    """Whether a model predicts nearly all labels, where our own scores miss many."""
+    agreement = np.mean(predicted == labels)
+    return bool(agreement > constants.NEARLY_ALL and own_agreement < constants.MEMORIZED_AGREEMENT)
+
+
 def standard_errors(
     posterior: ClassPosterior, labels: IntArray, transition: FloatArray
 ) -> FloatArray:
@@ -75,9 +81,15 @@ def unreliability_message(
     labels: IntArray,
     signal: float = np.inf,
     posterior: ClassPosterior | None = None,
+    is_memorized: bool = False,
 ) -> str | None:
     """Return a warning's text with each reason why T means little, or None if there is none."""
     reasons = []
+    if is_memorized:
+        reasons.append(
+            "class_proba predicts nearly every label, which the features do not. If its model was "
+            "trained on these rows, it hides their errors: pass out-of-fold probabilities."
+        )
     if not is_informative(signal):
         reasons.append(
             "The features say little or nothing about the labels: check that X and y are in the "

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from array_api_compat import array_namespace
+from scipy.special import logit
 
 from .._utils import constants
 from .._utils.algebra import softmax, softmax_gradient
@@ -123,7 +124,7 @@ class LabelLikelihood:
     def evaluate_with_transition(
         self, weights: FloatArray, bias: FloatArray, logits: FloatArray, start: FloatArray
     ) -> tuple[float, FloatArray]:
-        """Evaluate at ``T = softmax(logits)``, with T's two priors, and add the gradient in logits.
+        """Evaluate at ``T = softmax(logits)``, with T's priors, and add the gradient in logits.
 
         With the (K, K) counts N, that of the likelihood and the Dirichlet prior is
         ``N - N.sum(axis=1) T``.
@@ -132,9 +133,10 @@ class LabelLikelihood:
         value, gradient, counts = self.evaluate(weights, bias, transition)
         label_shares = np.exp(self.log_label_shares)
         balance, balance_gradient = balance_prior(transition, start, label_shares)
-        value += balance + (self.pseudo_counts * np.log(transition)).sum()
+        pooling, pooling_gradient = pooling_prior(transition, label_shares)
+        value += balance + pooling + (self.pseudo_counts * np.log(transition)).sum()
         logit_gradient = counts - counts.sum(axis=1, keepdims=True) * transition
-        logit_gradient += softmax_gradient(transition, balance_gradient)
+        logit_gradient += softmax_gradient(transition, balance_gradient + pooling_gradient)
         return value, np.concatenate([gradient, logit_gradient.ravel()])
 
 
@@ -155,3 +157,22 @@ def balance_prior(
     shift = (label_shares @ transition - label_shares) / scale
     shift_gradient = -2 * shift / (1 + shift**2)
     return -np.log1p(shift**2).sum(), np.outer(label_shares, shift_gradient / scale)
+
+
+def pooling_prior(transition: FloatArray, label_shares: FloatArray) -> tuple[float, FloatArray]:
+    """Return the log prior that all classes have about the same flip rate, and its gradient.
+
+    A small class that the features never single out would otherwise pass for a large one that is
+    mostly mislabelled. With the diagonal t of T, and its mean m under the label shares, each class
+    counts as if it had some more rows at that mean::
+
+        log prior = -POOLING_ROWS Σ_c KL(Bernoulli(m) | Bernoulli(t[c]))
+    """
+    kept = np.diag(transition).clip(1e-9, 1 - 1e-9)
+    weights = label_shares / label_shares.sum()
+    mean = weights @ kept
+    value = mean * np.log(kept / mean) + (1 - mean) * np.log((1 - kept) / (1 - mean))
+    direct = mean / kept - (1 - mean) / (1 - kept)
+    through_mean = weights * (logit(kept) - logit(mean)).sum()
+    n_rows = constants.POOLING_ROWS
+    return n_rows * value.sum(), n_rows * np.diag(direct + through_mean)

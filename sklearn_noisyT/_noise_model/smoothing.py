@@ -120,8 +120,7 @@ def fit_smoothing(
     """
     n_reference = points.shape[0]
     reference, labels = posterior[:n_reference], order.labels[:n_reference]
-    k = min(n_neighbors, max(n_reference // order.n_classes // 2, 2))
-    index = NeighborIndex.build(points, k, projection["metric"], algorithm, rng)
+    index = NeighborIndex.build(points, n_neighbors, projection["metric"], algorithm, rng)
     neighbors = index.query_own_points()
     columns = global_columns(transition, order.labels, posterior.candidates).copy()
     towards = global_columns(transition, labels, reference.candidates)
@@ -152,7 +151,7 @@ def fit_smoothing(
         points=to_host(points),
         labels=labels,
         posterior=counter.posterior,
-        size=k,
+        size=n_neighbors,
         n_pseudo=n_pseudo,
         T=transition,
     )

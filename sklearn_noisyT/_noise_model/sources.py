@@ -16,6 +16,7 @@ from .posterior import ClassPosterior
 class SourceNoise(NamedTuple):
     matrices: FloatArray  # (n_sources, K, K)
     rates: FloatArray  # (n_sources,)
+    pooled: FloatArray  # (K, K): the matrix for which a source's own is exchanged
     posterior: ClassPosterior  # given each row's source
 
 
@@ -44,11 +45,7 @@ def fit_sources(
 ) -> SourceNoise:
     """Fit the sources' matrices by EM. ``sources`` numbers each row's source, in ``order``."""
     n_classes, n_counted = order.n_classes, order.n_representatives
-    indices = posterior.candidates.indices
-    classes = np.arange(n_classes) if indices is None else to_host(indices)
-    labels = np.maximum(order.labels, 0)
-    # (n, m): where each row's source, candidate class and label lie in the flattened matrices.
-    cells = (sources[:, None] * n_classes + classes) * n_classes + labels[:, None]
+    cells = _cells(posterior, order.labels, sources)
 
     def count(proba: FloatArray) -> FloatArray:
         n_cells = n_sources * n_classes**2
@@ -63,8 +60,26 @@ def fit_sources(
 
     for _ in range(constants.SOURCE_STEPS):
         matrices, rates = shrink_sources(counts, pooled, pooled_rate)
-        ratio = (matrices / pooled).ravel()[cells]
-        ratio[order.labels == NO_LABEL] = 1
-        updated = posterior.reweight(ratio)
+        updated = with_sources(posterior, order.labels, sources, matrices, pooled)
         counts = count(updated.proba)
-    return SourceNoise(matrices, rates, updated)
+    return SourceNoise(matrices, rates, pooled, updated)
+
+
+def with_sources(
+    posterior: ClassPosterior,
+    labels: IntArray,
+    sources: IntArray,
+    matrices: FloatArray,
+    pooled: FloatArray,
+) -> ClassPosterior:
+    """Exchange the pooled matrix for that of each row's source. A source of -1 keeps it."""
+    ratio = (matrices / pooled).ravel()[_cells(posterior, labels, sources)]
+    ratio[(labels == NO_LABEL) | (sources < 0)] = 1
+    return posterior.reweight(ratio)
+
+
+def _cells(posterior: ClassPosterior, labels: IntArray, sources: IntArray) -> IntArray:
+    """Return (n, m): where each row's source, class and label lie in the flattened matrices."""
+    n_classes, indices = posterior.candidates.n_classes, posterior.candidates.indices
+    classes = np.arange(n_classes) if indices is None else to_host(indices)
+    return (sources[:, None] * n_classes + classes) * n_classes + np.maximum(labels, 0)[:, None]

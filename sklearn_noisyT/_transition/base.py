@@ -2,59 +2,91 @@
 
 from abc import ABCMeta, abstractmethod
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
 import scipy.sparse as sp
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
-from sklearn.utils import Tags
+from sklearn.utils import Bunch, Tags
 from sklearn.utils.validation import check_is_fitted
 
-from .._neighbors.duplicates import hash_rows
-from .._neighbors.order import SampleOrder, order_samples
+from .._class_scores.reference import default_reference_size
+from .._neighbors.order import NO_INDEX, SampleOrder, order_samples
 from .._neighbors.precomputed import check_graph, graph_row_keys
 from .._neighbors.projection import is_wide_sparse
 from .._neighbors.search import ALGORITHMS, work_device
+from .._neighbors.space import Rows
 from .._noise_model.bounds import noise_rate_range
-from .._noise_model.diagnostics import is_informative, unreliability_message
-from .._utils.arrays import is_dask, is_sparse, to_host, values_per_row
+from .._noise_model.diagnostics import is_informative, looks_memorized, unreliability_message
+from .._noise_model.issues import best_threshold, find_issues
+from .._noise_model.posterior import ClassPosterior
+from .._utils.arrays import count_rows, is_dask, is_sparse, to_host, values_per_row
+from .._utils.blocks import row_blocks
+from .._utils.candidates import CandidateClasses
 from .._utils.devices import check_device, present_device
 from .._utils.execution import ExecutionContext, current_context, execution_context
 from .._utils.memory import require_memory
 from .._utils.messages import warn_caller
 from .._utils.persistence import StoredEstimator
+from .._utils.threads import native_threads
 from .._utils.typing import ArrayLike, FloatArray, IntArray, Matrix, RandomState
+from .._utils.validation.encoding import PLAIN_ARRAY, Encoding, encode, fit_encoding, is_plain
 from .._utils.validation.features import check_dask_features, check_features
-from .._utils.validation.labels import check_class_count, encode_ids, encode_labels
-from .._utils.validation.parameters import check_flag, check_option, check_runtime
+from .._utils.validation.labels import (
+    NO_LABEL,
+    check_class_count,
+    encode_ids,
+    encode_labels,
+    positions_in,
+)
+from .._utils.validation.parameters import (
+    check_flag,
+    check_number,
+    check_option,
+    check_runtime,
+    draw_seed,
+)
+from .._utils.validation.probabilities import check_class_proba
+from .._utils.validation.tables import append_columns
 from ..exceptions import UnreliableEstimateWarning
-from .dask_driver import hash_dask_rows
 from .estimate import Estimate
+from .inputs import PLAIN_INPUT, InputModel, Inputs, check_class_model, find_key_columns, is_model
+from .new_rows import ErrorModel, find_training_rows, labeled_row_keys, predict_posterior
 from .protocol import TrainingRows
+from .refined import ScoreSettings
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    rows: Rows
+    order: SampleOrder
+    row_keys: IntArray  # (n,), in the order of X
 
 
 @dataclass(frozen=True)
 class FitResult:
     """What a fit knows of its training rows, and does not store."""
 
-    X: Matrix  # validated
-    order: SampleOrder
+    data: TrainingSet
     estimate: Estimate
-    # (n, m), in the sample order: T(x_i)[c, label_i], if the fit has computed that.
+    # If the posterior has been given T(x): in the sample order, the (n, m) T(x_i)[c, label_i],
+    # and the global matrix that they replaced.
     local_columns: FloatArray | None = None
+    global_transition: FloatArray | None = None
+    pooled_transition: FloatArray | None = None  # what the sources' matrices replaced
 
     def left_out(self) -> IntArray:
         """Return, in the order of X, the reference row that holds each row's own label."""
-        order = self.order.select(slice(None), self.estimate.n_reference)
+        order = self.data.order.select(slice(None), self.estimate.n_reference)
         return order.restore(order.left_out)
 
 
 class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMeta):
     """Validation, the fitted attributes, ``transform``, and the hooks of ``protocol``."""
 
-    # One act of labelling is a fact about the data, so it is routed here without being asked for.
-    __metadata_request__fit: ClassVar = {"label_groups": True}
+    # These are facts about the data, so they are routed here without being asked for.
+    __metadata_request__fit: ClassVar = {"label_groups": True, "class_proba": True}
 
     metric: str
     algorithm: str
@@ -64,12 +96,23 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
     n_jobs: int | None
     random_state: RandomState
     verbose: int
+    class_model: Any
+    issue_threshold: float | str
     # The fitted T(x) as a dict of arrays, or None if T is constant. Pickles hold it by this name.
     _field: Any
+    # And these two, unless they are from before ``predict_label_errors`` existed.
+    _input_model: InputModel = PLAIN_INPUT
+    _error_model: ErrorModel | None = None
 
     @abstractmethod
     def _fit(
-        self, X: ArrayLike, y: ArrayLike, label_groups: ArrayLike, *, cross_fit: bool = False
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        label_groups: ArrayLike,
+        class_proba: ArrayLike,
+        *,
+        cross_fit: bool = False,
     ) -> FitResult:
         """Fit, and set ``_field``. ``cross_fit`` means that rows will be left out of T(x)."""
 
@@ -90,6 +133,20 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
         check_option(self.algorithm, "algorithm", ALGORITHMS)
         check_flag(self.passthrough, "passthrough")
         check_runtime(self.n_jobs, self.verbose)
+        check_class_model(self.class_model)
+        if not (isinstance(self.issue_threshold, str) and self.issue_threshold == "auto"):
+            check_number(self.issue_threshold, "issue_threshold, unless it is 'auto',", 0, 1)
+
+    def _reference_size(self, n_classes: int) -> int:
+        return default_reference_size(n_classes)
+
+    def _uses_class_model(self) -> bool:
+        return is_model(self.class_model)
+
+    def _score_settings(self) -> ScoreSettings:
+        has_features = self._input_model["encoding"]["has_features"]
+        try_models = has_features and self.class_model is not None
+        return ScoreSettings(self.metric, self.algorithm, try_models)
 
     def _fit_context(self, X: ArrayLike) -> AbstractContextManager[ExecutionContext]:
         device = work_device(self.algorithm, check_device(self.device, X))
@@ -99,47 +156,95 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
         device = work_device("auto", check_device(present_device(self.device), X))
         return execution_context(self.n_jobs, device=device)
 
+    def _unlabeled_markers(self) -> Any:
+        return () if self.unlabeled is None else self.unlabeled
+
     def _encode_labels(
         self, y: ArrayLike, n_rows: int | None = None
     ) -> tuple[np.ndarray, IntArray]:
-        markers = () if self.unlabeled is None else self.unlabeled
-        classes, labels = encode_labels(y, n_rows, unlabeled=markers)
+        classes, labels = encode_labels(y, n_rows, unlabeled=self._unlabeled_markers())
         check_class_count(classes, labels)
         return classes, labels
 
-    def _validate_and_order(
-        self, X: ArrayLike, y: ArrayLike, label_groups: ArrayLike, rng: np.random.Generator
-    ) -> tuple[Matrix, SampleOrder]:
-        """Validate the data, set ``classes_``, and choose the group representatives."""
-        device, is_graph = current_context().device, self.metric == "precomputed"
+    def _encode_features(self, X: ArrayLike) -> tuple[Encoding, "Matrix | None"]:
+        if X is None:
+            return Encoding(columns=None, has_features=False), None
         if is_dask(X):
-            X = check_dask_features(X, self)
-        else:
-            X = check_features(X, self, keep_device=device is not None and not is_graph)
-        n_rows = X.shape[0]
-        self.classes_, labels = self._encode_labels(y, n_rows)
-        n_classes = len(self.classes_)
+            if self._uses_class_model():
+                raise ValueError(
+                    "A class_model can't be fitted to a Dask array. Pass class_proba instead."
+                )
+            return PLAIN_ARRAY, check_dask_features(X, self)
+        if self.metric == "precomputed":
+            return PLAIN_ARRAY, check_features(X, self)
+        keep_device = current_context().device is not None
+        return fit_encoding(X, self, has_model=self._uses_class_model(), keep_device=keep_device)
+
+    def _prepare_training_set(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        label_groups: ArrayLike,
+        class_proba: ArrayLike,
+        rng: np.random.Generator,
+    ) -> TrainingSet:
+        """Validate, set ``classes_``, choose the representatives, and cross-fit a class_model."""
+        encoding, features = self._encode_features(X)
+        if self.passthrough and features is None and encoding["columns"] is None:
+            raise ValueError(
+                "passthrough=True needs X to be a DataFrame, or to hold finite numbers."
+            )
+        self.classes_, labels = self._encode_labels(
+            y, None if X is None else count_rows(X if features is None else features)
+        )
+        n_rows, n_classes = len(labels), len(self.classes_)
         groups = None
         if label_groups is not None:
             groups = encode_ids(label_groups, "label_groups", n_rows)[1]
+        if class_proba is not None:
+            class_proba = check_class_proba(class_proba, self.classes_, n_rows)
+        self._require_memory_for(features, n_rows, n_classes)
 
-        if is_dask(X):
-            self._require_dask_memory(X, n_classes)
+        key_columns = find_key_columns(X, encoding) if self._uses_class_model() else []
+        inputs = Inputs(X, features, class_proba, key_columns)
+        if self.metric == "precomputed":
+            check_graph(features)
+            row_keys, log_chance = graph_row_keys(features), None
+        elif X is None:  # equal probabilities are no sign of equal rows
+            row_keys, log_chance = np.arange(n_rows), None
         else:
-            width = values_per_row(X) if is_wide_sparse(X) else X.shape[1]
-            self._require_fit_memory(n_rows, width, n_classes, device)
+            row_keys, log_chance = inputs.row_keys(), inputs.log_chance()
+        order = order_samples(labels, n_classes, row_keys, groups, rng, log_chance)
 
-        if is_graph:
-            check_graph(X)
-            row_keys = graph_row_keys(X)
-        else:
-            row_keys = hash_dask_rows(X) if is_dask(X) else hash_rows(X)
-        return X, order_samples(labels, n_classes, row_keys, groups, rng)
+        fold_models = []
+        n_reference = min(order.n_representatives, self._reference_size(n_classes))
+        if self._uses_class_model():
+            with native_threads(self.n_jobs):
+                fold_models = inputs.cross_fit(self.class_model, order, n_reference, draw_seed(rng))
+        rows = inputs.to_rows(fold_models, order.restore(order.left_out), n_classes)
+        self._input_model = InputModel(
+            encoding=encoding,
+            fold_models=fold_models,
+            has_class_proba=class_proba is not None,
+            key_columns=key_columns,
+        )
+        return TrainingSet(
+            rows, inputs.with_ties(order, rows), inputs.row_keys() if X is None else row_keys
+        )
 
-    def _set_attributes(self, estimate: Estimate, order: SampleOrder) -> None:
+    def _require_memory_for(self, features: "Matrix | None", n_rows: int, n_classes: int) -> None:
+        if is_dask(features):
+            self._require_dask_memory(features, n_classes)
+            return
+        width = n_classes
+        if features is not None:
+            width = values_per_row(features) if is_wide_sparse(features) else features.shape[1]
+        self._require_fit_memory(n_rows, width, n_classes, current_context().device)
+
+    def _set_attributes(self, result: FitResult) -> None:
         """Set the attributes that every estimator has, all from one posterior."""
-        labels, posterior = order.representative_labels, estimate.posterior
-        transition, prior = estimate.transition_and_prior(labels)
+        estimate, order = result.estimate, result.data.order
+        transition, prior = estimate.transition_and_prior(order.representative_labels)
         self.transition_matrix_ = transition
         self.class_prior_ = prior
         self.noise_rate_ = float(np.clip(1 - prior @ np.diag(transition), 0, 1))
@@ -149,23 +254,51 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
                 estimate.bounds, self.noise_rate_, estimate.n_reference
             )
 
-        error_proba = order.restore(posterior.error_proba(order.labels))
-        issues = np.flatnonzero(error_proba > 0.5)
-        self.label_error_proba_ = error_proba
-        self.label_issues_ = issues[np.argsort(-error_proba[issues], kind="stable")]
-        self.suggested_labels_ = self.classes_[order.restore(posterior.likeliest_classes())]
+        posterior, labels = estimate.posterior[order.positions()], order.restore(order.labels)
+        if isinstance(self.issue_threshold, str):
+            threshold = best_threshold(posterior, labels, estimate.bounds.upper)
+        else:
+            threshold = float(self.issue_threshold)
+        issues = find_issues(posterior, labels, threshold)
+        self.label_error_proba_ = issues.error_proba
+        self.label_issues_ = issues.rows
+        self.suggested_labels_ = self.classes_[issues.suggested_classes]
 
+        self._error_model = None
+        if estimate.model is not None:
+            kept = order.indices[: len(estimate.model["labels"])]
+            self._error_model = ErrorModel(
+                model=estimate.model,
+                keys=labeled_row_keys(result.data.row_keys[kept], labels[kept]),
+                threshold=threshold,
+                global_transition=result.global_transition,
+                pooled_transition=result.pooled_transition,
+            )
+        self._warn_if_unreliable(result)
+
+    def _warn_if_unreliable(self, result: FitResult) -> None:
+        estimate, (rows, order) = result.estimate, (result.data.rows, result.data.order)
+        labels = order.representative_labels
+        posterior = estimate.posterior[: len(labels)]
+        has_leak = False
+        if self._input_model["has_class_proba"] and self._score_settings().try_models:
+            predicted = rows.class_probas[-1].argmax(axis=1)[order.indices[: len(labels)]]
+            has_leak = looks_memorized(predicted, labels, estimate.agreement)
         message = unreliability_message(
-            transition, self.classes_, labels, estimate.signal, posterior[: len(labels)]
+            self.transition_matrix_, self.classes_, labels, estimate.signal, posterior, has_leak
         )
         if message:
             warn_caller(message, UnreliableEstimateWarning)
 
     def __noisyt_fit__(
-        self, X: ArrayLike, y: ArrayLike, label_groups: ArrayLike = None
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        label_groups: ArrayLike = None,
+        class_proba: ArrayLike = None,
     ) -> TrainingRows:
-        result = self._fit(X, y, label_groups, cross_fit=True)
-        order = result.order
+        result = self._fit(X, y, label_groups, class_proba, cross_fit=True)
+        order = result.data.order
         posterior = result.estimate.posterior[order.positions()]
         candidates = posterior.candidates
         rows = TrainingRows(
@@ -173,7 +306,7 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
             posterior=candidates.to_matrix(posterior.proba),
         )
         if self._field is not None:
-            X, left_out = result.X, result.left_out()
+            X, left_out = result.data.rows.X, result.left_out()
             rows["matrices"] = lambda indices: self._predict_matrices(X[indices], left_out[indices])
         if result.local_columns is not None:
             by_label = self.transition_matrix_.T.astype(np.float32)
@@ -193,18 +326,134 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
         self._require_fit_memory(n_samples, n_features, n_classes, device)
 
     def _fit_transform(
-        self, X: ArrayLike, y: ArrayLike, label_groups: ArrayLike, **fit_params: ArrayLike
+        self, X: ArrayLike, y: ArrayLike, *fit_params: ArrayLike, **more_params: ArrayLike
     ) -> Any:
         classes, labels = self._encode_labels(y)
         self._require_output_memory(len(labels), len(classes))
-        result = self._fit(X, y, label_groups, cross_fit=True, **fit_params)
-        return self._flatten(result.X, self._predict_matrices(result.X, result.left_out()))
+        result = self._fit(X, y, *fit_params, cross_fit=True, **more_params)
+        features = result.data.rows.X
+        return self._flatten(X, features, self._predict_matrices(features, result.left_out()))
 
-    def _check_new_rows(self, X: ArrayLike) -> Matrix:
+    def _read_new_rows(self, X: ArrayLike, *, keep_device: bool) -> Inputs:
+        """Validate X as in the fit."""
         check_is_fitted(self, "transition_matrix_")
-        X = check_features(X, self, reset=False, keep_device=True)
-        self._require_output_memory(X.shape[0], len(self.classes_))
-        return X
+        encoding, fold_models = self._input_model["encoding"], self._input_model["fold_models"]
+        if not (encoding["has_features"] or fold_models):
+            if X is not None:
+                raise ValueError("This estimator was fitted without X, so it can't read one.")
+            return Inputs(None, None, None, [])
+        if X is None:
+            raise ValueError("X is None, but this estimator was fitted with one.")
+        features = encode(X, self, encoding, keep_device=keep_device)
+        return Inputs(X, features, None, self._input_model["key_columns"])
+
+    def _new_features(self, X: ArrayLike) -> Matrix:
+        """Return what T(x) reads."""
+        inputs = self._read_new_rows(X, keep_device=True)
+        if inputs.features is not None:
+            return inputs.features
+        if X is None:
+            raise ValueError("Without X there is one matrix for all rows: transition_matrix_.")
+        left_out = np.full(len(inputs), NO_INDEX)
+        return inputs.to_rows(self._input_model["fold_models"], left_out, len(self.classes_)).X
+
+    def predict_label_errors(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        *,
+        sources: ArrayLike = None,
+        class_proba: ArrayLike = None,
+    ) -> Bunch:
+        """Judge the labels of a new batch or of a test set, without refitting.
+
+        The labels are taken to be corrupted as the training labels were. Each row is judged by
+        itself. A row that equals a training row, label and all, is judged without that row.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The new rows, in the form that ``fit`` got. It is None if it was None there.
+        y : array-like of shape (n_samples,)
+            Their labels, each of which is one of ``classes_`` or of ``unlabeled``.
+        sources : array-like of shape (n_samples,), default=None
+            Each row's source, if ``fit`` got sources. A new one gets the global matrix.
+        class_proba : array-like of shape (n_samples, n_classes), default=None
+            It is required if ``fit`` got it, and should come from the same kind of model.
+
+        Returns
+        -------
+        Bunch
+            ``label_error_proba``, ``suggested_labels`` and ``label_issues`` mean what the fitted
+            attributes of those names do. ``posterior`` has the shape (n_samples, n_classes), and
+            holds the chance of each true class, given the row and its label.
+        """
+        inputs = self._read_new_rows(X, keep_device=False)
+        error_model = self._check_error_model(sources, class_proba)
+        n_classes = len(self.classes_)
+        n_rows = None if X is None else len(inputs)
+        given_classes, codes = encode_labels(y, n_rows, unlabeled=self._unlabeled_markers())
+        labels = np.append(positions_in(self.classes_, given_classes, "classes_"), NO_LABEL)[codes]
+        if class_proba is not None:
+            class_proba = check_class_proba(class_proba, self.classes_, len(labels))
+            inputs = replace(inputs, class_proba=class_proba)
+        require_memory(
+            8 * len(labels) * n_classes, f"A posterior for {len(labels):,} rows", "Pass batches."
+        )
+
+        with execution_context(self.n_jobs):
+            left_out = find_training_rows(error_model, inputs.row_keys(), labels)
+            rows = inputs.to_rows(self._input_model["fold_models"], left_out, n_classes)
+            posterior = predict_posterior(error_model["model"], rows, labels, left_out, n_classes)
+        if (transition := error_model["global_transition"]) is not None:
+            columns = self._predict_columns(rows.X, labels, left_out, posterior.candidates)
+            posterior = posterior.with_local_columns(columns, transition, labels)
+        if sources is not None:
+            posterior = self._with_sources(posterior, labels, sources)
+
+        issues, candidates = (
+            find_issues(posterior, labels, error_model["threshold"]),
+            posterior.candidates,
+        )
+        return Bunch(
+            label_error_proba=issues.error_proba,
+            suggested_labels=self.classes_[issues.suggested_classes],
+            label_issues=issues.rows,
+            posterior=candidates.to_distribution(posterior.proba),
+        )
+
+    def _check_error_model(self, sources: ArrayLike, class_proba: ArrayLike) -> ErrorModel:
+        if self.metric == "precomputed":
+            raise ValueError("predict_label_errors needs features, but metric is 'precomputed'.")
+        if self._error_model is None:
+            raise ValueError(
+                "This estimator was fitted by an earlier release, which kept too little to judge "
+                "new rows. It needs a refit for predict_label_errors; all else works as it did."
+            )
+        if self._input_model["has_class_proba"] != (class_proba is not None):
+            raise ValueError(
+                "Pass class_proba to predict_label_errors if, and only if, fit got it."
+            )
+        if sources is not None and self._error_model["pooled_transition"] is None:
+            raise ValueError("predict_label_errors takes sources only if fit got them.")
+        return self._error_model
+
+    def _predict_columns(
+        self, X: Matrix, labels: IntArray, left_out: IntArray, candidates: CandidateClasses
+    ) -> FloatArray:
+        """Return the (n, m) ``T(x_i)[c, labels[i]]``."""
+        columns = []
+        for block in row_blocks(len(labels), candidates.n_classes**2, 2**24):
+            matrices = self._predict_matrices(X[block], left_out[block])
+            by_class = matrices[np.arange(len(matrices)), :, labels[block]]
+            columns.append(to_host(candidates[block].select(by_class)))
+        return np.vstack(columns)
+
+    def _with_sources(
+        self, posterior: ClassPosterior, labels: IntArray, sources: ArrayLike
+    ) -> ClassPosterior:
+        """Only an estimator whose ``fit`` takes sources has anything to do."""
+        return posterior
 
     def _require_output_memory(self, n_rows: int, n_classes: int) -> None:
         require_memory(
@@ -226,7 +475,9 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
         ndarray of shape (n_samples, n_classes, n_classes)
             ``[n, i, j]`` is the chance that row n gets label j if its true class is i.
         """
-        return self._predict_matrices(self._check_new_rows(X))
+        features = self._new_features(X)
+        self._require_output_memory(features.shape[0], len(self.classes_))
+        return self._predict_matrices(features)
 
     def transform(self, X: ArrayLike) -> Any:
         """Return each row's transition matrix, flattened.
@@ -241,16 +492,19 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
         ndarray of shape (n_samples, n_classes ** 2)
             With ``passthrough=True``, X comes in front, and sparse X gives a sparse result.
         """
-        X = self._check_new_rows(X)
-        return self._flatten(X, self._predict_matrices(X))
+        features = self._new_features(X)
+        self._require_output_memory(features.shape[0], len(self.classes_))
+        return self._flatten(X, features, self._predict_matrices(features))
 
-    def _flatten(self, X: Matrix, matrices: FloatArray) -> Matrix:
+    def _flatten(self, X: ArrayLike, features: Matrix, matrices: FloatArray) -> Any:
         columns = matrices.reshape(len(matrices), -1)
         if not self.passthrough:
             return columns
-        if is_sparse(X):
-            return sp.hstack([X, columns], format="csr")
-        return np.hstack([to_host(X), columns])
+        if not is_plain(self._input_model["encoding"]):
+            return append_columns(X, columns, self.get_feature_names_out())
+        if is_sparse(features):
+            return sp.hstack([features, columns], format="csr")
+        return np.hstack([to_host(features), columns])
 
     def get_feature_names_out(self, input_features: ArrayLike = None) -> np.ndarray:
         """Name the columns of :meth:`transform`, as in ``T[cat->dog]``.

@@ -1,24 +1,25 @@
-"""The refined estimate of a Dask array. No row of X, and no model, comes to the client.
+"""The refined estimate of a Dask array. No row of X comes to the client.
 
 This only sends the work of ``RefinedModel`` to where the rows are.
 """
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 
 from .._class_scores.reference import select_reference_rows
 from .._neighbors.duplicates import hash_rows
 from .._neighbors.order import SampleOrder
+from .._neighbors.space import Rows
 from .._noise_model.posterior import ClassPosterior
 from .._utils.execution import ExecutionContext, current_context
-from .._utils.typing import IntArray
+from .._utils.typing import FloatArray, IntArray
 from .._utils.validation.features import refuse_non_finite
 from .._utils.validation.parameters import draw_seed
 from .dask_workers import CancellationFlag, current_client
 from .estimate import Estimate
-from .refined import RefinedModel
+from .refined import RefinedModel, ScoreSettings
 
 if TYPE_CHECKING:
     from dask.array import Array as DaskArray
@@ -54,18 +55,17 @@ def hash_dask_rows(X: "DaskArray") -> IntArray:
 
 def _fit_model(
     parts: list[np.ndarray],
+    class_probas: tuple[FloatArray, ...],
     order: SampleOrder,
-    metric: str,
-    algorithm: str,
+    settings: ScoreSettings,
     seed: int,
     context: ExecutionContext,
 ) -> RefinedModel:
-    """``parts`` holds just the rows of ``order``, sorted by their index in X."""
+    """The first two hold just the rows of ``order``, sorted by their index in X."""
     order = replace(order, indices=np.argsort(np.argsort(order.indices)))
     with context.activate():
-        return RefinedModel.fit(
-            np.vstack(parts), order, metric, algorithm, np.random.default_rng(seed)
-        )
+        rows = Rows(np.vstack(parts), class_probas)
+        return RefinedModel.fit(rows, order, settings, np.random.default_rng(seed))
 
 
 def _summarize(model: RefinedModel) -> Estimate:
@@ -73,10 +73,15 @@ def _summarize(model: RefinedModel) -> Estimate:
 
 
 def _predict_chunk(
-    rows: np.ndarray, order: SampleOrder, model: RefinedModel, seed: int, context: ExecutionContext
+    rows: np.ndarray,
+    class_probas: tuple[FloatArray, ...],
+    order: SampleOrder,
+    model: RefinedModel,
+    seed: int,
+    context: ExecutionContext,
 ) -> ClassPosterior:
     with context.activate():
-        return model.predict_posterior(rows, order, np.random.default_rng(seed))
+        return model.predict_posterior(Rows(rows, class_probas), order, np.random.default_rng(seed))
 
 
 def _opaque(value: object) -> "Delayed":
@@ -99,6 +104,7 @@ def _gather_rows(X: "DaskArray", indices: IntArray) -> list["Delayed"]:
 
 def _prediction_tasks(
     X: "DaskArray",
+    class_probas: tuple[FloatArray, ...],
     order: SampleOrder,
     n_reference: int,
     model: "Delayed",
@@ -116,24 +122,25 @@ def _prediction_tasks(
         if len(positions):
             others = order.select(positions, n_reference)
             in_chunk = _opaque(replace(others, indices=others.indices - start))
+            probas = _opaque(tuple(proba[start:stop] for proba in class_probas))
             tasks.append(
-                dask.delayed(_predict_chunk)(rows, in_chunk, model, draw_seed(rng), context)
+                dask.delayed(_predict_chunk)(rows, probas, in_chunk, model, draw_seed(rng), context)
             )
             positions_by_task.append(positions)
     return tasks, positions_by_task
 
 
 def estimate_on_cluster(
-    X: "DaskArray",
+    rows: Rows,
     order: SampleOrder,
-    metric: str,
-    algorithm: str,
+    settings: ScoreSettings,
     rng: np.random.Generator,
     reference_size: int,
 ) -> Estimate:
     """Fit on one worker to a uniform sample of all chunks, and then predict each chunk in place."""
     import dask
 
+    X, class_probas = cast("DaskArray", rows.X), rows.class_probas
     selected = select_reference_rows(order, reference_size)
     n_reference = selected.n_representatives
     # Labels travel in the graph on purpose: scattered data would be lost with a worker that dies.
@@ -141,14 +148,17 @@ def estimate_on_cluster(
     with quietly, CancellationFlag() as flag:
         context = _opaque(ExecutionContext(current_context().device, is_cancelled=flag.is_set))
         parts = _gather_rows(X, selected.indices)
+        probas = _opaque(tuple(proba[np.sort(selected.indices)] for proba in class_probas))
         fitting = dask.delayed(_fit_model)(
-            parts, _opaque(selected), metric, algorithm, draw_seed(rng), context
+            parts, probas, _opaque(selected), _opaque(settings), draw_seed(rng), context
         )
         # Finished first: in one graph with the second pass, every chunk would wait for it.
         model = fitting.persist()
         try:
             estimate = dask.delayed(_summarize)(model).compute()
-            tasks, positions = _prediction_tasks(X, order, n_reference, model, rng, context)
+            tasks, positions = _prediction_tasks(
+                X, class_probas, order, n_reference, model, rng, context
+            )
             posterior = ClassPosterior.concatenate([estimate.posterior, *dask.compute(*tasks)])
         finally:
             if client := current_client():

@@ -7,6 +7,7 @@ from .._noise_model.bounds import NoiseBounds
 from .._noise_model.posterior import ClassPosterior
 from .._utils.algebra import normalize_rows, transition_from_counts
 from .._utils.typing import FloatArray, IntArray, Matrix
+from .stored_model import StoredModel
 
 
 @dataclass(frozen=True)
@@ -17,11 +18,14 @@ class Estimate:
     bounds: NoiseBounds
     triples: IntArray  # (n_reference, 3): each row's label, and those of its two nearest others
     signal: float  # see diagnostics.signal_strength
+    n_iter: int  # the steps of the solver that found T
+    model: StoredModel | None  # for new rows; None if the neighbours were precomputed
     # The reference rows as the neighbour search saw them, unless it was precomputed or on Dask.
     points: "Matrix | None"
     search_projection: Projection | None
     projection: Projection | None = None  # onto all the components that the class scores read
     solution: tuple[FloatArray, FloatArray] | None = None  # T and prior, from the published method
+    agreement: float = 1.0  # the share of labels that the best of our own scorers predicts
 
     @property
     def n_reference(self) -> int:

@@ -10,21 +10,32 @@ from .._consensus.bootstrap import widen_standard_errors
 from .._consensus.clusterability import clusterability, soft_model_clusterability
 from .._consensus.local_sets import fit_local_sets, predict_local_sets
 from .._neighbors.order import SampleOrder
+from .._neighbors.space import Rows
 from .._noise_model.diagnostics import standard_errors
+from .._noise_model.posterior import ClassPosterior
 from .._noise_model.smoothing import fit_smoothing, predict_smoothed
-from .._noise_model.sources import fit_sources
-from .._utils import constants
+from .._noise_model.sources import fit_sources, with_sources
 from .._utils.arrays import is_dask
+from .._utils.messages import warn_caller
 from .._utils.typing import ArrayLike, FloatArray, IntArray, Matrix, RandomState
 from .._utils.validation.labels import encode_ids
-from .._utils.validation.parameters import check_flag, check_number, check_option, make_rng
+from .._utils.validation.parameters import (
+    check_flag,
+    check_number,
+    check_option,
+    make_rng,
+    warn_of_unused,
+)
 from .base import BaseTransitionEstimator, FitResult
 from .dask_driver import estimate_on_cluster
 from .dask_workers import affordable_reference_size, require_worker_memory
 from .estimate import Estimate
+from .inputs import is_model
 from .memory import published_memory, refined_memory, require_fit_memory, require_source_memory
 from .published import estimate_published
 from .refined import estimate_refined
+
+_LOCAL_SIZE = 250
 
 
 class HOCTransitionEstimator(BaseTransitionEstimator):
@@ -59,8 +70,9 @@ class HOCTransitionEstimator(BaseTransitionEstimator):
     max_iter : int, default=1000
         The number of steps of the consensus solver. It applies only with ``refine=False``.
     local_size : int, default=250
-        With ``local=True``, each row's matrix is estimated from this many neighbours. If also
-        ``refine=False``, it is the number of rows in each local set.
+        With ``local=True``, each row's matrix is estimated from this many neighbours, but from no
+        more than half of a class of average size. If also ``refine=False``, it is the number of
+        rows in each local set.
     n_local_sets : int, default=None
         The number of local sets, which are used with ``local=True`` and ``refine=False``. None
         takes enough to cover most rows: up to 300, and fewer with many classes.
@@ -82,6 +94,14 @@ class HOCTransitionEstimator(BaseTransitionEstimator):
         This seeds the order of the rows, the subsamples and the approximate search.
     verbose : int, default=0
         Whether to show progress bars.
+    class_model : classifier, "auto" or None, default="auto"
+        "auto" tries a logistic and a boosted model on a sample of the rows, and adds to the class
+        scores each one that predicts the labels better. A scikit-learn classifier or Pipeline is
+        added besides: it is cross-fitted in five folds, and gets X as given, be it a table or raw
+        text. None adds nothing.
+    issue_threshold : float or "auto", default=0.5
+        A row is in ``label_issues_`` if its chance of an error is above this. "auto" picks the
+        threshold with the best expected F1, which usually lists more rows.
 
     Attributes
     ----------
@@ -97,13 +117,15 @@ class HOCTransitionEstimator(BaseTransitionEstimator):
         The share of wrong labels.
     noise_rate_range_ : tuple of float
         The plausible range of the noise rate. Its low end holds if classes overlap as much as the
-        labels allow, and its high end if they never overlap.
+        labels allow, and its high end if they never overlap. The high end is no guarantee: errors
+        that are made alike on similar rows can't be seen in the labels, and may add to it.
     label_error_proba_ : ndarray of shape (n_samples,)
         The chance that each training row's label is wrong; 0 for a row without one.
     suggested_labels_ : ndarray of shape (n_samples,)
-        Each training row's likeliest class.
+        Each training row's likeliest class. For a row in ``label_issues_``, it is the likeliest
+        class other than its label.
     label_issues_ : ndarray of int
-        The rows whose label is more likely wrong than right, worst first.
+        The rows whose chance of an error is above ``issue_threshold``, worst first.
     clusterability_ : float
         The estimated share of rows whose two nearest neighbours are of their true class. With
         ``refine=False`` it is optimistic, since overlap has been taken for noise.
@@ -118,8 +140,8 @@ class HOCTransitionEstimator(BaseTransitionEstimator):
         Each source's share of wrong labels is shrunk towards the global rate where the source is
         small. It exists only if ``fit`` got ``sources``.
     n_iter_ : int
-        The number of steps in which the consensus model was fitted: ``max_iter`` with
-        ``refine=False``, and otherwise 40.
+        The number of steps that the solver of the matrix took: those of the last calibration, or
+        with ``refine=False`` those of Adam.
     n_features_in_ : int
         The number of features seen in ``fit``.
     feature_names_in_ : ndarray of str
@@ -155,7 +177,7 @@ class HOCTransitionEstimator(BaseTransitionEstimator):
         n_rounds: int = 50,
         sample_size: int | None = None,
         max_iter: int = 1000,
-        local_size: int = 250,
+        local_size: int = _LOCAL_SIZE,
         n_local_sets: int | None = None,
         zeta: float = 1.0,
         unlabeled: Any = (),
@@ -164,6 +186,8 @@ class HOCTransitionEstimator(BaseTransitionEstimator):
         n_jobs: int | None = None,
         random_state: RandomState = None,
         verbose: int = 0,
+        class_model: Any = "auto",
+        issue_threshold: float | str = 0.5,
     ) -> None:
         self.refine = refine
         self.local = local
@@ -181,6 +205,8 @@ class HOCTransitionEstimator(BaseTransitionEstimator):
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
+        self.class_model = class_model
+        self.issue_threshold = issue_threshold
 
     def _check_parameters(self) -> None:
         super()._check_parameters()
@@ -200,14 +226,21 @@ class HOCTransitionEstimator(BaseTransitionEstimator):
             )
 
     def fit(
-        self, X: ArrayLike, y: ArrayLike, label_groups: ArrayLike = None, sources: ArrayLike = None
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        label_groups: ArrayLike = None,
+        sources: ArrayLike = None,
+        class_proba: ArrayLike = None,
     ) -> Self:
         """Estimate the noise in y.
 
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            Embeddings or other numeric features: NumPy, pandas, sparse, torch or Dask.
+            Numeric features (NumPy, sparse, torch or Dask), a DataFrame that may have categories
+            and missing cells, or whatever ``class_model`` reads. It may be None if there is a
+            ``class_proba``.
         y : array-like of shape (n_samples,)
             The noisy labels.
         label_groups : array-like of shape (n_samples,), default=None
@@ -215,17 +248,25 @@ class HOCTransitionEstimator(BaseTransitionEstimator):
             of a clip do. They count once, and are never used to predict one another's class.
         sources : array-like of shape (n_samples,), default=None
             Each row's annotator, vendor or batch.
+        class_proba : array-like of shape (n_samples, n_classes), default=None
+            Probabilities that were made without each row's own label, such as out-of-fold or
+            zero-shot ones. The columns follow ``classes_``, or a DataFrame's names.
 
         Returns
         -------
         self
             The fitted estimator.
         """
-        self._fit(X, y, label_groups, sources=sources)
+        self._fit(X, y, label_groups, class_proba, sources=sources)
         return self
 
     def fit_transform(
-        self, X: ArrayLike, y: ArrayLike, label_groups: ArrayLike = None, sources: ArrayLike = None
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        label_groups: ArrayLike = None,
+        sources: ArrayLike = None,
+        class_proba: ArrayLike = None,
     ) -> Any:
         """Fit, and return each row's matrix as estimated without that row's own label.
 
@@ -235,55 +276,89 @@ class HOCTransitionEstimator(BaseTransitionEstimator):
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            Embeddings or other numeric features: NumPy, pandas, sparse, torch or Dask.
+            Numeric features (NumPy, sparse, torch or Dask), a DataFrame that may have categories
+            and missing cells, or whatever ``class_model`` reads. It may be None if there is a
+            ``class_proba``.
         y : array-like of shape (n_samples,)
             The noisy labels.
         label_groups : array-like of shape (n_samples,), default=None
             Rows with the same value share one act of labelling, and count once.
         sources : array-like of shape (n_samples,), default=None
             Each row's annotator, vendor or batch.
+        class_proba : array-like of shape (n_samples, n_classes), default=None
+            Probabilities that were made without each row's own label, such as out-of-fold or
+            zero-shot ones. The columns follow ``classes_``, or a DataFrame's names.
 
         Returns
         -------
         ndarray of shape (n_samples, n_classes ** 2)
             Each row's matrix is flattened. With ``passthrough=True``, X comes in front.
         """
-        return self._fit_transform(X, y, label_groups, sources=sources)
+        return self._fit_transform(X, y, label_groups, class_proba, sources=sources)
+
+    def _check_input_kinds(self, X: ArrayLike, class_proba: ArrayLike) -> None:
+        if is_dask(X) and (self.local or not self.refine):
+            raise ValueError("A Dask array needs refine=True and local=False. Or fit on a sample.")
+        if class_proba is not None and not self.refine:
+            raise ValueError("class_proba needs refine=True: the published method has no scores.")
+        if X is None and (class_proba is None or self.local or is_model(self.class_model)):
+            raise ValueError(
+                "X may be None only with class_proba, and without local=True or a class_model."
+            )
+
+    def _warn_of_unused_settings(self) -> None:
+        if self.refine:
+            names = ["n_rounds", "max_iter", "n_local_sets", "zeta"]
+            warn_of_unused(self, names, "with refine=True")
+        else:
+            if is_model(self.class_model):
+                warn_of_unused(self, ["class_model"], "with refine=False")
+            if self.sample_size is None:
+                warn_of_unused(self, ["n_rounds"], "without a sample_size")
+            if not self.local:
+                warn_of_unused(self, ["n_local_sets", "zeta"], "with local=False")
+        if not self.local:
+            warn_of_unused(self, ["local_size"], "with local=False")
+
+    def _uses_class_model(self) -> bool:
+        return self.refine and is_model(self.class_model)
 
     def _fit(
         self,
         X: ArrayLike,
         y: ArrayLike,
         label_groups: ArrayLike,
+        class_proba: ArrayLike,
         *,
         cross_fit: bool = False,
         sources: ArrayLike = None,
     ) -> FitResult:
         self._check_parameters()
-        if is_dask(X) and (self.local or not self.refine):
-            raise ValueError("A Dask array needs refine=True and local=False. Or fit on a sample.")
+        self._check_input_kinds(X, class_proba)
+        self._warn_of_unused_settings()
         rng = make_rng(self.random_state)
         with self._fitting(), self._fit_context(X):
-            X, order = self._validate_and_order(X, y, label_groups, rng)
+            data = self._prepare_training_set(X, y, label_groups, class_proba, rng)
+            order = data.order
             if sources is not None:
                 self.sources_, sources = encode_ids(sources, "sources", len(order))
                 require_source_memory(len(self.sources_), order.n_classes)
 
-            result = FitResult(X, order, self._estimate(X, order, rng))
+            result = FitResult(data, self._estimate(data.rows, order, rng))
             self._field = None
             if self.local:
                 result = self._fit_local(result, cross_fit, rng)
             if sources is not None:
                 result = self._fit_sources(result, sources[order.indices])
-            self._set_attributes(result.estimate, order)
+            self._set_attributes(result)
             self._set_diagnostics(result.estimate, order, rng)
         return result
 
-    def _estimate(self, X: ArrayLike, order: SampleOrder, rng: np.random.Generator) -> Estimate:
+    def _estimate(self, rows: Rows, order: SampleOrder, rng: np.random.Generator) -> Estimate:
         """Estimate the global noise."""
         if not self.refine:
             return estimate_published(
-                X,
+                rows.X,
                 order,
                 self.metric,
                 self.algorithm,
@@ -292,17 +367,18 @@ class HOCTransitionEstimator(BaseTransitionEstimator):
                 sample_size=self.sample_size,
                 max_iter=self.max_iter,
             )
-        if is_dask(X):
-            size = self._dask_reference_size(X, order.n_classes)
-            return estimate_on_cluster(X, order, self.metric, self.algorithm, rng, size)
+        if is_dask(rows.X):
+            size = self._dask_reference_size(rows.X, order.n_classes)
+            return estimate_on_cluster(rows, order, self._score_settings(), rng, size)
         size = self._reference_size(order.n_classes)
-        return estimate_refined(X, order, self.metric, self.algorithm, rng, size)
+        return estimate_refined(rows, order, self._score_settings(), rng, size)
 
     def _fit_local(self, result: FitResult, cross_fit: bool, rng: np.random.Generator) -> FitResult:
         """Fit T(x). Smoothing also updates the posterior; the published local sets do not."""
-        order, estimate = result.order, result.estimate
+        order, estimate = result.data.order, result.estimate
         assert estimate.points is not None and estimate.search_projection is not None
         transition = estimate.transition_and_prior(order.representative_labels)[0]
+        size = self._capped_local_size(estimate.n_reference, order.n_classes)
         if not self.refine:
             self._field = fit_local_sets(
                 estimate.points,
@@ -310,20 +386,20 @@ class HOCTransitionEstimator(BaseTransitionEstimator):
                 estimate.search_projection,
                 transition,
                 n_sets=self.n_local_sets,
-                set_size=self.local_size,
+                set_size=size,
                 zeta=self.zeta,
                 cross_fit=cross_fit,
                 rng=rng,
             )
             return result
         smoothed = fit_smoothing(
-            result.X,
+            result.data.rows.X,
             order,
             estimate.posterior,
             transition,
             points=estimate.points,
             projection=estimate.search_projection,
-            n_neighbors=self.local_size,
+            n_neighbors=size,
             algorithm=self.algorithm,
             rng=rng,
         )
@@ -331,13 +407,36 @@ class HOCTransitionEstimator(BaseTransitionEstimator):
             return result
         self._field, columns = smoothed
         posterior = estimate.posterior.with_local_columns(columns, transition, order.labels)
-        return FitResult(result.X, order, replace(estimate, posterior=posterior), columns)
+        return FitResult(result.data, replace(estimate, posterior=posterior), columns, transition)
+
+    def _capped_local_size(self, n_reference: int, n_classes: int) -> int:
+        """A neighbourhood that spans a whole class would only give the global matrix again."""
+        limit = max(n_reference // n_classes // 2, 2) if self.refine else n_reference
+        if self.local_size > limit and self.local_size != _LOCAL_SIZE:
+            warn_caller(
+                f"local_size={self.local_size} is capped at {limit}, as there are only "
+                f"{n_reference:,} rows of {n_classes} classes to learn from."
+            )
+        return min(self.local_size, limit)
 
     def _fit_sources(self, result: FitResult, sources: IntArray) -> FitResult:
-        noise = fit_sources(result.estimate.posterior, result.order, sources, len(self.sources_))
+        order = result.data.order
+        noise = fit_sources(result.estimate.posterior, order, sources, len(self.sources_))
         self.source_transition_matrices_ = noise.matrices
         self.source_noise_rates_ = noise.rates
-        return replace(result, estimate=replace(result.estimate, posterior=noise.posterior))
+        estimate = replace(result.estimate, posterior=noise.posterior)
+        return replace(result, estimate=estimate, pooled_transition=noise.pooled)
+
+    def _with_sources(
+        self, posterior: ClassPosterior, labels: IntArray, sources: ArrayLike
+    ) -> ClassPosterior:
+        assert self._error_model is not None
+        pooled = self._error_model["pooled_transition"]
+        assert pooled is not None
+        names, codes = encode_ids(sources, "sources", len(labels))
+        known = {name: index for index, name in enumerate(self.sources_.tolist())}
+        indices = np.array([known.get(name, -1) for name in names.tolist()])[codes]
+        return with_sources(posterior, labels, indices, self.source_transition_matrices_, pooled)
 
     def _set_diagnostics(
         self, estimate: Estimate, order: SampleOrder, rng: np.random.Generator
@@ -349,7 +448,7 @@ class HOCTransitionEstimator(BaseTransitionEstimator):
         else:
             errors = widen_standard_errors(errors, estimate.triples, transition, rng)
             share, soft_matrix = soft_model_clusterability(estimate.triples, order.n_classes)
-        self.n_iter_ = constants.EM_STEPS if self.refine else self.max_iter
+        self.n_iter_ = estimate.n_iter
         self.transition_matrix_std_ = errors
         self.clusterability_ = share
         self.soft_clusterability_matrix_ = soft_matrix

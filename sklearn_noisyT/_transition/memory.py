@@ -3,7 +3,7 @@
 from .._utils import constants
 from .._utils.candidates import MAX_CANDIDATES
 from .._utils.memory import require_memory
-from .refined import MAX_ROWS_PER_BLOCK
+from .mixture import MAX_ROWS_PER_BLOCK
 
 
 def _values_per_row(n_classes: int) -> int:

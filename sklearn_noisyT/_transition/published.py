@@ -1,6 +1,7 @@
 """The estimate of ``refine=False``: HOC as published, and the posterior that follows from it."""
 
 import numpy as np
+import scipy.sparse as sp
 
 from .._consensus.counts import count_consensus, neighbors_within
 from .._consensus.em import proba_from_neighbors
@@ -8,15 +9,19 @@ from .._consensus.solver import solve_global
 from .._neighbors.duplicates import break_ties
 from .._neighbors.order import SampleOrder
 from .._neighbors.precomputed import graph_neighbors
-from .._neighbors.projection import fit_raw_projection, project, search_points
+from .._neighbors.projection import Projection, fit_raw_projection, project, search_points
 from .._neighbors.search import NeighborIndex
 from .._noise_model.bounds import NoiseBounds
 from .._noise_model.diagnostics import signal_rows, signal_strength
 from .._noise_model.posterior import ClassPosterior
-from .._utils.arrays import to_host
+from .._utils import constants
+from .._utils.arrays import is_sparse, to_dense, to_half, to_host, values_per_row
 from .._utils.candidates import candidates_from_triples
-from .._utils.typing import Matrix
+from .._utils.typing import FloatArray, IntArray, Matrix
 from .estimate import Estimate
+from .stored_model import StoredModel, restore_index
+
+_MAX_STORED_VALUES = 2**24
 
 
 def estimate_published(
@@ -59,19 +64,55 @@ def estimate_published(
         counted_triples = np.vstack(rounds)
     transition, prior = solve_global(count_consensus(counted_triples, n_classes), max_iter)
 
-    candidates = candidates_from_triples(all_triples, n_classes)
-    class_proba = proba_from_neighbors(all_triples[:, 1:], prior, transition, candidates)
-    proba = candidates.posterior(class_proba, transition, order.labels)
+    model = None
+    if projection is not None:
+        model = _store(reference_points, projection, labels, (transition, prior))
 
     tested = triples[signal_rows(n_classes)]
     votes = (tested[:, 1:, None] == np.arange(n_classes)).mean(axis=1)
     return Estimate(
-        posterior=ClassPosterior(candidates, class_proba, proba),
+        posterior=_posterior(all_triples, transition, prior),
         # Consensus counts all overlap as noise, so it bounds the noise from above only.
         bounds=NoiseBounds(0.0, float(1 - prior @ np.diag(transition))),
         triples=triples,
         signal=signal_strength(votes, tested[:, 0]),
+        n_iter=max_iter,
+        model=model,
         points=reference_points,
         search_projection=projection,
         solution=(transition, prior),
     )
+
+
+def _posterior(triples: IntArray, transition: FloatArray, prior: FloatArray) -> ClassPosterior:
+    candidates = candidates_from_triples(triples, len(prior))
+    class_proba = proba_from_neighbors(triples[:, 1:], prior, transition, candidates)
+    proba = candidates.posterior(class_proba, transition, triples[:, 0])
+    return ClassPosterior(candidates, class_proba, proba)
+
+
+def _store(
+    points: Matrix,
+    projection: Projection,
+    labels: IntArray,
+    solution: tuple[FloatArray, FloatArray],
+) -> StoredModel:
+    kept = slice(min(_MAX_STORED_VALUES // values_per_row(points), constants.REFERENCE_ROWS))
+    return StoredModel(
+        projection=projection,
+        points=points[kept].copy() if is_sparse(points) else to_half(points[kept]),
+        labels=labels[kept].astype(np.int16),
+        n_neighbors=2,
+        solution=solution,
+    )
+
+
+def predict_published(model: StoredModel, X: Matrix, order: SampleOrder) -> ClassPosterior:
+    """Return the posterior of new rows, from their two nearest stored rows."""
+    index = restore_index(model, len(order))
+    points = search_points(project(X, model["projection"], order.indices), index.metric)
+    if is_sparse(points) != is_sparse(index.points):
+        points = to_dense(points) if is_sparse(points) else sp.csr_array(points)
+    neighbors = to_host(index.query(points, order.left_out))
+    triples = np.column_stack([order.labels, model["labels"][neighbors]])
+    return _posterior(triples, *model["solution"])

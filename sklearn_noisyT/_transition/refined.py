@@ -1,26 +1,34 @@
 """The default estimate: learn from the reference rows, and then apply that to all others."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from .._class_scores import make_scorers
-from .._class_scores.base import Queries
+from .._class_scores.automatic import agreement_gain, choose_models
+from .._class_scores.base import ClassScorer, Queries
+from .._class_scores.probabilities import GivenScorer
 from .._class_scores.reference import ReferenceSet, select_reference_rows
 from .._consensus.em import fit_triples
 from .._neighbors.order import SampleOrder
+from .._neighbors.space import Rows
 from .._noise_model.diagnostics import signal_rows, signal_strength
 from .._noise_model.posterior import ClassPosterior
+from .._utils import constants
 from .._utils.arrays import to_host
-from .._utils.blocks import row_blocks
 from .._utils.candidates import CandidateClasses
-from .._utils.execution import no_progress, progress
-from .._utils.typing import Matrix
 from .estimate import Estimate
-from .mixture import Mixture, fit_mixture
+from .first_pass import FirstPass, best_start, predict_labels
+from .mixture import Mixture, fit_mixture, predict_other_rows
+from .self_training import SelfTraining
+from .stored_model import store_refined
 
-MAX_ROWS_PER_BLOCK = 100_000
-_MIN_ROWS_PER_BLOCK = 10_000
+
+class ScoreSettings(NamedTuple):
+    metric: str
+    algorithm: str
+    try_models: bool  # whether a logistic or a boosted model may be added
 
 
 @dataclass(frozen=True)
@@ -31,39 +39,51 @@ class RefinedModel:
 
     @classmethod
     def fit(
-        cls, X: Matrix, order: SampleOrder, metric: str, algorithm: str, rng: np.random.Generator
+        cls, rows: Rows, order: SampleOrder, settings: ScoreSettings, rng: np.random.Generator
     ) -> "RefinedModel":
         """Fit to the rows that ``select_reference_rows`` has chosen."""
+        metric, algorithm, try_models = settings
         scorers = make_scorers(algorithm)
-        reference, queries = ReferenceSet.fit(X, order, scorers, metric, algorithm, rng)
+        basic, samples, queries = ReferenceSet.fit(rows, order, scorers, metric, algorithm, rng)
         labels = order.representative_labels
-        triples = np.column_stack([labels, labels[reference.nearest_two]])
+        triples = np.column_stack([labels, labels[to_host(samples.neighbors[:, :2])]])
         start = fit_triples(triples, order.n_classes).transition
-        mixture = fit_mixture(reference, queries, start)
+        basic_pass = FirstPass.fit(basic, queries, start)
+
+        baseline = basic_pass.predicted_labels
+        models = choose_models(rows.X, samples.order, baseline) if try_models else []
+        added: list[ClassScorer] = [*models, *map(GivenScorer, range(len(rows.class_probas)))]
+        reference, queries = basic.with_scorers(added, samples, queries, rng)
+        del samples
+        first = basic_pass
+        if added:
+            first = FirstPass.fit(reference, queries, best_start(basic_pass, added, queries))
+
+        # Self-training has only the basic scorers, so it would undo a model's clear gain.
+        gain = agreement_gain(first.predicted_labels, baseline, labels)
+        self_training = SelfTraining(basic, queries, basic_pass)
+        mixture = fit_mixture(
+            reference, queries, first, self_training if gain < constants.CLEAR_GAIN else None
+        )
+        own_predictions = [baseline, *(predict_labels(model, queries) for model in models)]
         estimate = Estimate(
             posterior=mixture.predict_posterior(queries),
             bounds=mixture.bounds,
             triples=triples,
             signal=_strongest_signal(reference, queries),
+            n_iter=mixture.components[0].noise_model.calibrated.n_iter,
+            model=store_refined(reference, mixture, labels),
             points=reference.space.index.points,
             search_projection=reference.space.search_projection,
             projection=reference.space.projection,
+            agreement=max(float(np.mean(predicted == labels)) for predicted in own_predictions),
         )
         return cls(reference, mixture, estimate)
 
     def predict_posterior(
-        self, X: Matrix, order: SampleOrder, rng: np.random.Generator
+        self, rows: Rows, order: SampleOrder, rng: np.random.Generator
     ) -> ClassPosterior:
-        """Return the posterior of rows outside the reference set, reading X once, in blocks."""
-        in_file_order = np.argsort(order.indices)
-        block_size = np.clip(order.n_representatives, _MIN_ROWS_PER_BLOCK, MAX_ROWS_PER_BLOCK)
-        parts = []
-        for block in progress(row_blocks(len(order), 1, block_size), "Other rows"):
-            with no_progress():
-                queries = self.reference.prepare_queries(X, order.select(in_file_order[block]), rng)
-                parts.append(self.mixture.predict_posterior(queries))
-                del queries  # before the next block's are made
-        return ClassPosterior.concatenate(parts)[np.argsort(in_file_order)]
+        return predict_other_rows(self.reference, self.mixture, rows, order, rng)
 
 
 def _strongest_signal(reference: ReferenceSet, queries: Queries) -> float:
@@ -76,19 +96,16 @@ def _strongest_signal(reference: ReferenceSet, queries: Queries) -> float:
 
 
 def estimate_refined(
-    X: Matrix,
+    rows: Rows,
     order: SampleOrder,
-    metric: str,
-    algorithm: str,
+    settings: ScoreSettings,
     rng: np.random.Generator,
     reference_size: int,
 ) -> Estimate:
-    model = RefinedModel.fit(
-        X, select_reference_rows(order, reference_size), metric, algorithm, rng
-    )
+    model = RefinedModel.fit(rows, select_reference_rows(order, reference_size), settings, rng)
     n_reference = model.estimate.n_reference
     if n_reference == len(order):
         return model.estimate
     others = order.select(slice(n_reference, None), n_reference)
-    parts = [model.estimate.posterior, model.predict_posterior(X, others, rng)]
+    parts = [model.estimate.posterior, model.predict_posterior(rows, others, rng)]
     return replace(model.estimate, posterior=ClassPosterior.concatenate(parts))

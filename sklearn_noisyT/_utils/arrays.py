@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeGuard, overload
 import numpy as np
 import scipy.sparse as sp
 from array_api_compat import array_namespace, is_dask_array, is_torch_array
+from sklearn.utils import _safe_indexing  # public, despite its name
 
 from .typing import Array, ArrayLike, ArrayT, FloatArray, IntArray, Matrix
 
@@ -43,8 +44,13 @@ def is_module(value: object) -> "TypeGuard[torch.nn.Module]":
 
 
 def count_rows(X: ArrayLike) -> int:
-    """A Dataset has no shape, and a sparse matrix no length."""
-    return len(X) if is_dataset(X) else X.shape[0]
+    """A list or a Dataset has no shape, and a sparse matrix no length."""
+    return len(X) if is_dataset(X) or not hasattr(X, "shape") else X.shape[0]
+
+
+def select_rows(X: ArrayLike, rows: IntArray | slice) -> ArrayLike:
+    """Index an array, a tensor, a DataFrame or a list by position."""
+    return X[rows] if is_tensor(X) else _safe_indexing(X, rows)
 
 
 def values_per_row(X: Matrix) -> int:
@@ -125,6 +131,13 @@ def cast(values: ArrayT, dtype: str) -> ArrayT:
         return values.astype(dtype, copy=False)
     xp = array_namespace(values)
     return xp.astype(values, getattr(xp, dtype), copy=False)
+
+
+def to_half(values: Array) -> FloatArray:
+    """Return values as float16 on the host, for storing. None becomes infinite."""
+    half = np.empty(values.shape, dtype=np.float16)
+    limit = float(np.finfo(np.float16).max)
+    return np.clip(to_host(values), -limit, limit, out=half)
 
 
 def cast_to_float(values: ArrayT) -> ArrayT:

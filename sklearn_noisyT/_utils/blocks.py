@@ -9,9 +9,11 @@ from concurrent.futures import CancelledError
 from dataclasses import replace
 from typing import TypeVar
 
-from .arrays import is_tensor
+import numpy as np
+
+from .arrays import is_tensor, to_dense, to_host, values_per_row
 from .execution import current_context
-from .typing import Matrix
+from .typing import FloatArray, IntArray, Matrix
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -73,3 +75,12 @@ def map_blocks(
 def sum_blocks(function: Callable[[Item], Result], items: Sequence[Item]) -> Result:
     """Add up the results of at least one item, without holding them all."""
     return sum(iter_blocks(function, items))  # type: ignore[arg-type, return-value]
+
+
+def read_columns(X: Matrix, rows: IntArray, columns: IntArray) -> FloatArray:
+    """Return ``X[rows][:, columns]``, dense and on the host."""
+
+    def read(block: slice) -> FloatArray:
+        return to_dense(to_host(X[rows[block]][:, columns])).astype(float)
+
+    return np.vstack([read(block) for block in row_blocks(len(rows), values_per_row(X), 2**22)])

@@ -10,7 +10,15 @@ from array_api_compat import array_namespace
 
 from . import constants
 from .algebra import normalize_rows, softmax
-from .arrays import argsmallest, column_major, place_like, take_columns, take_rows, to_host
+from .arrays import (
+    argsmallest,
+    column_major,
+    place_like,
+    take_columns,
+    take_rows,
+    to_dense,
+    to_host,
+)
 from .typing import Array, ArrayT, FloatArray, HostMatrix, IntArray
 
 MAX_CANDIDATES = 1 + constants.N_LIKELY_CLASSES + constants.N_SAMPLED_CLASSES
@@ -88,6 +96,10 @@ class CandidateClasses:
         """Return the values as an (n, K) matrix, which is sparse if the classes are many."""
         return np.ascontiguousarray(values)
 
+    def to_distribution(self, proba: FloatArray) -> FloatArray:
+        """Return dense (n, K) probabilities, whose rows sum to 1."""
+        return np.ascontiguousarray(proba, dtype=float)
+
     def posterior(self, class_proba: ArrayT, transition: FloatArray, labels: Array) -> ArrayT:
         """Update (n, m) class probabilities by each row's own label, by Bayes' rule::
 
@@ -163,6 +175,13 @@ class SampledClasses(CandidateClasses):
         kept = self.log_weights == 0
         positions = np.nonzero(kept)[0], self.classes[kept]
         return sp.csr_array((values[kept], positions), shape=(len(values), self.n_classes))
+
+    def to_distribution(self, proba: FloatArray) -> FloatArray:
+        """The classes that a row does not list share the probability of its random ones."""
+        is_unlisted = to_dense(self.to_matrix(np.ones_like(proba))) == 0
+        listed = to_dense(self.to_matrix(proba)).astype(float)
+        rest = np.maximum(1 - listed.sum(axis=1), 0) / is_unlisted.sum(axis=1)
+        return np.add(listed, rest[:, None], out=listed, where=is_unlisted)
 
 
 def _sum_by_cell(cells: Array, values: Array, n_cells: int) -> FloatArray:

@@ -18,8 +18,11 @@ Block sizes, and tiny terms that only prevent a division by zero, stay beside th
 
 # Duplicates
 
-# Equal rows are copies if this share of their groups has one label. Judgement: rows that were each
-# labelled afresh disagree more often, unless there is next to no noise.
+# Equal rows are copies if chance would give them fewer twins than this. Judgement: far below 1, as
+# that chance is computed as if the columns were independent.
+COPY_MAX_CHANCE = 1e-3
+# Other equal rows are copies if this share of their groups has one label. Judgement: rows that were
+# each labelled afresh disagree more often, unless there is next to no noise.
 COPY_AGREEMENT = 0.9
 # They are not copies if there are fewer distinct rows than this many a class, and than this share
 # of all rows. Judgement: so few distinct rows are categorical data.
@@ -74,6 +77,32 @@ RIDGE_MIN_RELATIVE_SIZE = 0.1
 N_NEAR_NEIGHBORS = 10
 N_FAR_NEIGHBORS = 40
 
+# The folds in which a model is cross-fitted, and in which self-training keeps a row's label from
+# coming back to it. Judgement: the usual number.
+N_FOLDS = 5
+# Added to a model's probability before the logarithm. Judgement: trees and neighbours give exact
+# zeros, and no model is right more than 999 times in 1,000 about noisy labels.
+PROBABILITY_FLOOR = 1e-3
+
+# class_model="auto"
+
+# A model is added if it predicts held-out labels more often than the other scores, by so many
+# standard errors. Judgement: a needless model costs only time. A clear gain ends its trial early.
+MIN_GAIN = 1.0
+CLEAR_GAIN = 3.0
+# No model is tried on fewer rows than this, or if this share of the labels is predicted already.
+# Judgement: there could be no such gain.
+TRIAL_MIN_ROWS = 50
+NEARLY_ALL = 0.99
+# Beyond this many columns, boosting reads only so many, and there are no splines. Cost.
+NARROW_COLUMNS = 64
+# A trial's rows times its columns and classes, the bounds on those rows, and the held-out rows
+# after which it ends. A model that is added learns from so many times as many rows. Cost.
+TRIAL_SIZE = 2**21
+TRIAL_ROWS = (3000, 20_000)
+TRIAL_TEST_ROWS = 1500
+MODEL_ROWS_FACTOR = 4
+
 # The start, by EM on the consensus model
 
 # Its steps. Cost: the calibration moves on from wherever they end.
@@ -94,6 +123,8 @@ FLIP_PSEUDO_COUNT = 1.0
 # The scale of the Cauchy prior on the shift between a class's share and its label's. Tuned: it
 # steadies the class sizes where the features are weak.
 BALANCE_SCALE = 0.07
+# Each class's flip rate is shrunk towards the overall one by this many rows. Left out.
+POOLING_ROWS = 30
 # The uniform share that is mixed into the starting T. Judgement: no cell may start at zero.
 START_SMOOTHING = 0.02
 # With this many rows for each cell of T, L-BFGS fits all parameters at once, in so many steps.
@@ -112,11 +143,10 @@ INTERIM_ROWS_PER_CLASS = 100
 
 # The factor on the logits that stands for classes that never overlap. Judgement: nearly an argmax.
 SHARPENING = 10
-# How far each flip's count moves from its lower bound; 1 reaches about the geometric mean of the
-# bounds. Tuned, on the cases with real noise. The price is more noise reported on clean labels.
-OVERLAP_STEP = 1.15
-# The same for self-trained scores, which have called much of the overlap noise already. Tuned.
-SELF_TRAINED_OVERLAP_STEP = OVERLAP_STEP / 2
+# Each flip's count moves from its lower bound to about the geometric mean of its bounds. With
+# self-trained scores, which have called much of the overlap noise already, it moves this share of
+# the way. Judgement.
+SELF_TRAINED_OVERLAP_STEP = 0.5
 # The share of the overlap that the likelihood calls noise even in clean labels. Tuned.
 STRAY_SHARE = 0.05
 # The unevenness of the flips over which the step rises from none to all. Tuned, so that uniform
@@ -127,8 +157,8 @@ SCALING_STEPS = 12
 
 # Self-training
 
-# The folds that keep a row's label from coming back to it. Judgement: the usual number.
-SELF_TRAINING_FOLDS = 5
+# A trial of one round scores as many folds as hold this many rows. Cost.
+SELF_TRAINING_TRIAL_ROWS = 2000
 # A decision divides the log likelihood of the row's own label by this, so that the label only
 # settles close calls. Tuned.
 OWN_LABEL_TEMPERATURE = 20
@@ -148,6 +178,9 @@ MIN_SIGNAL = 3.5
 # each has this many rows. Judgement.
 MIN_PAIR_SIGNAL = 2.0
 MIN_PAIR_ROWS = 100
+# Given probabilities that predict nearly all labels are doubted if our own scores predict less than
+# this share. Judgement.
+MEMORIZED_AGREEMENT = 0.9
 # Below these, T is called nearly singular, and a class too small. Judgement.
 MIN_SINGULAR_VALUE = 0.05
 MIN_CLASS_SIZE = 10

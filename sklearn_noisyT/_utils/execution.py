@@ -9,7 +9,6 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Self, TypeVar
 
@@ -33,11 +32,12 @@ class ExecutionContext:
     @contextmanager
     def activate(self) -> Iterator[Self]:
         """Make this the context of the calling thread, for a while."""
-        token = _CURRENT.set(self)
+        previous = current_context()
+        _CURRENT.context = self
         try:
             yield self
         finally:
-            _CURRENT.reset(token)
+            _CURRENT.context = previous
 
     def progress(
         self, items: Iterable[Item], title: str | None, total: int | None = None
@@ -50,11 +50,12 @@ class ExecutionContext:
         return tqdm(items, desc=title, total=total)
 
 
-_CURRENT: ContextVar[ExecutionContext | None] = ContextVar("execution_context", default=None)
+# Not a ContextVar, which asyncio would copy into tasks that outlive the fit, such as Dask's.
+_CURRENT = threading.local()
 
 
 def current_context() -> ExecutionContext:
-    return _CURRENT.get() or ExecutionContext()
+    return getattr(_CURRENT, "context", None) or ExecutionContext()
 
 
 def progress(items: Iterable[Item], title: str | None) -> Iterable[Item]:

@@ -56,6 +56,11 @@ def native_threads(n_jobs: int | None) -> AbstractContextManager[object]:
     return nullcontext() if n_jobs is None or n_jobs < 0 else threadpool_limits(n_jobs)
 
 
+def one_openmp_thread() -> AbstractContextManager[object]:
+    """Limit OpenMP in the calling thread, whose sums would depend on the number of threads."""
+    return threadpool_limits(1, user_api="openmp")
+
+
 @contextmanager
 def torch_threads(n_jobs: int | None) -> Iterator[None]:
     import torch

@@ -8,7 +8,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from samples import T3, Sample, many_classes, noisy_blobs
 from sklearn_noisyT import HOCTransitionEstimator, noise
-from sklearn_noisyT._class_scores import make_scorers
+from sklearn_noisyT._class_scores import SCORERS, make_scorers
 from sklearn_noisyT._class_scores.base import ClassScorer
 from sklearn_noisyT._class_scores.neighbors import NeighborScorer
 from sklearn_noisyT._class_scores.reference import ReferenceSet
@@ -16,6 +16,7 @@ from sklearn_noisyT._class_scores.ridge import RidgeScorer
 from sklearn_noisyT._class_scores.targets import hard_targets, unmixed_targets
 from sklearn_noisyT._neighbors.order import order_samples
 from sklearn_noisyT._neighbors.projection import project
+from sklearn_noisyT._neighbors.space import Rows
 from sklearn_noisyT._transition import refined
 from sklearn_noisyT._utils import constants
 from sklearn_noisyT._utils.arrays import place_like
@@ -24,7 +25,8 @@ from sklearn_noisyT._utils.arrays import place_like
 def fit_reference(X, y, scorers, groups=None):
     rng = np.random.default_rng(0)
     order = order_samples(y, y.max() + 1, np.arange(len(y)), groups, rng)
-    return order, *ReferenceSet.fit(X, order, scorers, "euclidean", "exact", rng)
+    reference, _, queries = ReferenceSet.fit(Rows(X), order, scorers, "euclidean", "exact", rng)
+    return order, reference, queries
 
 
 def target_matrix(targets):
@@ -37,7 +39,7 @@ def test_ridge_scores_are_those_of_a_refit_without_the_rows_representative():
     groups, y = np.r_[np.arange(60), np.arange(5), np.arange(60, 65)], np.r_[y[:65], [-1] * 5]
     ridge = RidgeScorer()
     order, reference, own_queries = fit_reference(X, y, [ridge], groups)
-    others = reference.prepare_queries(X, order.select(slice(60, None)), None)
+    others = reference.prepare_queries(Rows(X), order.select(slice(60, None)), None)
     targets = unmixed_targets(own_queries.labels, T3)
     scorer = reference.fit_targets(targets)
     found = np.vstack([scorer.score(queries)[0] for queries in (own_queries, others)])
@@ -121,8 +123,15 @@ class LastColumnScorer(ClassScorer):
         classes = np.rint(samples.X[samples.order.indices, -1] * 1e6).astype(int)
         return {"last_column": place_like(np.eye(3)[classes], samples.points)}
 
-    def fit_targets(self, targets):
-        return lambda queries: [queries.candidates.select(self.predict_labels(queries))]
+    def score(self, targets, coef, queries):
+        return [queries.candidates.select(self.predict_labels(queries))]
+
+    def get_state(self):
+        return {}
+
+    @classmethod
+    def from_state(cls, state, space, labels):
+        return cls()
 
     def predict_labels(self, queries):
         return queries.inputs["last_column"]
@@ -133,9 +142,12 @@ def test_a_new_scorer_needs_only_to_be_listed(sample_size, monkeypatch):
     X, true, noisy = noisy_blobs(2000, gap=1.5)
     X = np.column_stack([X, true / 1e6])  # too small for the other scorers to notice
     estimator = HOCTransitionEstimator(metric="euclidean", sample_size=sample_size, random_state=0)
+    estimator.set_params(class_model=None)
     assert np.mean(estimator.fit(X, noisy).suggested_labels_ == true) < 0.92
+    monkeypatch.setitem(SCORERS, "last_column", LastColumnScorer)
     monkeypatch.setattr(
         refined, "make_scorers", lambda name: [*make_scorers(name), LastColumnScorer()]
     )
     assert np.mean(estimator.fit(X, noisy).suggested_labels_ == true) > 0.995
     assert Sample(X, true, noisy).error(estimator.transition_matrix_) < 0.02
+    assert np.mean(estimator.predict_label_errors(X, noisy).suggested_labels == true) > 0.995

@@ -10,7 +10,7 @@ import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.frozen import FrozenEstimator
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.neighbors import KNeighborsClassifier
@@ -164,7 +164,9 @@ def test_balanced_class_weights_follow_the_true_classes():
         ({"transition": "precomputed"}, "passthrough=True"),
         ({"transition": "hoc"}, "transition must be"),
         ({"transition": StandardScaler()}, "no transition_matrix_"),
-        ({"backbone": KNeighborsClassifier()}, "sample_weight"),
+        ({"backbone": KNeighborsClassifier(), "correction": "reweight"}, "sample_weight"),
+        ({"backbone": KNeighborsClassifier(), "weights": 1 + np.arange(4000)}, "sample_weight"),
+        ({"backbone": RidgeClassifier()}, "predict_proba"),
         ({"backbone": "cnn"}, "backbone"),
         ({"recipe": "joint", "transition": T3}, "ManifoldTransitionEstimator"),
         ({"class_weight": {"ant": 2}}, "class_weight names 'ant'"),

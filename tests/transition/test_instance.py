@@ -61,7 +61,9 @@ def test_constant_noise_stays_nearly_constant(estimator):
 @pytest.mark.parametrize("estimator", [REFINED, PUBLISHED])
 def test_fit_transform_does_not_let_a_label_explain_itself(estimator):
     X, true, noisy = regional_blobs(2000)[0]
-    fitted = clone(estimator).set_params(local_size=30, n_local_sets=100)
+    fitted = clone(estimator).set_params(
+        local_size=30, n_local_sets=None if estimator.refine else 100
+    )
     inside = X[:, -1] > 0
 
     def tell_tale(flat):

@@ -86,11 +86,8 @@ def test_the_range_holds_the_rate_and_widens_with_overlap():
 
 @pytest.mark.parametrize(("refine", "gap"), [(True, 5), (True, 3), (False, 6)])
 def test_standard_errors_cover_the_matrix(refine, gap):
-    T = 0.85 * T3 + 0.05
-    fits = [
-        fit(noisy_blobs(1000, T, gap=gap, seed=seed), refine=refine, max_iter=300)
-        for seed in range(25)
-    ]
+    T, settings = 0.85 * T3 + 0.05, {} if refine else {"refine": False, "max_iter": 300}
+    fits = [fit(noisy_blobs(1000, T, gap=gap, seed=seed), **settings) for seed in range(25)]
     errors = np.array([(one.transition_matrix_ - T) / one.transition_matrix_std_ for one in fits])
     assert np.mean(np.abs(errors) < 1.96) >= 0.9
     assert errors.std() > 0.7

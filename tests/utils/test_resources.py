@@ -26,8 +26,8 @@ from sklearn_noisyT import (
     NoiseCorrectedClassifier,
 )
 from sklearn_noisyT._utils import memory
-from sklearn_noisyT._utils.blocks import map_blocks
-from sklearn_noisyT._utils.execution import ExecutionContext, execution_context
+from sklearn_noisyT._utils.blocks import execution_context, map_blocks
+from sklearn_noisyT._utils.execution import ExecutionContext
 from sklearn_noisyT._utils.validation import features
 
 
@@ -214,3 +214,9 @@ def test_a_containers_limit_counts_less_what_is_in_use(tmp_path, monkeypatch, li
     monkeypatch.setattr(memory, "_CONTAINERS", [(tmp_path, "memory.max", "anon")])
     available = memory.available_memory()
     assert available == expected if expected else available > 10**6
+
+
+def test_a_fits_context_is_not_inherited_by_tasks_that_outlive_it():
+    with execution_context(2):
+        inherited = contextvars.copy_context()
+    assert inherited.run(map_blocks, abs, [-1, -2]) == [1, 2]

@@ -15,7 +15,9 @@ both_methods = pytest.mark.parametrize("refine", [True, False])
 
 
 def fit(X, y, label_groups=None, **parameters):
-    estimator = HOCTransitionEstimator(random_state=0, **{"max_iter": 300, **parameters})
+    if parameters.get("refine") is False:
+        parameters = {"max_iter": 300, **parameters}
+    estimator = HOCTransitionEstimator(random_state=0, **parameters)
     return estimator.fit(X, y, label_groups)
 
 
@@ -171,7 +173,7 @@ def with_value(values, row, value):
 REFUSED = {
     "nan": (lambda X, y: (with_value(X, 7, np.nan), y), "NaN or infinity, first in rows 7"),
     "inf": (lambda X, y: (sp.csr_array(with_value(X, 9, np.inf)), y), "first in rows 9"),
-    "text": (lambda X, y: (pd.DataFrame(X).assign(name="a"), y), "column 'name'"),
+    "text": (lambda X, y: (pd.DataFrame({"name": X[:, 0].astype(str)}) + "a", y), "columns 'name'"),
     "None": (lambda X, y: (X, with_value(NAMES[y], 3, None)), "missing.*rows 3.*unlabeled="),
     "NA": (lambda X, y: (X, with_value(y, 4, pd.NA)), "missing.*rows 4"),
     "nan in text": (lambda X, y: (X, [*NAMES[y[1:]], np.nan]), "missing.*rows 1499"),

@@ -17,8 +17,8 @@ from ..sources import EstimatedNoise, FixedNoise
 class FitTask:
     """Validated data, and how its noise is to be handled."""
 
-    X: ArrayLike  # as the backbone's check_input returned it
-    embeddings: "Matrix | None"  # X again, if the noise can be estimated on it
+    X: ArrayLike  # as the backbone's check_input returned it, or as given if it reads that
+    embeddings: "Matrix | None"  # X as numbers, if the noise can be estimated on those
     labels: IntArray  # (n,)
     n_classes: int
     sample_weight: FloatArray  # (n,)
@@ -47,6 +47,8 @@ class Backbone(ABC):
     """
 
     state_names: ClassVar[tuple[str, ...]]
+    # Whether it takes a DataFrame or raw text as the user gave it, and not our encoding.
+    reads_given_input: ClassVar[bool] = False
 
     @classmethod
     def from_params(cls, params: Mapping[str, Any]) -> Self:
@@ -87,6 +89,6 @@ class Backbone(ABC):
         """Return a function from rows to their matrices, if T(x) was trained with the backbone."""
         return None
 
-    def feature_function(self, X: ArrayLike) -> Callable[[IntArray], Matrix]:
-        """Return a function from rows to the features that the transition estimator reads."""
-        return lambda rows: X[rows]
+    def feature_function(self, X: ArrayLike) -> Callable[[IntArray], Matrix] | None:
+        """Return a function from rows to the backbone's features, if T(x) reads those and not X."""
+        return None

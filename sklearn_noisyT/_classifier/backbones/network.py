@@ -229,11 +229,12 @@ class NetworkBackbone(Backbone):
         if (head := self.head) is None:
             return None
         features = self.feature_function(X)
+        assert features is not None
         return lambda rows: stored_head_matrices(head, features(rows))
 
-    def feature_function(self, X: ArrayLike) -> Callable[[IntArray], Matrix]:
+    def feature_function(self, X: ArrayLike) -> Callable[[IntArray], Matrix] | None:
         if self.head is None and self.feature_weights is None:
-            return super().feature_function(X)
+            return None
         module = self.module_
         if self.feature_weights is not None:
             module = copy.deepcopy(module)

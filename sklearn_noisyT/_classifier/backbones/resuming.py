@@ -29,6 +29,8 @@ def _file_name(task: FitTask) -> str:
     digest = hashlib.sha256(task.describe_settings().encode())
     for values in (data, task.labels, task.sample_weight, task.groups):
         digest.update(values.astype("<f8").tobytes())
+    if (class_proba := task.estimated_noise.fit_params.get("class_proba")) is not None:
+        digest.update(class_proba.astype("<f8").tobytes())
     return f"noisyt-{digest.hexdigest()[:16]}.pt"
 
 

@@ -1,28 +1,46 @@
-"""A scikit-learn classifier as the backbone, corrected through its ``sample_weight``."""
+"""A scikit-learn classifier as the backbone, trained on the posterior of the true classes."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import BaseEstimator
+from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
+from ..._class_scores.cross_fitting import seeded_clone
 from ..._noise_model.row_noise import RowNoise
 from ..._utils.algebra import normalize_rows
-from ..._utils.arrays import to_dense, to_host, values_per_row
+from ..._utils.arrays import count_rows, is_sparse, select_rows, to_dense, to_host, values_per_row
 from ..._utils.blocks import row_blocks
 from ..._utils.memory import require_memory
 from ..._utils.threads import native_threads
-from ..._utils.typing import FloatArray, IntArray, Matrix
+from ..._utils.typing import ArrayLike, FloatArray, IntArray
 from ..._utils.validation.parameters import draw_seed
 from .base import Backbone, FitTask
 
 _MIN_POSTERIOR = 0.05  # below this, a row is not repeated for a class
 
 
+class _Examples(NamedTuple):
+    """What a backbone learns. A row may be listed once for each of several classes."""
+
+    rows: IntArray  # ascending
+    classes: IntArray
+    weights: FloatArray
+
+    def heaviest(self) -> "_Examples":
+        """Keep one example of each row."""
+        by_weight = np.lexsort((-self.weights, self.rows))
+        kept = by_weight[np.diff(self.rows, prepend=-1) > 0]
+        return _Examples(self.rows[kept], self.classes[kept], self.weights[kept])
+
+
 @dataclass
 class ScikitBackbone(Backbone):
     state_names = ("estimator_", "n_iter_")
+    reads_given_input = True
 
     backbone: BaseEstimator
     correction: str
@@ -34,58 +52,89 @@ class ScikitBackbone(Backbone):
             raise ValueError(
                 "correction='backward' needs negative weights, so a torch or linear backbone."
             )
-        takes_weights = has_fit_parameter(self.backbone, "sample_weight")
-        if not (takes_weights and hasattr(self.backbone, "predict_proba")):
+        name = type(self.backbone).__name__
+        if not hasattr(self.backbone, "predict_proba"):
             raise ValueError(
-                "A scikit-learn backbone must take sample_weight in fit and have predict_proba, "
-                f"but {type(self.backbone).__name__} does not."
+                f"A scikit-learn backbone must have predict_proba, but {name} does not. "
+                "Wrap it in CalibratedClassifierCV."
             )
+        if self.correction == "reweight" and not _takes_weights(self.backbone):
+            raise ValueError(f"correction='reweight' needs sample_weight, which {name} lacks.")
         if self.recipe not in ("auto", "once"):
             raise ValueError(f"recipe={self.recipe!r} needs a torch backbone.")
 
     def fit(self, task: FitTask) -> RowNoise:
-        X, n_rows = task.X, len(task.labels)
-        # For our copy of X, and a posterior. What the backbone adds is unknown.
-        require_memory(
-            n_rows * (values_per_row(X) * X.dtype.itemsize + 4 * task.n_classes),
-            f"Holding {n_rows:,} rows for a scikit-learn backbone",
-            "Use backbone='linear' or 'mlp', which read X in batches.",
-        )
-        noise = task.source.estimate(X, task.prefer_local)
+        self._check_task(task)
+        noise = task.source.estimate(task.embeddings, task.prefer_local)
         if self.correction != "none" and noise.posterior is None:
             noise = _with_posterior(noise, task)
 
-        X, y, weights = to_host(X), task.labels, task.sample_weight
+        examples = _Examples(np.arange(len(task.labels)), task.labels, task.sample_weight)
         if self.correction == "reweight":
-            weights = weights * _importance_weights(noise)
+            examples = examples._replace(weights=examples.weights * _importance_weights(noise))
         elif self.correction == "forward":
-            rows, y, shares = _likely_classes(noise)
-            X, weights = X[rows], weights[rows] * shares
+            examples = _likely_classes(noise, task.sample_weight)
 
-        estimator, seed = clone(self.backbone), draw_seed(task.rng)
-        if estimator.get_params().get("random_state", 0) is None:
-            estimator.set_params(random_state=seed)
+        self.estimator_ = seeded_clone(self.backbone, draw_seed(task.rng))
         with native_threads(self.n_jobs):
-            self.estimator_ = estimator.fit(X, y, sample_weight=weights)
+            _train(self.estimator_, to_host(task.X), examples)
         self.n_iter_ = 1
         return noise
 
-    def proba_function(self, X: Matrix, n_classes: int) -> Callable[[slice], FloatArray]:
+    def _check_task(self, task: FitTask) -> None:
+        weights, X = task.sample_weight, task.embeddings
+        if weights[weights > 0].min() < weights.max() and not _takes_weights(self.backbone):
+            raise ValueError(
+                f"fit got a sample_weight, which {type(self.backbone).__name__} does not take."
+            )
+        if X is not None:
+            # For our copy of X, and a posterior. What the backbone adds is unknown.
+            require_memory(
+                len(weights) * (values_per_row(X) * X.dtype.itemsize + 4 * task.n_classes),
+                f"Holding {len(weights):,} rows for a scikit-learn backbone",
+                "Use backbone='linear' or 'mlp', which read X in batches.",
+            )
+
+    def proba_function(self, X: ArrayLike, n_classes: int) -> Callable[[slice], FloatArray]:
         def proba(block: slice) -> FloatArray:
             # The estimator may lack a class that no row was likely to have.
             values = np.zeros((block.stop - block.start, n_classes))
             with native_threads(self.n_jobs):
                 values[:, self.estimator_.classes_] = self.estimator_.predict_proba(
-                    to_host(X[block])
+                    to_host(select_rows(X, block))
                 )
             return values
 
         return proba
 
 
+def _takes_weights(model: BaseEstimator) -> bool:
+    # A subclass of Pipeline, such as imbalanced-learn's, may change the rows between its steps.
+    if type(model) is Pipeline:
+        return _takes_weights(model[-1])
+    return has_fit_parameter(model, "sample_weight")
+
+
+def _train(model: BaseEstimator, X: ArrayLike, examples: _Examples) -> None:
+    """A Pipeline's transformers, and a model without weights, get each row once."""
+    if not _takes_weights(model):
+        rows, classes, weights = examples.heaviest()
+        model.fit(select_rows(X, rows[weights > 0]), classes[weights > 0])
+    elif type(model) is not Pipeline:
+        is_repeated = len(examples.rows) > count_rows(X)
+        X = select_rows(X, examples.rows) if is_repeated else X
+        model.fit(X, examples.classes, sample_weight=examples.weights)
+    else:
+        if len(model) > 1:
+            transformers = model[:-1]
+            X = transformers.fit_transform(X, examples.heaviest().classes)
+            model.steps[:-1] = transformers.steps  # which are clones if there is a memory
+        _train(model[-1], X.tocsr() if is_sparse(X) else X, examples)
+
+
 def _with_posterior(noise: RowNoise, task: FitTask) -> RowNoise:
     """Add the default estimator's class probabilities to noise that came without any."""
-    class_proba = task.estimated_noise.estimate_global(task.X).class_proba
+    class_proba = task.estimated_noise.estimate_global(task.embeddings).class_proba
     assert class_proba is not None
     posterior = normalize_rows(to_dense(class_proba) * noise.columns(slice(None)) + 1e-30)
     return replace(noise, class_proba=class_proba, posterior=posterior)
@@ -100,8 +149,8 @@ def _importance_weights(noise: RowNoise) -> FloatArray:
     )
 
 
-def _likely_classes(noise: RowNoise) -> tuple[IntArray, IntArray, FloatArray]:
-    """List each row once for each of its likely true classes: the row, the class, its posterior.
+def _likely_classes(noise: RowNoise, sample_weight: FloatArray) -> _Examples:
+    """List each row once for each of its likely true classes, weighted by the posterior.
 
     Training on these is the M step of EM on the forward loss.
     """
@@ -112,4 +161,4 @@ def _likely_classes(noise: RowNoise) -> tuple[IntArray, IntArray, FloatArray]:
         rows, classes = np.nonzero(posterior >= threshold[:, None])
         parts.append((rows + block.start, classes, posterior[rows, classes]))
     rows, classes, shares = map(np.concatenate, zip(*parts, strict=True))
-    return rows, classes, shares
+    return _Examples(rows, classes, sample_weight[rows] * shares)

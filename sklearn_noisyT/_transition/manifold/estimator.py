@@ -7,21 +7,25 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted, check_memory
+from sklearn.utils.validation import check_memory
 
 from ... import __version__
 from ..._class_scores.reference import default_reference_size
 from ..._neighbors.duplicates import hash_rows
-from ..._neighbors.order import SampleOrder
 from ..._utils import constants
 from ..._utils.devices import training_device
 from ..._utils.memory import require_memory
 from ..._utils.threads import torch_threads
 from ..._utils.typing import ArrayLike, FloatArray, IntArray, Matrix, RandomState
-from ..._utils.validation.features import check_features
 from ..._utils.validation.labels import NO_LABEL, as_values, encode_labels
-from ..._utils.validation.parameters import check_number, check_option, draw_seed, make_rng
-from ..base import BaseTransitionEstimator, FitResult
+from ..._utils.validation.parameters import (
+    check_number,
+    check_option,
+    draw_seed,
+    make_rng,
+    warn_of_unused,
+)
+from ..base import BaseTransitionEstimator, FitResult, TrainingSet
 from ..memory import refined_memory, require_fit_memory
 
 if TYPE_CHECKING:
@@ -102,6 +106,14 @@ class ManifoldTransitionEstimator(BaseTransitionEstimator):
         This seeds the whole fit.
     verbose : int, default=0
         Whether to show progress bars.
+    class_model : classifier, "auto" or None, default="auto"
+        "auto" tries a logistic and a boosted model on a sample of the rows, and adds to the class
+        scores each one that predicts the labels better. A scikit-learn classifier or Pipeline is
+        added besides: it is cross-fitted in five folds, and gets X as given, be it a table or raw
+        text. None adds nothing.
+    issue_threshold : float or "auto", default=0.5
+        A row is in ``label_issues_`` if its chance of an error is above this. "auto" picks the
+        threshold with the best expected F1, which usually lists more rows.
 
     Attributes
     ----------
@@ -114,13 +126,15 @@ class ManifoldTransitionEstimator(BaseTransitionEstimator):
     noise_rate_ : float
         The share of wrong labels.
     noise_rate_range_ : tuple of float
-        The plausible range of the noise rate.
+        The plausible range of the noise rate. Its high end is no guarantee: errors that are made
+        alike on similar rows can't be seen in the labels, and may add to it.
     label_error_proba_ : ndarray of shape (n_samples,)
         The chance that each training row's label is wrong, given its own matrix.
     suggested_labels_ : ndarray of shape (n_samples,)
-        Each training row's likeliest class.
+        Each training row's likeliest class. For a row in ``label_issues_``, it is the likeliest
+        class other than its label.
     label_issues_ : ndarray of int
-        The rows whose label is more likely wrong than right, worst first.
+        The rows whose chance of an error is above ``issue_threshold``, worst first.
     history_ : list of dict
         Each epoch has a dict with "stage", "epoch", "train_loss", "validation_loss" and
         "distilled_share".
@@ -175,6 +189,8 @@ class ManifoldTransitionEstimator(BaseTransitionEstimator):
         n_jobs: int | None = None,
         random_state: RandomState = None,
         verbose: int = 0,
+        class_model: Any = "auto",
+        issue_threshold: float | str = 0.5,
     ) -> None:
         self.lam = lam
         self.n_neighbors = n_neighbors
@@ -198,6 +214,8 @@ class ManifoldTransitionEstimator(BaseTransitionEstimator):
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
+        self.class_model = class_model
+        self.issue_threshold = issue_threshold
 
     def _objective(self) -> "ManifoldObjective":
         from ..._training.meidtm import ManifoldObjective
@@ -214,59 +232,89 @@ class ManifoldTransitionEstimator(BaseTransitionEstimator):
         check_number(self.validation_fraction, "validation_fraction", 0, 0.5)
         check_memory(self.memory)
 
-    def fit(self, X: ArrayLike, y: ArrayLike, label_groups: ArrayLike = None) -> Self:
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        label_groups: ArrayLike = None,
+        class_proba: ArrayLike = None,
+    ) -> Self:
         """Estimate the noise in y.
 
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            Embeddings or other numeric features: NumPy, pandas, sparse or torch.
+            Numeric features (NumPy, sparse or torch), a DataFrame that may have categories and
+            missing cells, or whatever ``class_model`` reads.
         y : array-like of shape (n_samples,)
             The noisy labels.
         label_groups : array-like of shape (n_samples,), default=None
             Rows with the same value share one act of labelling, and count once.
+        class_proba : array-like of shape (n_samples, n_classes), default=None
+            Probabilities that were made without each row's own label, such as out-of-fold or
+            zero-shot ones. The columns follow ``classes_``, or a DataFrame's names.
 
         Returns
         -------
         self
             The fitted estimator.
         """
-        self._fit(X, y, label_groups)
+        self._fit(X, y, label_groups, class_proba)
         return self
 
-    def fit_transform(self, X: ArrayLike, y: ArrayLike, label_groups: ArrayLike = None) -> Any:
+    def fit_transform(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        label_groups: ArrayLike = None,
+        class_proba: ArrayLike = None,
+    ) -> Any:
         """Fit, and return each row's flattened matrix.
 
         Parameters
         ----------
         X : array-like of shape (n_samples, n_features)
-            Embeddings or other numeric features: NumPy, pandas, sparse or torch.
+            Numeric features (NumPy, sparse or torch), a DataFrame that may have categories and
+            missing cells, or whatever ``class_model`` reads.
         y : array-like of shape (n_samples,)
             The noisy labels.
         label_groups : array-like of shape (n_samples,), default=None
             Rows with the same value share one act of labelling, and count once.
+        class_proba : array-like of shape (n_samples, n_classes), default=None
+            Probabilities that were made without each row's own label, such as out-of-fold or
+            zero-shot ones. The columns follow ``classes_``, or a DataFrame's names.
 
         Returns
         -------
         ndarray of shape (n_samples, n_classes ** 2)
             Each row's matrix is flattened. With ``passthrough=True``, X comes in front.
         """
-        return self._fit_transform(X, y, label_groups)
+        return self._fit_transform(X, y, label_groups, class_proba)
 
     def _fit(
-        self, X: ArrayLike, y: ArrayLike, label_groups: ArrayLike, *, cross_fit: bool = False
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        label_groups: ArrayLike,
+        class_proba: ArrayLike,
+        *,
+        cross_fit: bool = False,
     ) -> FitResult:
         from ..._training.head import head_state
         from .model import HeadModel, predict_columns
         from .training import train_head
 
         self._check_parameters()
+        if X is None:
+            raise ValueError("ManifoldTransitionEstimator needs X, as its matrices depend on it.")
+        if self.affinity == "binary":
+            warn_of_unused(self, ["sigma"], "with affinity='binary'")
         device, rng = training_device(self.device, X), make_rng(self.random_state)
         with self._fitting(), self._fit_context(X), torch_threads(self.n_jobs):
             seed = draw_seed(rng)
-            X, order = self._validate_and_order(X, y, label_groups, rng)
-            inputs = self._head_input(X, order, label_groups, rng)
-            order = inputs.order  # which may come from the cache
+            data = self._prepare_training_set(X, y, label_groups, class_proba, rng)
+            inputs = self._head_input(data, label_groups, rng)
+            X, order = data.rows.X, inputs.order  # which may come from the cache
             head, self.history_ = train_head(
                 inputs,
                 self._objective(),
@@ -294,19 +342,22 @@ class ManifoldTransitionEstimator(BaseTransitionEstimator):
             columns = predict_columns(head, inputs.projection, X, labels, candidates)[order.indices]
             posterior = posterior.with_local_columns(columns, inputs.transition, order.labels)
             estimate = replace(inputs.estimate, posterior=posterior)
-            self._set_attributes(estimate, order)
-        return FitResult(X, order, estimate, columns)
+            result = FitResult(replace(data, order=order), estimate, columns, inputs.transition)
+            self._set_attributes(result)
+        return result
 
     def _head_input(
-        self, X: Matrix, order: SampleOrder, label_groups: ArrayLike, rng: np.random.Generator
+        self, data: TrainingSet, label_groups: ArrayLike, rng: np.random.Generator
     ) -> "HeadInput":
         k = max(_SHARED_NEIGHBORS, self.n_neighbors, self.n_neighbors_between or 0)
+        rows, order, settings = data.rows, data.order, self._score_settings()
         key = None
         if self.memory is not None:
-            settings = __version__, self.metric, self.algorithm, k, self.random_state
-            key = settings, hash_rows(X), order.restore(order.labels), as_values(label_groups)
+            hashes = [hash_rows(values) for values in (rows.X, *rows.class_probas)]
+            labeling = order.restore(order.labels), as_values(label_groups)
+            key = __version__, tuple(settings), k, self.random_state, hashes, labeling
         cached = check_memory(self.memory).cache(_cacheable_head_input, ignore=["arguments"])
-        return cached(key, (X, order, self.metric, self.algorithm, k, rng))
+        return cached(key, (rows, order, settings, k, rng))
 
     def _require_fit_memory(
         self, n_rows: int, n_features: int, n_classes: int, device: str | None
@@ -351,8 +402,7 @@ class ManifoldTransitionEstimator(BaseTransitionEstimator):
         """
         from .model import label_likelihoods
 
-        check_is_fitted(self)
-        X = check_features(X, self, reset=False, keep_device=True)
+        X = self._new_features(X)
         classes, codes = encode_labels(y, X.shape[0], unlabeled=self.unlabeled)
         known = {label: index for index, label in enumerate(self.classes_.tolist())}
         # The last entry serves the code NO_LABEL.

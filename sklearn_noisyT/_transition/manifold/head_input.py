@@ -9,15 +9,16 @@ from ..._class_scores.reference import default_reference_size
 from ..._neighbors.order import SampleOrder
 from ..._neighbors.projection import Projection, project
 from ..._neighbors.search import NeighborIndex
+from ..._neighbors.space import Rows
 from ..._noise_model.posterior import ClassPosterior
 from ..._training.linear.loss import LinearLoss
 from ..._training.linear.solver import LinearSolver
 from ..._training.meidtm import INPUT_LENGTH
 from ..._utils.algebra import squared_norms
 from ..._utils.arrays import to_dense, to_host
-from ..._utils.typing import Array, FloatArray, Matrix
+from ..._utils.typing import Array, FloatArray
 from ..estimate import Estimate
-from ..refined import estimate_refined
+from ..refined import ScoreSettings, estimate_refined
 
 _SCORING_ROWS, _SCORING_ROWS_PER_CLASS = 20_000, 50
 _SCORING_ALPHA = 0.1
@@ -50,21 +51,21 @@ class HeadInput:
 
 
 def prepare_head_input(
-    X: Matrix, order: SampleOrder, metric: str, algorithm: str, k: int, rng: np.random.Generator
+    rows: Rows, order: SampleOrder, settings: ScoreSettings, k: int, rng: np.random.Generator
 ) -> HeadInput:
     reference_size = default_reference_size(order.n_classes)
-    estimate = estimate_refined(X, order, metric, algorithm, rng, reference_size)
+    estimate = estimate_refined(rows, order, settings, rng, reference_size)
     n_reference, points, projection = estimate.n_reference, estimate.points, estimate.projection
     assert points is not None and projection is not None and projection["components"] is not None
 
-    features = project(X, projection, order.indices[:n_reference], "Features")
+    features = project(rows.X, projection, order.indices[:n_reference], "Features")
     factor = INPUT_LENGTH / (float(squared_norms(features).mean()) ** 0.5 or 1.0)
     features *= factor
     scaled_projection = projection.copy()
     scaled_projection["components"] = projection["components"] * factor
     scaled_projection["offset"] = projection["offset"] * factor
 
-    index = NeighborIndex.build(points, k, projection["metric"], algorithm, rng)
+    index = NeighborIndex.build(points, k, projection["metric"], settings.algorithm, rng)
     neighbors = index.query_own_points()
     by_rank = [squared_norms(points - points[column]) for column in neighbors.T]
     return HeadInput(

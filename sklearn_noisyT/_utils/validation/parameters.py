@@ -1,12 +1,15 @@
 """Validation of parameters. scikit-learn's ``check_scalar`` lets NaN and True through."""
 
+import inspect
 import math
 import numbers
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
+from ..messages import warn_caller
 from ..typing import RandomState
 
 
@@ -65,3 +68,16 @@ def make_rng(random_state: RandomState) -> np.random.Generator:
 
 def draw_seed(rng: np.random.Generator) -> int:
     return int(rng.integers(2**31 - 1))
+
+
+def warn_of_unused(estimator: BaseEstimator, names: Sequence[str], condition: str) -> None:
+    """Warn of those of the parameters ``names`` that were changed, as none has an effect."""
+    parameters = inspect.signature(type(estimator)).parameters
+    changed = [
+        name
+        for name in names
+        if name in parameters and repr(getattr(estimator, name)) != repr(parameters[name].default)
+    ]
+    if changed:
+        verb = "has" if len(changed) == 1 else "have"
+        warn_caller(f"{', '.join(changed)} {verb} no effect {condition}.")
