@@ -3,7 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import pytest
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
 from torch import nn
 
 from sklearn_noisyT import metrics, noise
@@ -53,6 +57,35 @@ def regional_blobs(n_rows, *, gap=4.0, seed=0):
     distributions = matrices[(X[:, -1] > 0).astype(int), true]
     chance = np.random.default_rng(seed + 1).random((n_rows, 1))
     return Sample(X, true, (distributions.cumsum(axis=1) < chance).sum(axis=1)), distributions
+
+
+def orders(n_rows, seed=0):
+    """A table whose class depends on a number, a category and a missing cell together."""
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame(rng.standard_normal((n_rows, 4))).add_prefix("other_")
+    table["price"] = rng.lognormal(3, 1, n_rows)
+    table["size"] = pd.Categorical(rng.choice(["small", "large", None], n_rows))
+    table["discount"] = np.where(rng.random(n_rows) < 0.2, np.nan, rng.random(n_rows))
+    table["placed"] = pd.to_datetime(rng.integers(18_000, 19_000, n_rows), unit="D")
+    true = ((table["price"] > 20) ^ (table["size"] == "large")) & table["discount"].notna()
+    true = true.to_numpy(int)
+    return Sample(
+        table, true, noise.flip_by_matrix(true, [[0.9, 0.1], [0.25, 0.75]], random_state=rng)
+    )
+
+
+def noisy_texts(n_rows, T=T3, seed=0):
+    """Five of a text's ten words are among its class's own eight."""
+    rng = np.random.default_rng(seed)
+    true = rng.integers(3, size=n_rows)
+    own = 8 * true[:, None] + rng.integers(8, size=(n_rows, 5))
+    words = np.c_[own, rng.integers(100, size=(n_rows, 5))]
+    texts = np.array([" ".join(f"w{word}" for word in row) for row in words], dtype=object)
+    return Sample(texts, true, noise.flip_by_matrix(true, T, random_state=rng))
+
+
+def text_model():
+    return make_pipeline(TfidfVectorizer(), LogisticRegression())
 
 
 def noisy_images(n_rows, seed=0):

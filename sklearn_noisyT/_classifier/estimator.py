@@ -16,6 +16,7 @@ from .._transition.manifold.estimator import ManifoldTransitionEstimator
 from .._utils import constants
 from .._utils.arrays import is_dataset, is_module, is_tensor
 from .._utils.devices import check_device
+from .._utils.messages import warn_caller
 from .._utils.persistence import StoredEstimator
 from .._utils.typing import ArrayLike, IntArray, RandomState
 from .._utils.validation.encoding import PLAIN_ARRAY
@@ -32,15 +33,17 @@ from .backbones import choose_backbone, fitted_backbone
 from .backbones.base import Backbone, FitTask
 from .class_weights import balanced_class_weights
 from .inputs import ClassifierInput, dataset_labels, read_new_input, read_training_input
-from .parameters import check_parameters
+from .parameters import check_parameters, warn_of_unused_settings
 from .precomputed import refuse_bare_matrices
 from .prediction import Predictor
 from .run_name import describe_settings
 from .sources import EstimatedNoise, given_noise
 
-# The share of the loss that recipe="auto" gives to the estimator's posterior. With few rows a
-# class, forward correction alone still fits much of the noise.
-_SOFT_LABEL_WEIGHT = 0.15
+_BACKED_OFF = (
+    "Held-out labels fit worse with the correction than without it, so the backbone was trained on "
+    "the labels as given, and correction_ is 'none'. To correct all the same, pass "
+    "transition=HOCTransitionEstimator(local=True)."
+)
 
 
 def _as_backbone_takes(inputs: ClassifierInput, backbone: Backbone) -> ClassifierInput:
@@ -60,8 +63,9 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
     ----------
     backbone : {"linear", "mlp"}, torch module, callable or classifier, default="linear"
         A module returns logits; it is copied, with its starting weights. A callable is a factory
-        ``(n_features, n_classes) -> Module``. A scikit-learn classifier must take
-        ``sample_weight``, and is trained on the posterior of the true classes.
+        ``(n_features, n_classes) -> Module``. A scikit-learn classifier or Pipeline must have
+        ``predict_proba``. It gets X as given, serves as the estimator's ``class_model``, and is
+        trained on the posterior of the true classes.
     transition : estimator, FrozenEstimator, array-like or "precomputed", default=None
         The noise model. An estimator is cloned and fitted in ``fit``, and may be
         :doc:`your own </extending>`; None is :class:`HOCTransitionEstimator`. "precomputed" reads a
@@ -79,9 +83,8 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         "staged" on other input, or "joint" there with a :class:`ManifoldTransitionEstimator`; it
         also makes the default noise model local, and adds the estimator's posterior to the loss.
     alpha : float, default=None
-        For "linear", the L2 penalty, on features of total variance 1; None chooses it, and the
-        sharpness of the probabilities, on held-out rows. For a network, the weight decay; None is
-        0.05 with AdamW and 0.0005 with SGD.
+        For "linear", the L2 penalty, on features of total variance 1; None chooses it on held-out
+        rows. For a network, the weight decay; None is 0.05 with AdamW and 0.0005 with SGD.
     class_weight : dict or "balanced", default=None
         Weights of the true classes. They scale the predicted odds, as weighting the loss would at
         its optimum; weighting rows by their noisy labels would change the noise itself.
@@ -130,6 +133,13 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         This seeds the estimate, the starting weights, the batches, dropout and augmentation.
     verbose : int, default=0
         Whether to show progress bars.
+    soft_label_weight : float, default=None
+        The share of a linear or torch backbone's forward loss that is exchanged for the
+        cross-entropy with the estimator's posterior. None is 0.15 with ``recipe="auto"``, and
+        otherwise 0.
+    sharpness : float, default=None
+        The factor on the linear backbone's logits, which changes its probabilities but not its
+        predictions. None chooses it along with the penalty, and is 1 if ``alpha`` is given.
 
     Attributes
     ----------
@@ -142,12 +152,18 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         and with ``correction="none"``.
     recipe_ : str
         The recipe that ran.
+    correction_ : str
+        The correction that was used. With the default ``transition`` and ``recipe``, a linear or
+        scikit-learn backbone backs off to "none", with a warning, if held-out labels fit clearly
+        worse with the correction.
     coef_ : ndarray of shape (n_classes, n_features)
         The linear backbone's weights.
     intercept_ : ndarray of shape (n_classes,)
         The linear backbone's bias.
     alpha_ : float
         The linear backbone's penalty.
+    sharpness_ : float
+        The factor on the linear backbone's logits. ``coef_`` and ``intercept_`` include it.
     module_ : torch module
         The trained network, on the CPU.
     peer_module_ : torch module or None
@@ -214,6 +230,8 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         n_jobs: int | None = None,
         random_state: RandomState = None,
         verbose: int = 0,
+        soft_label_weight: float | None = None,
+        sharpness: float | None = None,
     ) -> None:
         self.backbone = backbone
         self.transition = transition
@@ -240,6 +258,8 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         self.n_jobs = n_jobs
         self.random_state = random_state
         self.verbose = verbose
+        self.soft_label_weight = soft_label_weight
+        self.sharpness = sharpness
 
     def fit(
         self,
@@ -276,6 +296,7 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         check_device(self.device, X)
         backbone = choose_backbone(self.backbone, self.recipe, X).from_params(self._params())
         backbone.check_parameters()
+        warn_of_unused_settings(self, backbone)
         with self._fitting():
             inputs = read_training_input(X, self, has_model=backbone.reads_given_input)
             inputs = _as_backbone_takes(inputs, backbone)
@@ -289,9 +310,14 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
                 backbone, inputs, labels, sample_weight, label_groups, class_proba
             )
             noise = backbone.fit(task)
+            trained_through = noise.transition
+            if backbone.has_backed_off:
+                warn_caller(_BACKED_OFF)
+                trained_through = np.eye(task.n_classes)
             if class_weights is None:
-                class_weights = balanced_class_weights(labels, task.sample_weight, noise.transition)
+                class_weights = balanced_class_weights(labels, task.sample_weight, trained_through)
 
+            self.correction_ = "none" if backbone.has_backed_off else self.correction
             self.recipe_ = task.recipe
             self.transition_matrix_ = noise.transition
             self.transition_estimator_ = noise.estimator
@@ -360,7 +386,10 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         estimated = EstimatedNoise(
             template, self.classes_, labels, fit_params, runtime, allow_local, inputs, class_model
         )
-        is_auto = self.recipe == "auto"
+        is_auto, is_forward = self.recipe == "auto", self.correction == "forward"
+        soft_label_weight = self.soft_label_weight
+        if soft_label_weight is None:
+            soft_label_weight = constants.SOFT_LABEL_WEIGHT if is_auto else 0
         return FitTask(
             X=inputs.for_backbone(backbone.reads_given_input),
             embeddings=inputs.features if are_embeddings else None,
@@ -372,7 +401,8 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
             estimated_noise=estimated.with_seed(seed),
             recipe=self._choose_recipe(needs_features=not are_embeddings and given is None),
             prefer_local=is_auto,
-            soft_label_weight=_SOFT_LABEL_WEIGHT if is_auto and self.correction == "forward" else 0,
+            soft_label_weight=soft_label_weight if is_forward else 0,
+            is_cautious=is_auto and is_forward and self.transition is None,
             rng=rng,
             seed=seed,
             describe_settings=partial(describe_settings, self),
@@ -443,6 +473,8 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
             The true classes' probabilities, without class weights, times the row's matrix.
         """
         predictor = self._predictor(X)
+        if getattr(self, "correction_", None) == "none":
+            return predictor.proba()
         matrices = None
         if self._model["per_row"]:
             matrices = predictor.matrix_function(self.transition_estimator_)

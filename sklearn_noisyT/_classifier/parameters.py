@@ -2,10 +2,48 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import fields
 from typing import Any
 
+from sklearn.base import BaseEstimator
+
 from .._transition.manifold.estimator import ManifoldTransitionEstimator
-from .._utils.validation.parameters import check_flag, check_number, check_option, check_runtime
+from .._utils.validation.parameters import (
+    check_flag,
+    check_number,
+    check_option,
+    check_runtime,
+    warn_of_unused,
+)
+from .backbones.base import Backbone
+
+# Each of these means something only to the backbones that have it as a field.
+_BACKBONE_SETTINGS = (
+    "alpha",
+    "sharpness",
+    "max_epochs",
+    "warm_up_epochs",
+    "batch_size",
+    "learning_rate",
+    "optimizer",
+    "schedule",
+    "early_stopping",
+    "validation_fraction",
+    "n_iter_no_change",
+    "augment",
+    "balanced_batches",
+    "feature_layer",
+    "mixed_precision",
+    "checkpoint_dir",
+)
+
+
+def warn_of_unused_settings(classifier: BaseEstimator, backbone: Backbone) -> None:
+    used = {field.name for field in fields(backbone)}
+    unused = [name for name in _BACKBONE_SETTINGS if name not in used]
+    warn_of_unused(classifier, unused, f"with {backbone.description}")
+    if classifier.correction != "forward" or backbone.reads_given_input:
+        warn_of_unused(classifier, ["soft_label_weight"], "without a forward loss")
 
 
 def check_parameters(params: Mapping[str, Any]) -> None:
@@ -37,6 +75,8 @@ def _check_training(params: Mapping[str, Any]) -> None:
     if not isinstance(checkpoint_dir, str | os.PathLike | None):
         raise ValueError(f"checkpoint_dir must be None or a path; got {checkpoint_dir!r}.")
     check_number(params["alpha"], "alpha", 0, optional=True)
+    check_number(params["soft_label_weight"], "soft_label_weight", 0, 1, optional=True)
+    check_number(params["sharpness"], "sharpness", 0, above=True, optional=True)
     check_number(params["learning_rate"], "learning_rate", 0, above=True, optional=True)
     check_number(params["validation_fraction"], "validation_fraction", 0, 0.5)
     for name in ("max_epochs", "warm_up_epochs"):

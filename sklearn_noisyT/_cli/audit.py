@@ -5,7 +5,7 @@ import sys
 from .._utils.devices import check_device
 from .._utils.validation.parameters import check_number
 from .analysis import Findings, analyse
-from .dataset import ISSUES, MATRIX, REPORT, Request, counted, shorten
+from .dataset import ISSUES, MATRIX, RANGE_CAVEAT, REPORT, Request, counted, shorten
 from .readers.inputs import read_dataset
 from .writers.outputs import check_destination, write_results
 from .writers.report import headline, percent, render_report
@@ -20,6 +20,7 @@ def _summarise(findings: Findings, request: Request) -> list[str]:
         f"{counted(summary['n_features'], 'feature')}.",
         *(f"Note: {note}" for note in summary["notes"]),
         f"{headline(summary)} (plausibly {low} to {high}).",
+        RANGE_CAVEAT,
         *(f"Warning: {warning}" for warning in summary["warnings"]),
         *(
             f"{percent(pair['rate'])} of {pair['true_class']!r} is labelled "

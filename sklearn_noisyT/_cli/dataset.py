@@ -16,6 +16,10 @@ MAX_ROWS = 2_000_000
 MAX_CLASSES = 1000
 MAX_CSV_BYTES = 500 * 10**6
 MAX_XLSX_BYTES = 50 * 10**6
+RANGE_CAVEAT = (
+    "The top of the range is no guarantee: errors that were made alike on similar rows can't be "
+    "seen in the labels alone."
+)
 LIMITS = (
     f"{MAX_ROWS:,} rows, {MAX_CLASSES:,} classes, {MAX_CSV_BYTES // 10**6} MB of CSV or TSV, "
     f"{MAX_XLSX_BYTES // 10**6} MB of xlsx, and the memory that is free"

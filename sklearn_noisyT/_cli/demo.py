@@ -5,6 +5,7 @@ from sklearn.datasets import load_digits
 
 from .. import metrics, noise
 from .._transition.hoc import HOCTransitionEstimator
+from .dataset import RANGE_CAVEAT
 
 
 def _percentages(row: np.ndarray) -> str:
@@ -27,5 +28,6 @@ def run_demo() -> None:
     error = metrics.transition_matrix_error(true, estimated)
     print(f"\nNoise rate: {estimator.noise_rate_:.1%} ({low:.1%} to {high:.1%})", end="")
     print(f"; truly {wrong.mean():.1%}")
+    print(RANGE_CAVEAT)
     print(f"Matrix error (mean L1 of the rows): {error:.3f}")
     print(f"Rows flagged: {len(issues)}, of which {wrong[issues].sum()} are truly wrong")

@@ -60,6 +60,15 @@ class RowNoise:
             columns += to_dense(self.column_offsets[rows])
         return np.maximum(columns, 1e-12, out=columns)
 
+    def cautious_columns(self, rows: IntArray | slice) -> FloatArray:
+        """As ``columns``, with the noise moved halfway to the low end of the estimator's range."""
+        assert self.estimator is not None
+        low, rate = self.estimator.noise_rate_range_[0], self.estimator.noise_rate_
+        kept_share = (1 + low / rate) / 2 if rate > 0 else 1.0
+        columns = self.columns(rows) * np.float32(kept_share)
+        columns[np.arange(len(columns)), self.labels[rows]] += 1 - kept_share
+        return columns
+
     def soft_labels(self, rows: IntArray | slice) -> FloatArray:
         """Return (len(rows), K): the posterior, or the one-hot label if there is none."""
         if self.posterior is None:

@@ -251,7 +251,7 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
         self.noise_rate_range_ = (0.0, 1.0)
         if is_informative(estimate.signal):
             self.noise_rate_range_ = noise_rate_range(
-                estimate.bounds, self.noise_rate_, estimate.n_reference
+                estimate.bounds, self.noise_rate_, estimate.n_reference, order.n_classes
             )
 
         posterior, labels = estimate.posterior[order.positions()], order.restore(order.labels)

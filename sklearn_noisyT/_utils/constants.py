@@ -168,9 +168,11 @@ SELF_TRAINING_RANGE = (0.05, 0.12)
 
 # The range, the standard errors and the warnings
 
-# The range starts this share of the overlap below the lower bound, since the likelihood may still
-# mistake some overlap for noise. Tuned.
-OVERLAP_ALLOWANCE = 0.2
+# The range starts below the lower bound by this factor on the squared overlap, and by the first of
+# these numbers of standard errors. It ends above the upper bound by the second. Simulated: on clean
+# labels with weak features and few rows, about one range in a hundred then excludes 0.
+OVERLAP_ALLOWANCE = 4.0
+RANGE_ERRORS = (4.0, 2.0)
 # The standard errors above chance at which the features count as informative. Judgement: shuffled
 # labels should next to never pass.
 MIN_SIGNAL = 3.5
@@ -210,3 +212,12 @@ LOCAL_SET_STEPS = 150
 SOURCE_PSEUDO_ROWS = 10
 # The steps of EM on the sources' matrices. Cost.
 SOURCE_STEPS = 10
+
+# The classifier
+
+# The share of the loss that recipe="auto" gives to the estimator's posterior. With few rows a
+# class, forward correction alone still fits much of the noise. Tuned.
+SOFT_LABEL_WEIGHT = 0.15
+# The default gives up its correction if held-out labels fit worse by so many standard errors.
+# Judgement: the usual level of a test.
+BACK_OFF_ERRORS = 2.0

@@ -6,10 +6,12 @@ from numpy.testing import assert_allclose
 from sklearn.linear_model import Ridge
 from sklearn.neighbors import NearestNeighbors
 
+from gradients import assert_gradient
 from samples import T3, Sample, many_classes, noisy_blobs
 from sklearn_noisyT import HOCTransitionEstimator, noise
 from sklearn_noisyT._class_scores import SCORERS, make_scorers
 from sklearn_noisyT._class_scores.base import ClassScorer
+from sklearn_noisyT._class_scores.models import forward_logistic_loss
 from sklearn_noisyT._class_scores.neighbors import NeighborScorer
 from sklearn_noisyT._class_scores.reference import ReferenceSet
 from sklearn_noisyT._class_scores.ridge import RidgeScorer
@@ -151,3 +153,11 @@ def test_a_new_scorer_needs_only_to_be_listed(sample_size, monkeypatch):
     assert np.mean(estimator.fit(X, noisy).suggested_labels_ == true) > 0.995
     assert Sample(X, true, noisy).error(estimator.transition_matrix_) < 0.02
     assert np.mean(estimator.predict_label_errors(X, noisy).suggested_labels == true) > 0.995
+
+
+def test_the_gradient_of_the_forward_logistic_loss():
+    X, _, y = noisy_blobs(50, gap=1, n_features=4)
+    parameters = np.random.default_rng(0).normal(size=(8, 3))
+    assert_gradient(
+        lambda x: forward_logistic_loss(x, X, y, 2.0), parameters, step=1e-5, tolerance=1e-6
+    )

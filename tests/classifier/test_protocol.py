@@ -87,5 +87,6 @@ class FirstColumns(BaseEstimator):
 
 def test_a_wrapper_is_fitted_by_its_own_fit(tmp_path):
     wrapper = FirstColumns(HOCTransitionEstimator)
-    model = NoiseCorrectedClassifier(transition=wrapper, checkpoint_dir=tmp_path).fit(X, NOISY)
+    model = NoiseCorrectedClassifier("mlp", transition=wrapper, max_epochs=1)
+    model.set_params(checkpoint_dir=tmp_path).fit(X, NOISY)
     assert model.transition_estimator_.n_features_in_ == 3

@@ -8,7 +8,7 @@ from scipy.special import softmax
 from gradients import assert_gradient
 from samples import T3
 from sklearn_noisyT._noise_model.calibration import calibrate, discounted_transition
-from sklearn_noisyT._noise_model.likelihood import LabelLikelihood, balance_prior
+from sklearn_noisyT._noise_model.likelihood import LabelLikelihood, balance_prior, pooling_prior
 from sklearn_noisyT._utils import constants
 from sklearn_noisyT._utils.candidates import CandidateClasses, candidates_from_scores
 
@@ -93,3 +93,10 @@ def test_discounting_spreads_one_row_of_each_flip():
     counts = np.array([[7, 3, 0], [0.5, 9.5, 0], [0, 0, 10]])
     expected = [[0.7, 0.25, 0.05], [0.025, 0.95, 0.025], [0, 0, 1]]
     assert_allclose(discounted_transition(counts), expected)
+
+
+def test_the_pooling_prior_is_zero_for_equal_flip_rates_and_has_its_gradient():
+    shares = np.array([0.5, 0.3, 0.2])
+    assert pooling_prior(0.7 * np.eye(3) + 0.1, shares)[0] == pytest.approx(0)
+    assert pooling_prior(TRANSITION, shares)[0] < -1
+    assert_gradient(lambda T: pooling_prior(T, shares), TRANSITION, step=1e-6, tolerance=1e-5)

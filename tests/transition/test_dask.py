@@ -129,6 +129,15 @@ def test_an_interrupt_frees_the_workers(client):
     assert eventually(lambda: running() == "[]" and not client.run_on_scheduler(count_tasks))
 
 
+def test_given_probabilities_and_new_rows(client):
+    sample = noisy_blobs(1500, gap=1)
+    X, proba = da.from_array(sample.X, chunks=(400, 12)), 0.9 * np.eye(3)[sample.true] + 0.1 / 3
+    fitted = HOCTransitionEstimator(sample_size=600).fit(X, sample.noisy, class_proba=proba)
+    assert np.mean(fitted.suggested_labels_ == sample.true) > 0.99
+    found = fitted.predict_label_errors(sample.X + 0.1, sample.noisy, class_proba=proba)
+    assert np.mean(found.suggested_labels == sample.true) > 0.99
+
+
 def test_grid_search_on_the_dask_backend(client):
     sample = noisy_blobs(600)
     search = GridSearchCV(NoiseCorrectedClassifier(random_state=0), {"alpha": [1e-3, 1]}, cv=2)

@@ -1,5 +1,7 @@
 """The default estimate: its accuracy, its label issues, and how far it says to trust it."""
 
+import warnings
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -7,8 +9,9 @@ from sklearn.datasets import load_breast_cancer, load_digits, load_wine
 from sklearn.metrics import f1_score
 from sklearn.neighbors import NearestNeighbors
 
-from samples import NAMES, T3, Sample, noisy_blobs
+from samples import NAMES, T3, Sample, allow_doubts, noisy_blobs
 from sklearn_noisyT import HOCTransitionEstimator, UnreliableEstimateWarning, noise
+from sklearn_noisyT._utils import constants
 
 
 def fit(sample, **parameters):
@@ -173,3 +176,40 @@ def test_weak_features_do_not_shift_the_class_sizes():
         for seed in range(6)
     ]
     assert np.median(np.abs(np.subtract(priors, 0.5))) < 0.03
+
+
+@allow_doubts
+@pytest.mark.parametrize(
+    ("n_rows", "n_classes", "gap"), [(1500, 3, 0.8), (600, 8, 1.5), (2000, 2, 0.7), (400, 20, 3)]
+)
+@pytest.mark.parametrize("seed", range(3))
+def test_the_range_does_not_accuse_clean_labels_with_weak_features(n_rows, n_classes, gap, seed):
+    sample = noisy_blobs(n_rows, np.eye(n_classes), gap=gap, n_features=20, seed=seed)
+    assert fit(sample, class_model=None).noise_rate_range_[0] == 0
+
+
+def test_a_rare_class_that_the_features_miss_is_not_taken_for_a_large_one():
+    sample = noisy_blobs(1500, noise.symmetric_matrix(3, 0.08), gap=3, prior=[0.7, 0.28, 0.02])
+    sample.X[:, 2] = 0
+    with warnings.catch_warnings(action="ignore"):
+        assert fit(sample).class_prior_[2] < 0.1
+
+
+def test_n_iter_counts_the_solvers_steps(blobs, monkeypatch):
+    assert 3 < fit(blobs).n_iter_ < constants.CALIBRATION_STEPS
+    monkeypatch.setattr(constants, "CALIBRATION_STEPS", 3)
+    assert fit(blobs).n_iter_ == 3
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"max_iter": 5, "zeta": 0.5}, "max_iter, zeta have no effect with refine=True"),
+        ({"local_size": 50}, "local_size has no effect with local=False"),
+        ({"refine": False, "max_iter": 200, "n_rounds": 3}, "without a sample_size"),
+        ({"local": True, "local_size": 400}, "capped at 250"),
+    ],
+)
+def test_a_setting_without_effect_is_named(blobs, settings, message):
+    with pytest.warns(UserWarning, match=message):
+        fit(blobs, **settings)

@@ -26,8 +26,8 @@ from sklearn_noisyT import (
     NoiseCorrectedClassifier,
 )
 from sklearn_noisyT._utils import memory
-from sklearn_noisyT._utils.blocks import execution_context, map_blocks
-from sklearn_noisyT._utils.execution import ExecutionContext
+from sklearn_noisyT._utils.blocks import map_blocks
+from sklearn_noisyT._utils.execution import ExecutionContext, execution_context
 from sklearn_noisyT._utils.validation import features
 
 

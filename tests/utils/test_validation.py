@@ -233,3 +233,10 @@ def test_a_refused_refit_keeps_the_earlier_fit(blobs):
         fitted.fit(blobs.X[:, :5], blobs.noisy, sources=[1, 2])
     assert_array_equal(fitted.classes_, NAMES)
     assert fitted.transform(blobs.X).shape == (1500, 9)
+
+
+@both_methods
+def test_copies_of_which_some_disagree_count_once(blobs, refine):
+    edited = noise.flip_pairs(blobs.noisy, 0.15, random_state=0)
+    found = fit(np.tile(blobs.X, (3, 1)), np.r_[blobs.noisy, blobs.noisy, edited], refine=refine)
+    assert found.noise_rate_ > np.mean(blobs.noisy != blobs.true) - 0.02

@@ -28,6 +28,9 @@ class FitTask:
     recipe: str  # never "auto"
     prefer_local: bool  # whether a single estimate should have a matrix for each row
     soft_label_weight: float  # the loss's share for the cross-entropy with the posterior
+    # With the default noise model, the correction may be dropped if held-out labels speak against
+    # it, and probabilities are calibrated for somewhat less noise than was estimated.
+    is_cautious: bool
     rng: np.random.Generator
     seed: int
     describe_settings: Callable[[], str]  # for a checkpoint's name
@@ -47,8 +50,10 @@ class Backbone(ABC):
     """
 
     state_names: ClassVar[tuple[str, ...]]
+    description: ClassVar[str]  # for messages
     # Whether it takes a DataFrame or raw text as the user gave it, and not our encoding.
     reads_given_input: ClassVar[bool] = False
+    has_backed_off = False  # set by a fit that dropped the correction
 
     @classmethod
     def from_params(cls, params: Mapping[str, Any]) -> Self:

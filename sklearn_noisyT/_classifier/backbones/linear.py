@@ -9,9 +9,17 @@ from sklearn.exceptions import ConvergenceWarning
 
 from ..._neighbors.search import work_device
 from ..._noise_model.row_noise import RowNoise
+from ..._training.held_out import fits_worse
 from ..._training.linear.loss import LinearLoss
 from ..._training.linear.prediction import linear_logits, linear_proba
-from ..._training.linear.solver import MAX_STEPS, LinearSolution, LinearSolver, solver_memory
+from ..._training.linear.solver import (
+    MAX_STEPS,
+    LinearSolution,
+    LinearSolver,
+    PenaltyTrial,
+    Validation,
+    solver_memory,
+)
 from ..._utils.algebra import softmax
 from ..._utils.devices import check_device
 from ..._utils.execution import execution_context
@@ -20,13 +28,18 @@ from ..._utils.messages import warn_caller
 from ..._utils.typing import FloatArray, IntArray, Matrix
 from .base import Backbone, FitTask
 
+# The plain model's search begins within this factor of the corrected one's penalty, to save time.
+_PLAIN_ALPHA_FACTOR = 11
+
 
 @dataclass
 class LinearBackbone(Backbone):
-    state_names = ("coef_", "intercept_", "alpha_", "n_iter_")
+    state_names = ("coef_", "intercept_", "alpha_", "sharpness_", "n_iter_")
+    description = "the linear backbone"
 
     correction: str
     alpha: float | None
+    sharpness: float | None
     device: Any
     n_jobs: int | None
     verbose: int
@@ -48,24 +61,69 @@ class LinearBackbone(Backbone):
         self.coef_ = solution.coef
         self.intercept_ = solution.intercept
         self.alpha_ = solution.alpha
+        self.sharpness_ = solution.sharpness
         self.n_iter_ = solution.n_iter
         return noise
 
     def _solve(self, task: FitTask, noise: RowNoise, shuffled_groups: IntArray) -> LinearSolution:
         solver = LinearSolver(task.X, task.sample_weight, task.rng)
-        validation = shuffled_groups, noise.columns
+        # Overconfidence costs far more than timidity, and noise that is not there causes it.
+        columns = noise.cautious_columns if task.is_cautious else noise.columns
+        validation = Validation(shuffled_groups, columns)
         if self.correction in ("none", "backward"):
             # Both are convex. With no correction, T is the identity.
             loss = LinearLoss(task.n_classes, soft_labels=noise.unmixed_labels())
-            return solver.fit(loss, self.alpha, validation=validation)
+            return self._fit_loss(solver, loss, validation)
 
-        start_loss = LinearLoss(task.n_classes, soft_labels=noise.soft_labels)
+        start = solver.start(LinearLoss(task.n_classes, soft_labels=noise.soft_labels))
         loss = _forward_loss(noise, task.soft_label_weight)
-        forward = solver.fit(loss, self.alpha, start_loss=start_loss, validation=validation)
+        if task.is_cautious and self.alpha is None:
+            return self._fit_or_back_off(solver, loss, noise, validation, start)
+        forward = self._fit_loss(solver, loss, validation, start)
         if self.correction == "forward":
             return forward
-        loss = _reweighted_loss(task.X, noise, forward)
-        return solver.fit(loss, self.alpha, validation=validation)
+        return self._fit_loss(solver, _reweighted_loss(task.X, noise, forward), validation)
+
+    def _fit_loss(
+        self,
+        solver: LinearSolver,
+        loss: LinearLoss,
+        validation: Validation,
+        start: FloatArray | None = None,
+    ) -> LinearSolution:
+        if self.alpha is None:
+            return self._finish(solver, loss, solver.choose_alpha(loss, validation, start))
+        return solver.fit(loss, self.alpha, self.sharpness or 1.0, start)
+
+    def _finish(
+        self, solver: LinearSolver, loss: LinearLoss, trial: PenaltyTrial
+    ) -> LinearSolution:
+        sharpness = self.sharpness or trial.held_out.sharpness
+        return solver.fit(loss, trial.alpha, sharpness, trial.parameters)
+
+    def _fit_or_back_off(
+        self,
+        solver: LinearSolver,
+        loss: LinearLoss,
+        noise: RowNoise,
+        validation: Validation,
+        start: FloatArray,
+    ) -> LinearSolution:
+        """Fit the corrected loss, unless the plain one explains held-out labels clearly better."""
+        corrected = solver.choose_alpha(loss, validation, start)
+        no_noise = RowNoise(np.eye(noise.n_classes), noise.labels)
+        plain_loss = LinearLoss(noise.n_classes, soft_labels=no_noise.soft_labels)
+        plain = solver.choose_alpha(
+            plain_loss,
+            validation._replace(columns=no_noise.columns),
+            start,
+            max_alpha=_PLAIN_ALPHA_FACTOR * corrected.alpha,
+        )
+        through_noise = solver.judge(corrected.logits, validation._replace(columns=noise.columns))
+        self.has_backed_off = fits_worse(through_noise, plain.held_out)
+        if self.has_backed_off:
+            return self._finish(solver, plain_loss, plain)
+        return self._finish(solver, loss, corrected)
 
     def proba_function(self, X: Matrix, n_classes: int) -> Callable[[slice], FloatArray]:
         def proba(block: slice) -> FloatArray:

@@ -47,6 +47,7 @@ class NetworkBackbone(Backbone):
         "head",  # see RecipeResult for these two
         "feature_weights",
     )
+    description = "a network"
 
     backbone: str | Module | Callable[[int, int], Module]
     correction: str

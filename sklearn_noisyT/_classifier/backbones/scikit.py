@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
-from ..._class_scores.cross_fitting import seeded_clone
+from ..._class_scores.cross_fitting import fold_numbers, seeded_clone
 from ..._noise_model.row_noise import RowNoise
+from ..._training.held_out import HeldOutFit, fit_sharpness, fits_worse
+from ..._utils import constants
 from ..._utils.algebra import normalize_rows
 from ..._utils.arrays import count_rows, is_sparse, select_rows, to_dense, to_host, values_per_row
 from ..._utils.blocks import row_blocks
@@ -30,6 +32,12 @@ class _Examples(NamedTuple):
     classes: IntArray
     weights: FloatArray
 
+    def among(self, rows: IntArray) -> "_Examples":
+        """Keep the examples of some ascending rows, and number those afresh."""
+        kept = np.isin(self.rows, rows)
+        positions = np.searchsorted(rows, self.rows[kept])
+        return _Examples(positions, self.classes[kept], self.weights[kept])
+
     def heaviest(self) -> "_Examples":
         """Keep one example of each row."""
         by_weight = np.lexsort((-self.weights, self.rows))
@@ -40,6 +48,7 @@ class _Examples(NamedTuple):
 @dataclass
 class ScikitBackbone(Backbone):
     state_names = ("estimator_", "n_iter_")
+    description = "a scikit-learn backbone"
     reads_given_input = True
 
     backbone: BaseEstimator
@@ -69,15 +78,19 @@ class ScikitBackbone(Backbone):
         if self.correction != "none" and noise.posterior is None:
             noise = _with_posterior(noise, task)
 
-        examples = _Examples(np.arange(len(task.labels)), task.labels, task.sample_weight)
+        plain = examples = _Examples(np.arange(len(task.labels)), task.labels, task.sample_weight)
         if self.correction == "reweight":
-            examples = examples._replace(weights=examples.weights * _importance_weights(noise))
+            examples = plain._replace(weights=plain.weights * _importance_weights(noise))
         elif self.correction == "forward":
             examples = _likely_classes(noise, task.sample_weight)
 
         self.estimator_ = seeded_clone(self.backbone, draw_seed(task.rng))
         with native_threads(self.n_jobs):
-            _train(self.estimator_, to_host(task.X), examples)
+            if task.is_cautious:
+                self.has_backed_off = _correction_harms(
+                    self.estimator_, task, noise, examples, plain
+                )
+            _train(self.estimator_, to_host(task.X), plain if self.has_backed_off else examples)
         self.n_iter_ = 1
         return noise
 
@@ -97,13 +110,8 @@ class ScikitBackbone(Backbone):
 
     def proba_function(self, X: ArrayLike, n_classes: int) -> Callable[[slice], FloatArray]:
         def proba(block: slice) -> FloatArray:
-            # The estimator may lack a class that no row was likely to have.
-            values = np.zeros((block.stop - block.start, n_classes))
             with native_threads(self.n_jobs):
-                values[:, self.estimator_.classes_] = self.estimator_.predict_proba(
-                    to_host(select_rows(X, block))
-                )
-            return values
+                return _predict_proba(self.estimator_, to_host(select_rows(X, block)), n_classes)
 
         return proba
 
@@ -130,6 +138,37 @@ def _train(model: BaseEstimator, X: ArrayLike, examples: _Examples) -> None:
             X = transformers.fit_transform(X, examples.heaviest().classes)
             model.steps[:-1] = transformers.steps  # which are clones if there is a memory
         _train(model[-1], X.tocsr() if is_sparse(X) else X, examples)
+
+
+def _predict_proba(model: BaseEstimator, X: ArrayLike, n_classes: int) -> FloatArray:
+    """The model may lack a class that no row was likely to have."""
+    proba = np.zeros((count_rows(X), n_classes))
+    proba[:, model.classes_] = model.predict_proba(X)
+    return proba
+
+
+def _correction_harms(
+    model: BaseEstimator, task: FitTask, noise: RowNoise, corrected: _Examples, plain: _Examples
+) -> bool:
+    """Train on both kinds of examples, and compare the likelihoods of a held-out fold's labels."""
+    folds = fold_numbers(task.rng.permutation(task.groups.max() + 1)[task.groups])
+    held_out, kept = np.flatnonzero(folds == 0), np.flatnonzero(folds != 0)
+    if (
+        len(held_out) < constants.TRIAL_MIN_ROWS
+        or len(np.unique(task.labels[kept])) < task.n_classes
+    ):
+        return False
+    X, weights = to_host(task.X), task.sample_weight[held_out] / task.sample_weight.mean()
+
+    def judge(examples: _Examples, through: RowNoise) -> HeldOutFit:
+        fitted = clone(model)
+        _train(fitted, select_rows(X, kept), examples.among(kept))
+        proba = _predict_proba(fitted, select_rows(X, held_out), task.n_classes)
+        logits = np.log(proba + constants.PROBABILITY_FLOOR)
+        return fit_sharpness(logits, through.columns(held_out), weights)
+
+    no_noise = RowNoise(np.eye(task.n_classes), task.labels)
+    return fits_worse(judge(corrected, noise), judge(plain, no_noise))
 
 
 def _with_posterior(noise: RowNoise, task: FitTask) -> RowNoise:

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...embedding._images import open_image
 from ..analysis import Findings, Issue
-from ..dataset import Dataset, counted, shorten
+from ..dataset import RANGE_CAVEAT, Dataset, counted, shorten
 
 _N_ISSUES = 100
 _TABLE_CLASSES = 15  # beyond this many, a table of the whole matrix outgrows the page
@@ -94,6 +94,7 @@ def render_report(findings: Findings, data: Dataset) -> bytes:
         summary,
         style=(folder / "report.css").read_text("utf-8"),
         headline=headline(summary),
+        range_caveat=RANGE_CAVEAT,
         in_table=in_table,
         map_cells=_map_cells(T) if len(in_table) < len(T) else [],
         # Flips are shaded against the largest, but not so that a trace of noise looks alarming.

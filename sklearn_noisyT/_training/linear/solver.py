@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize, minimize_scalar
+from scipy.optimize import minimize
 
-from ..._utils.algebra import softmax
 from ..._utils.arrays import is_sparse, to_host, values_per_row
 from ..._utils.execution import progress
 from ..._utils.typing import FloatArray, IntArray, Matrix, RowFunction
+from ..held_out import HeldOutFit, fit_sharpness
 from ..scaling import apply_scaling, fit_scaling
 from .loss import CACHE_BYTES, LinearLoss, LinearProblem
 
@@ -29,31 +29,20 @@ class LinearSolution:
     coef: FloatArray  # (K, d), on the unscaled features
     intercept: FloatArray  # (K,)
     alpha: float
+    sharpness: float
     n_iter: int
 
 
-class _Trial(NamedTuple):
-    held_out_loss: float
+class Validation(NamedTuple):
+    groups: IntArray  # (n,): a random number for each row's group
+    columns: RowFunction  # from rows to their labels' columns of T
+
+
+class PenaltyTrial(NamedTuple):
     alpha: float
-    sharpness: float
-    parameters: FloatArray
-
-
-def _fit_sharpness(
-    logits: FloatArray, columns: FloatArray, sample_weight: FloatArray
-) -> tuple[float, float]:
-    """Return the least forward loss of ``sharpness * logits``, and that sharpness.
-
-    ``log(sharpness)^2`` is added, as a prior. With the sharpness free, a strong penalty is not
-    rejected for timid probabilities alone.
-    """
-
-    def loss(log_sharpness: float) -> float:
-        proba = softmax(logits * np.float32(np.exp(log_sharpness)))
-        return log_sharpness**2 - sample_weight @ np.log((proba * columns).sum(axis=1))
-
-    result = minimize_scalar(loss, bounds=(-1, 2.5), options={"xatol": 0.02})
-    return result.fun, float(np.exp(result.x))
+    held_out: HeldOutFit
+    logits: FloatArray  # (n_held_out, K)
+    parameters: FloatArray  # of the first fold
 
 
 class LinearSolver:
@@ -76,41 +65,28 @@ class LinearSolver:
             variances, self.axes = np.linalg.eigh((sample.T @ sample).astype(float) / len(sample))
         self.variances = np.append(np.maximum(variances, 0), 1)  # the last is the bias's
 
+    def start(self, loss: LinearLoss) -> FloatArray:
+        """Solve a convex loss roughly, as a start for one that is not convex."""
+        problem = LinearProblem(self.X, self.selection_rows, self.scaling, loss)
+        weights = self.sample_weight[problem.rows]
+        alpha = _START_ALPHA * weights.mean()
+        return self._solve(problem, weights, alpha, self._zeros(loss), exact=False)[0]
+
     def fit(
-        self,
-        loss: LinearLoss,
-        alpha: float | None,
-        *,
-        start_loss: LinearLoss | None = None,
-        validation: tuple[IntArray, RowFunction] | None = None,
+        self, loss: LinearLoss, alpha: float, sharpness: float, start: FloatArray | None = None
     ) -> LinearSolution:
-        """Solve ``loss``. One that is not convex needs a convex ``start_loss`` to be solved first.
-
-        ``alpha=None`` chooses the penalty, and needs ``validation``: a random number for each row's
-        group, and a function from rows to their labels' columns of T.
-        """
-        parameters: FloatArray = np.zeros((len(self.variances), loss.n_classes))
-        if start_loss is not None:
-            parameters = self._solve_start(start_loss, parameters)
-
-        problem, sharpness = None, 1.0
-        if alpha is None:
-            assert validation is not None
-            problem = LinearProblem(self.X, self.selection_rows, self.scaling, loss)
-            _, alpha, sharpness, parameters = self._choose_alpha(problem, parameters, *validation)
-        if problem is None or len(problem.rows) < len(self.rows):
-            problem = LinearProblem(self.X, self.rows, self.scaling, loss)
+        """Solve ``loss`` on all rows, and multiply the logits by ``sharpness``."""
+        problem = LinearProblem(self.X, self.rows, self.scaling, loss)
         weights = self.sample_weight[self.rows]
-        parameters, n_iter = self._solve(problem, weights, alpha, parameters, exact=True)
+        start = self._zeros(loss) if start is None else start
+        parameters, n_iter = self._solve(problem, weights, alpha, start, exact=True)
 
         coef = sharpness * parameters[:-1].T / self.scaling["scale"]
         intercept = sharpness * parameters[-1] - coef @ self.scaling["mean"]
-        return LinearSolution(coef, intercept, alpha, n_iter)
+        return LinearSolution(coef, intercept, alpha, sharpness, n_iter)
 
-    def _solve_start(self, loss: LinearLoss, start: FloatArray) -> FloatArray:
-        problem = LinearProblem(self.X, self.selection_rows, self.scaling, loss)
-        weights = self.sample_weight[problem.rows]
-        return self._solve(problem, weights, _START_ALPHA * weights.mean(), start, exact=False)[0]
+    def _zeros(self, loss: LinearLoss) -> FloatArray:
+        return np.zeros((len(self.variances), loss.n_classes))
 
     def _to_axes(self, parameters: FloatArray) -> FloatArray:
         if self.axes is None:
@@ -155,34 +131,49 @@ class LinearSolver:
         result = minimize(objective, x, jac=True, method="L-BFGS-B", options=options)
         return unpack(result.x), result.nit
 
-    def _choose_alpha(
-        self, problem: LinearProblem, start: FloatArray, groups: IntArray, columns: RowFunction
-    ) -> _Trial:
-        """Weaken the penalty until the likelihood of held-out labels is clearly past its best."""
-        weights = self.sample_weight[problem.rows]
-        folds = groups[problem.rows] % _N_FOLDS
+    def _folds(self, groups: IntArray) -> tuple[IntArray, int]:
+        """Return the selection rows' folds, and how many of those are held out in turn."""
+        folds = groups[self.selection_rows] % _N_FOLDS
         # The more rows there are, the fewer folds it takes to tell the penalties apart.
-        n_used = _N_FOLDS if len(folds) < 2000 else 3 if len(folds) < 12_000 else 1
-        held_out = np.concatenate([np.flatnonzero(folds == fold) for fold in range(n_used)])
-        held_out_columns = columns(problem.rows[held_out])
-        held_out_weights = weights[held_out] / weights.mean()
+        return folds, _N_FOLDS if len(folds) < 2000 else 3 if len(folds) < 12_000 else 1
 
-        by_fold = [start] * n_used
-        trials: list[_Trial] = []
-        for relative_alpha in progress(_ALPHAS, "Penalty"):
-            alpha = relative_alpha * weights.mean()  # so that the weights' unit does not matter
-            logits = []
+    def judge(self, logits: FloatArray, validation: Validation) -> HeldOutFit:
+        """Score the logits of a ``PenaltyTrial``."""
+        folds, n_used = self._folds(validation.groups)
+        rows = np.concatenate([self.selection_rows[folds == fold] for fold in range(n_used)])
+        weights = self.sample_weight[rows] / self.sample_weight[self.selection_rows].mean()
+        return fit_sharpness(logits, validation.columns(rows), weights)
+
+    def choose_alpha(
+        self,
+        loss: LinearLoss,
+        validation: Validation,
+        start: FloatArray | None = None,
+        max_alpha: float = np.inf,
+    ) -> PenaltyTrial:
+        """Weaken the penalty until the likelihood of held-out labels is clearly past its best."""
+        problem = LinearProblem(self.X, self.selection_rows, self.scaling, loss)
+        weights = self.sample_weight[problem.rows]
+        folds, n_used = self._folds(validation.groups)
+        alphas = weights.mean() * np.array(_ALPHAS)  # so that the weights' unit does not matter
+
+        by_fold = [self._zeros(loss) if start is None else start] * n_used
+        best = None
+        for alpha in progress(alphas[alphas <= max_alpha].tolist(), "Penalty"):
+            parts = []
             for fold in range(n_used):
                 training_weights = weights * (folds != fold)
                 by_fold[fold], _ = self._solve(
                     problem, training_weights, alpha, by_fold[fold], exact=False
                 )
-                logits.append(problem.logits(by_fold[fold])[folds == fold])
-            loss, sharpness = _fit_sharpness(np.vstack(logits), held_out_columns, held_out_weights)
-            trials.append(_Trial(loss, alpha, sharpness, by_fold[0]))
-            best = min(trials, key=lambda trial: trial.held_out_loss)
-            if loss > best.held_out_loss + 2:
+                parts.append(problem.logits(by_fold[fold])[folds == fold])
+            logits = np.vstack(parts)
+            trial = PenaltyTrial(alpha, self.judge(logits, validation), logits, by_fold[0])
+            if best is None or trial.held_out.loss < best.held_out.loss:
+                best = trial
+            if trial.held_out.loss > best.held_out.loss + 2:
                 break
+        assert best is not None
         return best
 
 
@@ -190,6 +181,6 @@ def solver_memory(X: Matrix, n_classes: int) -> int:
     """Return the bytes that a fit needs on the host, roughly."""
     n_rows, n_features = X.shape
     cached = min(CACHE_BYTES, 4 * n_rows * (values_per_row(X) + 2 * n_classes))
-    held_out = 5 * min(n_rows, _SELECTION_ROWS) * n_classes
+    held_out = 8 * min(n_rows, _SELECTION_ROWS) * n_classes
     # L-BFGS keeps some 25 vectors of doubles, and its caller a dozen more.
     return 300 * n_features * n_classes + cached + held_out + 50 * n_rows

@@ -88,5 +88,5 @@ def _fit_scoring_classifier(
     n_used = max(_SCORING_ROWS, _SCORING_ROWS_PER_CLASS * n_classes)
     weights = (np.arange(len(features)) < n_used).astype(float)
     loss = LinearLoss(n_classes, soft_labels=lambda rows: to_dense(soft_labels[rows]))
-    solution = LinearSolver(features, weights, rng).fit(loss, _SCORING_ALPHA)
+    solution = LinearSolver(features, weights, rng).fit(loss, _SCORING_ALPHA, sharpness=1.0)
     return solution.coef, solution.intercept
