@@ -1,6 +1,8 @@
 """Accuracy of the matrix, the label issues and the classifier, beside the peers' stored results."""
 
 import json
+import warnings
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -30,13 +32,14 @@ def estimate(folder: Path) -> None:
     print("case,default,published,peer HOC,cleanlab,rate,range,F1,peer F1,AP,peer AP")
     for case in cases(folder):
         peer, wrong = peers(folder)[case.name], case.y != case.data["y_true"]
-        found = HOCTransitionEstimator(random_state=0).fit(case.X, case.y)
+        found = HOCTransitionEstimator(issue_threshold="auto", random_state=0).fit(case.X, case.y)
         published = HOCTransitionEstimator(refine=False, random_state=0).fit(case.X, case.y)
         errors = [case.matrix_error(one.transition_matrix_) for one in (found, published)]
         issues: list[object] = [""] * 4
         if wrong.any():
             proba = found.label_error_proba_
-            issues = [f1_score(wrong, proba > 0.5), max(peer["f1"].values())]
+            listed = np.isin(np.arange(len(wrong)), found.label_issues_)
+            issues = [f1_score(wrong, listed), max(peer["f1"].values())]
             issues += [average_precision_score(wrong, proba), max(peer["ap"].values())]
         rates = f"{wrong.mean():.0%}", "{:.0%} to {:.0%}".format(*found.noise_rate_range_)
         show(case.name, *errors, peer["error"]["hoc"], peer["error"]["cleanlab"], *rates, *issues)
@@ -54,6 +57,38 @@ def classify(folder: Path) -> None:
             loss,
             min(peer["log_loss"].values()),
         )
+
+
+def new_rows(folder: Path) -> None:
+    """Average precision on every fifth row, judged by a fit to the others and by a fit to all."""
+    print("case,predict_label_errors,refit")
+    for case in cases(folder, "real"):
+        is_new = np.arange(len(case.y)) % 5 == 0
+        wrong, estimator = (
+            (case.y != case.data["y_true"])[is_new],
+            HOCTransitionEstimator(random_state=0),
+        )
+        refit = estimator.fit(case.X, case.y).label_error_proba_[is_new]
+        estimator.fit(case.X[~is_new], case.y[~is_new])
+        found = estimator.predict_label_errors(case.X[is_new], case.y[is_new]).label_error_proba
+        show(case.name, *(average_precision_score(wrong, proba) for proba in (found, refit)))
+
+
+def weak_features(folder: Path) -> None:
+    """How often the range excludes 0 on clean labels, with few rows and few random projections."""
+    rng, lows = np.random.default_rng(1), []
+    for case, n_rows, n_columns in product(cases(folder, "clean"), (250, 600, 2000), (4, 16, 64)):
+        rows = rng.permutation(len(case.y))[:n_rows]
+        X = case.X[rows] @ rng.standard_normal((case.X.shape[1], n_columns))
+        if len(rows) < 3 * case.y.max():
+            continue
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            found = HOCTransitionEstimator(random_state=0).fit(X, case.y[rows])
+        if not caught:
+            lows.append(found.noise_rate_range_[0])
+    print("fits without a warning,low end above 0,greatest low end")
+    show(len(lows), np.count_nonzero(lows), max(lows))
 
 
 def search(folder: Path) -> None:
@@ -75,7 +110,15 @@ def reliability(folder: Path) -> None:
     from sklearn.calibration import calibration_curve
 
     figure, axes = plt.subplots(1, 2, figsize=(9, 4.2), sharey=True, layout="constrained")
-    for case in cases(folder, "real", "pair30", "cifar10n/synthetic_symmetric"):
+    real = (
+        "cifar10n/real",
+        "agnews/real",
+        "sentiment/real",
+        "trec/real",
+        "conll/real_crowd",
+        "medical/real",
+    )
+    for case in cases(folder, *real, "pair30", "cifar10n/synthetic_symmetric"):
         proba = HOCTransitionEstimator(random_state=0).fit(case.X, case.y).label_error_proba_
         observed, stated = calibration_curve(case.y != case.data["y_true"], proba, n_bins=7)
         axes[int("real" in case.name)].plot(stated, observed, "o-", markersize=3, label=case.name)
@@ -128,4 +171,7 @@ def tables(_folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, [estimate, classify, search, reliability, annotations, tables])
+    run_parts(
+        __doc__,
+        [estimate, classify, new_rows, weak_features, search, reliability, annotations, tables],
+    )

@@ -34,14 +34,17 @@ class Case(NamedTuple):
 def cases(folder: Path, *wanted: str) -> Iterator[Case]:
     """Yield every set with each of its label vectors, if the name contains any of ``wanted``."""
     for path in sorted(folder.glob("*.npz")):
-        data = dict(np.load(path))
+        data = np.load(path)
         if "X" not in data:
             continue
+        keys = [*(key for key in data if key.startswith(("real_", "synthetic_"))), "clean"]
+        keys = [key for key in keys if any(part in f"{path.stem}/{key}" for part in wanted or [""])]
+        if not keys:
+            continue
+        data = dict(data)
         data["X"], data["X_test"] = data["X"].astype("f4"), data["X_test"].astype("f4")
-        for key in [*(key for key in data if key.startswith(("real_", "synthetic_"))), "clean"]:
-            name = f"{path.stem}/{key}"
-            if not wanted or any(part in name for part in wanted):
-                yield Case(name, data, data.get(key, data["y_true"]).astype(int))
+        for key in keys:
+            yield Case(f"{path.stem}/{key}", data, data.get(key, data["y_true"]).astype(int))
 
 
 def run_parts(description: str | None, parts: list[Callable[[Path], None]]) -> None:

@@ -100,24 +100,25 @@ def match_counts(
 
 
 def noise_rate_range(
-    bounds: NoiseBounds, rate: float, n_rows: int, n_classes: int
+    bounds: NoiseBounds, rate: float, class_proba: FloatArray, n_classes: int
 ) -> tuple[float, float]:
     """Return the plausible range of the noise rate, widened as far as needed to hold ``rate``.
 
-    The overlap w is the share of rows that are not of their likeliest class. Uniform noise at the
-    lower bound L shrinks what the labels show of it, so with the upper bound U::
+    Only clear rows tell noise from overlap. Where even those are in doubt, or are few, the
+    likelihood finds noise in clean labels too. With the bounds L and U, and the reference rows'
+    (n, m) ``class_proba``::
 
-        w = (U - L) / (1 - L K / (K - 1))
-        error = sqrt(w K / n)
-        range = L - OVERLAP_ALLOWANCE w^2 - RANGE_ERRORS[0] error,  U + RANGE_ERRORS[1] error
-
-    The weaker the features and the fewer the rows a class, the fewer rows are clear enough to tell
-    noise from overlap, and the more of it the likelihood finds even in clean labels.
+        doubt = the mean of 1 - max(class_proba), over the half of the rows where that is least
+        overlap = (U - L) / (1 - L K / (K - 1))     (as uniform noise L hides some of it)
+        error = sqrt(overlap K / n)
+        range = L - DOUBT_FACTOR doubt - RANGE_ERRORS[0] error,  U + RANGE_ERRORS[1] error
     """
+    n_rows = len(class_proba)
+    doubt = np.sort(1 - class_proba.max(axis=1))[: n_rows // 2 + 1].mean(dtype=float)
     visible_share = max(1 - bounds.lower * n_classes / (n_classes - 1), 1e-3)
     overlap = max((bounds.upper - bounds.lower) / visible_share, 1 / n_rows)
     error = np.sqrt(overlap * n_classes / n_rows)
     errors_below, errors_above = constants.RANGE_ERRORS
-    low = bounds.lower - constants.OVERLAP_ALLOWANCE * overlap**2 - errors_below * error
+    low = bounds.lower - constants.DOUBT_FACTOR * doubt - errors_below * error
     high = bounds.upper + errors_above * error
     return float(np.clip(low, 0, rate)), float(np.clip(high, rate, 1))

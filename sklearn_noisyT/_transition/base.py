@@ -1,8 +1,8 @@
 """What the transition estimators have in common."""
 
 from abc import ABCMeta, abstractmethod
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,11 +12,9 @@ from sklearn.utils import Bunch, Tags
 from sklearn.utils.validation import check_is_fitted
 
 from .._class_scores.reference import default_reference_size
-from .._neighbors.order import NO_INDEX, SampleOrder, order_samples
-from .._neighbors.precomputed import check_graph, graph_row_keys
+from .._neighbors.order import NO_INDEX
 from .._neighbors.projection import is_wide_sparse
 from .._neighbors.search import ALGORITHMS, work_device
-from .._neighbors.space import Rows
 from .._noise_model.bounds import noise_rate_range
 from .._noise_model.diagnostics import is_informative, looks_memorized, unreliability_message
 from .._noise_model.issues import best_threshold, find_issues
@@ -45,41 +43,15 @@ from .._utils.validation.parameters import (
     check_number,
     check_option,
     check_runtime,
-    draw_seed,
 )
 from .._utils.validation.probabilities import check_class_proba
 from .._utils.validation.tables import append_columns
 from ..exceptions import UnreliableEstimateWarning
-from .estimate import Estimate
 from .inputs import PLAIN_INPUT, InputModel, Inputs, check_class_model, find_key_columns, is_model
 from .new_rows import ErrorModel, find_training_rows, labeled_row_keys, predict_posterior
 from .protocol import TrainingRows
 from .refined import ScoreSettings
-
-
-@dataclass(frozen=True)
-class TrainingSet:
-    rows: Rows
-    order: SampleOrder
-    row_keys: IntArray  # (n,), in the order of X
-
-
-@dataclass(frozen=True)
-class FitResult:
-    """What a fit knows of its training rows, and does not store."""
-
-    data: TrainingSet
-    estimate: Estimate
-    # If the posterior has been given T(x): in the sample order, the (n, m) T(x_i)[c, label_i],
-    # and the global matrix that they replaced.
-    local_columns: FloatArray | None = None
-    global_transition: FloatArray | None = None
-    pooled_transition: FloatArray | None = None  # what the sources' matrices replaced
-
-    def left_out(self) -> IntArray:
-        """Return, in the order of X, the reference row that holds each row's own label."""
-        order = self.data.order.select(slice(None), self.estimate.n_reference)
-        return order.restore(order.left_out)
+from .training_set import FitResult, TrainingSet, make_training_set
 
 
 class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMeta):
@@ -205,32 +177,26 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
             class_proba = check_class_proba(class_proba, self.classes_, n_rows)
         self._require_memory_for(features, n_rows, n_classes)
 
-        key_columns = find_key_columns(X, encoding) if self._uses_class_model() else []
-        inputs = Inputs(X, features, class_proba, key_columns)
-        if self.metric == "precomputed":
-            check_graph(features)
-            row_keys, log_chance = graph_row_keys(features), None
-        elif X is None:  # equal probabilities are no sign of equal rows
-            row_keys, log_chance = np.arange(n_rows), None
-        else:
-            row_keys, log_chance = inputs.row_keys(), inputs.log_chance()
-        order = order_samples(labels, n_classes, row_keys, groups, rng, log_chance)
-
-        fold_models = []
-        n_reference = min(order.n_representatives, self._reference_size(n_classes))
-        if self._uses_class_model():
-            with native_threads(self.n_jobs):
-                fold_models = inputs.cross_fit(self.class_model, order, n_reference, draw_seed(rng))
-        rows = inputs.to_rows(fold_models, order.restore(order.left_out), n_classes)
+        has_model = self._uses_class_model()
+        key_columns = find_key_columns(X, encoding) if has_model else []
+        with native_threads(self.n_jobs) if has_model else nullcontext():
+            data = make_training_set(
+                Inputs(X, features, class_proba, key_columns),
+                labels,
+                n_classes,
+                groups,
+                rng,
+                is_graph=self.metric == "precomputed",
+                class_model=self.class_model if has_model else None,
+                reference_size=self._reference_size(n_classes),
+            )
         self._input_model = InputModel(
             encoding=encoding,
-            fold_models=fold_models,
+            fold_models=data.fold_models,
             has_class_proba=class_proba is not None,
             key_columns=key_columns,
         )
-        return TrainingSet(
-            rows, inputs.with_ties(order, rows), inputs.row_keys() if X is None else row_keys
-        )
+        return data
 
     def _require_memory_for(self, features: "Matrix | None", n_rows: int, n_classes: int) -> None:
         if is_dask(features):
@@ -250,8 +216,9 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
         self.noise_rate_ = float(np.clip(1 - prior @ np.diag(transition), 0, 1))
         self.noise_rate_range_ = (0.0, 1.0)
         if is_informative(estimate.signal):
+            class_proba = estimate.posterior.class_proba[: estimate.n_reference]
             self.noise_rate_range_ = noise_rate_range(
-                estimate.bounds, self.noise_rate_, estimate.n_reference, order.n_classes
+                estimate.bounds, self.noise_rate_, class_proba, order.n_classes
             )
 
         posterior, labels = estimate.posterior[order.positions()], order.restore(order.labels)
@@ -411,15 +378,12 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
         if sources is not None:
             posterior = self._with_sources(posterior, labels, sources)
 
-        issues, candidates = (
-            find_issues(posterior, labels, error_model["threshold"]),
-            posterior.candidates,
-        )
+        issues = find_issues(posterior, labels, error_model["threshold"])
         return Bunch(
             label_error_proba=issues.error_proba,
             suggested_labels=self.classes_[issues.suggested_classes],
             label_issues=issues.rows,
-            posterior=candidates.to_distribution(posterior.proba),
+            posterior=posterior.candidates.to_distribution(posterior.proba),
         )
 
     def _check_error_model(self, sources: ArrayLike, class_proba: ArrayLike) -> ErrorModel:

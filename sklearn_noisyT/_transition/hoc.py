@@ -26,7 +26,7 @@ from .._utils.validation.parameters import (
     make_rng,
     warn_of_unused,
 )
-from .base import BaseTransitionEstimator, FitResult
+from .base import BaseTransitionEstimator
 from .dask_driver import estimate_on_cluster
 from .dask_workers import affordable_reference_size, require_worker_memory
 from .estimate import Estimate
@@ -34,6 +34,7 @@ from .inputs import is_model
 from .memory import published_memory, refined_memory, require_fit_memory, require_source_memory
 from .published import estimate_published
 from .refined import estimate_refined
+from .training_set import FitResult
 
 _LOCAL_SIZE = 250
 

@@ -168,10 +168,10 @@ SELF_TRAINING_RANGE = (0.05, 0.12)
 
 # The range, the standard errors and the warnings
 
-# The range starts below the lower bound by this factor on the squared overlap, and by the first of
-# these numbers of standard errors. It ends above the upper bound by the second. Simulated: on clean
-# labels with weak features and few rows, about one range in a hundred then excludes 0.
-OVERLAP_ALLOWANCE = 4.0
+# The range starts below the lower bound by this factor on the doubt about the clearer rows,
+# and by the first of these numbers of standard errors. It ends above the upper bound by the second.
+# Simulated, so that it next to never excludes 0 on clean labels with weak features and few rows.
+DOUBT_FACTOR = 3.0
 RANGE_ERRORS = (4.0, 2.0)
 # The standard errors above chance at which the features count as informative. Judgement: shuffled
 # labels should next to never pass.

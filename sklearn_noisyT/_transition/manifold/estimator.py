@@ -25,8 +25,9 @@ from ..._utils.validation.parameters import (
     make_rng,
     warn_of_unused,
 )
-from ..base import BaseTransitionEstimator, FitResult, TrainingSet
+from ..base import BaseTransitionEstimator
 from ..memory import refined_memory, require_fit_memory
+from ..training_set import FitResult, TrainingSet
 
 if TYPE_CHECKING:
     from ..._training.meidtm import ManifoldObjective

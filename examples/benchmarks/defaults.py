@@ -1,0 +1,119 @@
+"""Choose the estimate's tuned constants while leaving one data set out at a time.
+
+python examples/benchmarks/defaults.py DATA [--cache FOLDER]
+
+For each set, every constant is chosen on the other sets, and the set is then fitted with those
+choices. The last line of choices is made on all sets: any entry there should become the default.
+"""
+
+import argparse
+import json
+import warnings
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+from joblib import Memory, Parallel, delayed
+from sklearn.metrics import average_precision_score, f1_score
+
+from common import cases
+from sklearn_noisyT import HOCTransitionEstimator
+from sklearn_noisyT._utils import constants
+
+# Each constant's candidates. Where a step can be turned off, one of them does that.
+CANDIDATES = {
+    "SEARCH_COMPONENTS": [(32, 256), (64, 256), (128, 256)],
+    "TARGET_DAMPING": [0.01, 0.03, 0.1],
+    "RIDGE_FLOOR": [0.02, 0.05, 0.12],
+    "VOTE_FLOOR": [0.007, 0.02, 0.06],
+    "N_FAR_NEIGHBORS": [20, 40, 80],
+    "BALANCE_SCALE": [0.03, 0.07, 1e6],
+    "POOLING_ROWS": [0, 30, 100],
+    "STRAY_SHARE": [0.0, 0.05, 0.1],
+    "UNEVENNESS_RANGE": [(-2.0, -1.0), (0.05, 0.25), (0.15, 0.45)],
+    "SELF_TRAINED_OVERLAP_STEP": [0.0, 0.5, 1.0],
+    "OWN_LABEL_TEMPERATURE": [5, 20, 1e6],
+    "SELF_TRAINING_RANGE": [(0.02, 0.07), (0.05, 0.12), (8.0, 9.0)],
+}
+KINDS = ("synthetic", "real", "clean")
+ERROR_FLOOR = 0.02  # smaller errors are sampling noise
+MIN_GAIN = 0.02  # in the log of the error: a constant changes only for more than this
+
+
+def measure(folder: Path, data_set: str, values: dict) -> dict[str, dict[str, float]]:
+    """Return each of a set's cases' figures against the better peer's, under these constants."""
+    warnings.filterwarnings("ignore", "The estimate is unreliable")
+    peers, figures = json.loads((folder / "peers.json").read_text()), {}
+    for case in cases(folder, f"{data_set}/"):
+        peer, wrong = peers[case.name], case.y != case.data["y_true"]
+        with patch.multiple(constants, **values):
+            found = HOCTransitionEstimator(issue_threshold="auto", n_jobs=1, random_state=0)
+            found.fit(case.X, case.y)
+        errors = case.matrix_error(found.transition_matrix_), min(peer["error"].values())
+        row = {"error": np.log(max(errors[0], ERROR_FLOOR) / max(errors[1], ERROR_FLOOR))}
+        if wrong.any():
+            listed = np.isin(np.arange(len(wrong)), found.label_issues_)
+            precision = average_precision_score(wrong, found.label_error_proba_)
+            row["F1"] = f1_score(wrong, listed) - max(peer["f1"].values())
+            row["AP"] = precision - max(peer["ap"].values())
+        figures[case.name] = row
+    return figures
+
+
+def column(by_set: list[dict], kind: str, key: str) -> list[float]:
+    rows = [row for figures in by_set for name, row in figures.items() if f"/{kind}" in name]
+    return [row[key] for row in rows if key in row]
+
+
+def loss(by_set: list[dict]) -> float:
+    """The mean log ratio of the matrix error. Kinds of noise count alike, and so do sets."""
+    means = []
+    for kind in KINDS:
+        errors = [column([figures], kind, "error") for figures in by_set]
+        means.append(np.mean([np.mean(values) for values in errors if values]))
+    return float(np.mean(means))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--cache", help="keeps the fits' figures; empty it when the code changes")
+    arguments = parser.parse_args()
+    sets = sorted({case.name.split("/")[0] for case in cases(arguments.data)})
+    defaults = {name: getattr(constants, name) for name in CANDIDATES}
+    cached = Memory(arguments.cache, verbose=0).cache(measure)
+
+    def run(changes_by_set: dict[str, dict]) -> dict[str, dict]:
+        tasks = [(arguments.data, name, defaults | one) for name, one in changes_by_set.items()]
+        return dict(zip(sets, Parallel(-1)(delayed(cached)(*task) for task in tasks), strict=True))
+
+    present, trials = run({name: {} for name in sets}), {}
+    print("constant,value,change of the log error")
+    for name, values in CANDIDATES.items():
+        for value in [value for value in values if value != defaults[name]]:
+            trials[name, value] = run({data_set: {name: value} for data_set in sets})
+            change = loss([*trials[name, value].values()]) - loss([*present.values()])
+            print(f'{name},"{value}",{change:+.3f}', flush=True)
+
+    def choose(kept: list[str]) -> dict:
+        bar, chosen = loss([present[name] for name in kept]) - MIN_GAIN, {}
+        losses = {key: loss([by_set[name] for name in kept]) for key, by_set in trials.items()}
+        for name, value in sorted(losses, key=losses.get):
+            if losses[name, value] < bar:
+                chosen.setdefault(name, value)
+        return chosen
+
+    choices = {name: choose([other for other in sets if other != name]) for name in sets}
+    for name, chosen in [*choices.items(), ("none", choose(sets))]:
+        print(f"{name} left out: {chosen or 'the defaults'}")
+
+    print("constants,noise,error ratio,F1 gain,AP gain")
+    for title, by_set in (("defaults", present), ("left out", run(choices))):
+        for kind in KINDS:
+            error, *gains = (column([*by_set.values()], kind, key) for key in ("error", "F1", "AP"))
+            shown = [f"{np.mean(values):+.3f}" if values else "" for values in gains]
+            print(title, kind, f"{np.exp(np.mean(error)):.2f}", *shown, sep=",")
+
+
+if __name__ == "__main__":
+    main()
