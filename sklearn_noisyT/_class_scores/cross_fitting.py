@@ -4,7 +4,8 @@
 row of each group while it predicts them all.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import TypedDict
 
 import numpy as np
@@ -25,6 +26,21 @@ class FoldModel(TypedDict):
 
     model: BaseEstimator  # fitted to the labels' indices into ``classes``
     classes: IntArray  # those that its rows had
+
+
+class FoldError(ValueError):
+    """The user's model failed on a part of the rows, though it may well work on all."""
+
+
+@contextmanager
+def naming_the_folds() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, IndexError) as error:
+        raise FoldError(
+            "The model failed when it was cross-fitted, on four fifths of the rows and with the "
+            f"classes numbered from 0: {error}"
+        ) from error
 
 
 def fold_numbers(left_out: ArrayT) -> ArrayT:

@@ -27,15 +27,13 @@ def fit_logistic(X: FloatArray, labels: IntArray) -> BaseEstimator:
     features = StandardScaler()
     if X.shape[1] <= constants.NARROW_COLUMNS:
         features = make_union(features, _quantiles(len(X), "normal"))
-    classifier = _fit_forward_logistic(features.fit_transform(X), labels, _LINEAR_PENALTY)
-    return make_pipeline(features, classifier)
+    return _fit_on_features(features, X, labels, _LINEAR_PENALTY)
 
 
 def fit_additive(X: FloatArray, labels: IntArray) -> BaseEstimator:
     """A logistic model on splines of each column's ranks."""
     features = make_pipeline(_quantiles(len(X), "uniform"), SplineTransformer(), StandardScaler())
-    classifier = _fit_forward_logistic(features.fit_transform(X), labels, _SPLINE_PENALTY)
-    return make_pipeline(features, classifier)
+    return _fit_on_features(features, X, labels, _SPLINE_PENALTY)
 
 
 def fit_boosting(X: FloatArray, labels: IntArray) -> BaseEstimator:
@@ -56,6 +54,15 @@ def fit_boosting(X: FloatArray, labels: IntArray) -> BaseEstimator:
 def fit_few_trees(X: FloatArray, labels: IntArray) -> BaseEstimator:
     """Much quicker than boosting, and enough to tell whether trees suit the data at all."""
     return ExtraTreesClassifier(30, min_samples_leaf=3, random_state=0).fit(X, labels)
+
+
+def _fit_on_features(
+    features: BaseEstimator, X: FloatArray, labels: IntArray, penalty: float
+) -> BaseEstimator:
+    features.set_output(transform="default")  # whatever scikit-learn's global setting is
+    return make_pipeline(
+        features, _fit_forward_logistic(features.fit_transform(X), labels, penalty)
+    )
 
 
 def _quantiles(n_rows: int, distribution: str) -> BaseEstimator:

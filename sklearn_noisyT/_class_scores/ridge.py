@@ -29,8 +29,10 @@ class RidgeScorer(ClassScorer):
 
         (z_q + w z_r) B - w (y_r - mean(Y)),   where w = H[q, r] / (1 - H[r, r])
 
-    For q = r, ``z_q + w z_r`` is ``z_r / (1 - H[r, r])``. So a query's inputs are some features,
-    a factor on them, and w, none of which depends on the targets.
+    For q = r, ``z_q + w z_r`` is ``z_r / (1 - H[r, r])``. The score is centred by the mean without
+    r as well, which takes ``1 / (n - 1)`` from the last w. With useless features, that term would
+    be all of the score, and would give r's label away. So a query's inputs are some features, a
+    factor on them, and a weight, none of which depends on the targets.
     """
 
     features: Array | None = None  # Z, which a stored scorer does without
@@ -64,7 +66,8 @@ class RidgeScorer(ClassScorer):
         self.label_targets = hard_targets(labels, n_classes)
         self.label_coef = self.fit_targets(self.label_targets)
         factor = 1 / (1 - self.leverage)
-        return {"ridge_features": features, "ridge_factor": factor, "ridge_weight": factor - 1}
+        weight = factor - 1 - 1 / (n_rows - 1)
+        return {"ridge_features": features, "ridge_factor": factor, "ridge_weight": weight}
 
     def prepare_queries(self, samples: Samples) -> Inputs:
         features = samples.features()
@@ -80,7 +83,7 @@ class RidgeScorer(ClassScorer):
         return {"ridge_features": features, "ridge_factor": factor, "ridge_weight": weight}
 
     def _leave_out(self, features: Array, left_out: Array) -> tuple[Array, Array]:
-        """Return the (n, d) ``z_q + w z_r`` and the (n,) w. Where nothing is left out, w is 0."""
+        """Return the (n, d) ``z_q + w z_r`` and the (n,) weight, which is 0 if there is no r."""
         z_q = (features - self.mean) @ self.whitening
         if self.features is None:
             z_r = z_q * (left_out >= 0)[:, None]  # as the row that is left out equals the query
@@ -91,7 +94,7 @@ class RidgeScorer(ClassScorer):
         weight = hat / (1 - leverage) * (left_out >= 0)
         z_r *= weight[:, None]
         z_q += z_r
-        return z_q, weight
+        return z_q, (weight - 1 / (self.n_rows - 1)) * (left_out >= 0)
 
     def fit_targets(self, targets: Targets) -> Array:
         """Return B', of shape (K, d). Rows with one code share a target, so are summed first."""

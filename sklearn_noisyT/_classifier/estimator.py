@@ -29,6 +29,7 @@ from .._utils.validation.labels import (
 from .._utils.validation.parameters import draw_seed, make_rng
 from .._utils.validation.probabilities import check_class_proba
 from .._utils.validation.weights import check_class_weight, check_sample_weight
+from ..exceptions import UnreliableEstimateWarning
 from .backbones import choose_backbone, fitted_backbone
 from .backbones.base import Backbone, FitTask
 from .class_weights import balanced_class_weights
@@ -40,9 +41,8 @@ from .run_name import describe_settings
 from .sources import EstimatedNoise, given_noise
 
 _BACKED_OFF = (
-    "Held-out labels fit worse with the correction than without it, so the backbone was trained on "
-    "the labels as given, and correction_ is 'none'. To correct all the same, pass "
-    "transition=HOCTransitionEstimator(local=True)."
+    "The estimate is unreliable: {}. So the backbone was trained on the labels as given, and "
+    "correction_ is 'none'. To correct all the same, pass transition=HOCTransitionEstimator()."
 )
 
 
@@ -155,7 +155,7 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
     correction_ : str
         The correction that was used. With the default ``transition`` and ``recipe``, a linear or
         scikit-learn backbone backs off to "none", with a warning, if held-out labels fit clearly
-        worse with the correction.
+        worse with the correction, or if the noise can't be estimated.
     coef_ : ndarray of shape (n_classes, n_features)
         The linear backbone's weights.
     intercept_ : ndarray of shape (n_classes,)
@@ -312,7 +312,9 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
             noise = backbone.fit(task)
             trained_through = noise.transition
             if backbone.has_backed_off:
-                warn_caller(_BACKED_OFF)
+                reason = "held-out labels fit worse with the correction than without it"
+                reason = "any noise rate is plausible" if noise.is_unknown else reason
+                warn_caller(_BACKED_OFF.format(reason), UnreliableEstimateWarning)
                 trained_through = np.eye(task.n_classes)
             if class_weights is None:
                 class_weights = balanced_class_weights(labels, task.sample_weight, trained_through)

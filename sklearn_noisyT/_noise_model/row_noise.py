@@ -60,6 +60,11 @@ class RowNoise:
             columns += to_dense(self.column_offsets[rows])
         return np.maximum(columns, 1e-12, out=columns)
 
+    @property
+    def is_unknown(self) -> bool:
+        """Whether the estimator says that any noise rate at all is plausible."""
+        return getattr(self.estimator, "noise_rate_range_", None) == (0, 1)
+
     def cautious_columns(self, rows: IntArray | slice) -> FloatArray:
         """As ``columns``, with the noise moved halfway to the low end of the estimator's range."""
         assert self.estimator is not None

@@ -36,10 +36,10 @@ def fit_sharpness(logits: FloatArray, columns: FloatArray, sample_weight: FloatA
     return HeldOutFit(result.fun, float(np.exp(result.x)), row_losses(result.x))
 
 
-def fits_worse(one: HeldOutFit, other: HeldOutFit) -> bool:
-    """Whether one model's loss on the same rows is clearly the greater, by a paired z test.
+def is_clearly_greater(row_losses: FloatArray, other_losses: FloatArray) -> bool:
+    """Compare two models' (n,) losses on the same rows, by a paired z test.
 
     The variance counts one more row that differs by 1, so that a trifle is never clear.
     """
-    excess = one.row_losses - other.row_losses
+    excess = row_losses - other_losses
     return bool(excess.sum() > constants.BACK_OFF_ERRORS * np.sqrt(excess @ excess + 1))

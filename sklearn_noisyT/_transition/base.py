@@ -29,7 +29,14 @@ from .._utils.messages import warn_caller
 from .._utils.persistence import StoredEstimator
 from .._utils.threads import native_threads
 from .._utils.typing import ArrayLike, FloatArray, IntArray, Matrix, RandomState
-from .._utils.validation.encoding import PLAIN_ARRAY, Encoding, encode, fit_encoding, is_plain
+from .._utils.validation.encoding import (
+    PLAIN_ARRAY,
+    Encoding,
+    casts_to_float,
+    encode,
+    fit_encoding,
+    is_plain,
+)
 from .._utils.validation.features import check_dask_features, check_features
 from .._utils.validation.labels import (
     NO_LABEL,
@@ -464,7 +471,10 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
         columns = matrices.reshape(len(matrices), -1)
         if not self.passthrough:
             return columns
-        if not is_plain(self._input_model["encoding"]):
+        encoding = self._input_model["encoding"]
+        if not is_plain(encoding) and casts_to_float(encoding):
+            return np.hstack([np.asarray(X, dtype=float), columns])
+        if not is_plain(encoding):
             return append_columns(X, columns, self.get_feature_names_out())
         if is_sparse(features):
             return sp.hstack([features, columns], format="csr")

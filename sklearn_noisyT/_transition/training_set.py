@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from .._class_scores.cross_fitting import FoldModel
+from .._class_scores.cross_fitting import FoldModel, naming_the_folds
 from .._neighbors.order import SampleOrder, order_samples
 from .._neighbors.precomputed import check_graph, graph_row_keys
 from .._neighbors.space import Rows
@@ -72,6 +72,8 @@ def make_training_set(
             "Fit on a random sample of the rows.",
         )
         n_reference = min(order.n_representatives, reference_size)
-        fold_models = inputs.cross_fit(class_model, order, n_reference, draw_seed(rng))
-    rows = inputs.to_rows(fold_models, order.restore(order.left_out), n_classes)
+        with naming_the_folds():
+            fold_models = inputs.cross_fit(class_model, order, n_reference, draw_seed(rng))
+    with naming_the_folds():
+        rows = inputs.to_rows(fold_models, order.restore(order.left_out), n_classes)
     return TrainingSet(rows, inputs.with_ties(order, rows), row_keys, fold_models)

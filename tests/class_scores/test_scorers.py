@@ -52,7 +52,7 @@ def test_ridge_scores_are_those_of_a_refit_without_the_rows_representative():
     for position, left_out in enumerate(order.left_out):
         kept = np.flatnonzero(np.arange(60) != left_out)
         refit = Ridge(alpha=ridge.alpha).fit(features[kept], Y[kept])
-        expected = refit.predict(features[[position]])[0] - Y.mean(axis=0)
+        expected = refit.predict(features[[position]])[0] - Y[kept].mean(axis=0)
         assert_allclose(found[position], expected, atol=1e-5)
 
 

@@ -11,6 +11,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
+from sklearn.naive_bayes import CategoricalNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -158,3 +159,20 @@ def test_a_fit_is_reproduced_from_its_attributes():
 def test_a_setting_without_effect_is_named(blobs, settings, message):
     with pytest.warns(UserWarning, match=message):
         classifier(**settings).fit(blobs.X, blobs.noisy)
+
+
+def test_a_backbone_that_works_only_on_all_rows(blobs):
+    X = np.c_[blobs.X[:, :3] > 2.5, np.r_[1, np.zeros(1499)]].astype(
+        int
+    )  # a value that occurs once
+    with pytest.warns(UserWarning, match="without the backbone's own predictions"):
+        assert classifier(CategoricalNB()).fit(X, blobs.noisy).score(X, blobs.true) > 0.97
+
+
+@pytest.mark.parametrize("backbone", ["linear", LogisticRegression()], ids=str)
+def test_noise_that_cannot_be_estimated_is_not_corrected(backbone):
+    X, y, _ = noisy_blobs(600, gap=0, prior=[0.6, 0.2, 0.2])
+    with pytest.warns(UserWarning) as caught:
+        model = classifier(backbone).fit(X, y)
+    assert "trained on the labels as given" in str(caught[-1].message)
+    assert_allclose(model.predict_proba(X).mean(axis=0), np.bincount(y) / 600, atol=0.03)

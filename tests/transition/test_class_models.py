@@ -15,7 +15,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import LinearSVC
 
 from samples import NAMES, Sample, allow_doubts, noisy_blobs, noisy_texts, orders, text_model
@@ -212,3 +212,24 @@ def test_a_pickle_with_models_names_nothing_private():
     found = hoc(class_model=LogisticRegression()).fit(X, y)
     assert b"sklearn_noisyT._" not in pickle.dumps(found)
     assert not hasattr(found.class_model, "coef_")
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_useless_features_do_not_spoil_good_probabilities(seed):
+    sample = noisy_blobs(450, noise.symmetric_matrix(3, 0.2), gap=0, n_features=3, seed=seed)
+    found = hoc(class_model=None).fit(sample.X, sample.noisy, class_proba=oracle(sample))
+    assert found.noise_rate_ == true_rate(sample)
+
+
+def test_the_global_output_setting_changes_nothing():
+    X, y = hard_table("ordered", 400)
+    with sklearn.config_context(transform_output="pandas"):
+        found = hoc(n_jobs=1).fit(X, y).predict_label_errors(X + 0.1, y).posterior
+    assert_array_equal(found, hoc().fit(X, y).predict_label_errors(X + 0.1, y).posterior)
+
+
+def test_a_model_that_fails_on_a_fold_is_named():
+    X, _, y = orders(300)
+    model = make_pipeline(OneHotEncoder(), LogisticRegression())
+    with pytest.raises(ValueError, match=r"(?s)cross-fitted.*unknown categories"):
+        hoc(class_model=model).fit(X[["price"]], y)

@@ -21,6 +21,8 @@ from sklearn_noisyT._utils.validation.tables import describe_columns, encode_tab
         (pd.Categorical([7, 7, 7, 9, 9]), [[1, 0]] * 3 + [[0, 1]] * 2),
         (pd.Categorical(["hi", "lo", "mid"], ["lo", "mid", "hi"], ordered=True), [[2], [0], [1]]),
         (pd.to_datetime(["1970-01-02", "1970-01-04"]), [[1], [3]]),
+        (np.array(["1970-01-02", "9999-12-31"], dtype="M8[s]"), [[1], [2_932_896]]),
+        (["012", "012", "012", "340", "340"], [[1, 0]] * 3 + [[0, 1]] * 2),
         (pd.to_timedelta([12, 48], unit="h"), [[0.5], [2]]),
     ],
 )
@@ -41,7 +43,6 @@ def test_new_rows_may_have_new_categories_and_new_gaps():
         (lambda X: X.iloc[:, ::-1], "same order"),
         (lambda X: X.assign(price="high"), "'price'"),
         (lambda X: X.assign(price=np.inf), "infinity"),
-        (lambda X: X.to_numpy(), "must be a DataFrame"),
     ],
 )
 def test_new_rows_of_another_form_are_named(spoil, message):
@@ -49,3 +50,18 @@ def test_new_rows_of_another_form_are_named(spoil, message):
     fitted = HOCTransitionEstimator(random_state=0).fit(X.assign(price=y + X.other_0 / 9), y)
     with pytest.raises(ValueError, match=message):
         fitted.predict_label_errors(spoil(X), y)
+
+
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
+def test_a_table_of_numbers_some_of_which_are_categories_mixes_with_arrays(blobs):
+    table = pd.DataFrame({"kind": pd.Categorical(7 * blobs.true), "size": blobs.X[:, -1]})
+    values, fitted = table.to_numpy(float), HOCTransitionEstimator(passthrough=True, random_state=0)
+    assert_array_equal(fitted.fit_transform(table, blobs.noisy)[:, :2], values)
+    found = fitted.predict_label_errors(values + np.array([0, 0.1]), blobs.noisy)
+    assert_array_equal(found.suggested_labels, blobs.true)
+
+
+def test_durations_beside_numbers(blobs):
+    table = pd.DataFrame({"wait": pd.to_timedelta(blobs.true, unit="D"), "size": blobs.X[:, -1]})
+    found = HOCTransitionEstimator(random_state=0).fit(table, blobs.noisy)
+    assert_array_equal(found.suggested_labels_, blobs.true)

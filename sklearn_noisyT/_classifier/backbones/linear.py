@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from ..._neighbors.search import work_device
 from ..._noise_model.row_noise import RowNoise
-from ..._training.held_out import fits_worse
+from ..._training.held_out import is_clearly_greater
 from ..._training.linear.loss import LinearLoss
 from ..._training.linear.prediction import linear_logits, linear_proba
 from ..._training.linear.solver import (
@@ -110,17 +110,20 @@ class LinearBackbone(Backbone):
         start: FloatArray,
     ) -> LinearSolution:
         """Fit the corrected loss, unless the plain one explains held-out labels clearly better."""
-        corrected = solver.choose_alpha(loss, validation, start)
         no_noise = RowNoise(np.eye(noise.n_classes), noise.labels)
         plain_loss = LinearLoss(noise.n_classes, soft_labels=no_noise.soft_labels)
-        plain = solver.choose_alpha(
-            plain_loss,
-            validation._replace(columns=no_noise.columns),
-            start,
-            max_alpha=_PLAIN_ALPHA_FACTOR * corrected.alpha,
-        )
+        plain_validation = validation._replace(columns=no_noise.columns)
+        if noise.is_unknown:
+            self.has_backed_off = True
+            return self._fit_loss(solver, plain_loss, plain_validation)
+
+        corrected = solver.choose_alpha(loss, validation, start)
+        max_alpha = _PLAIN_ALPHA_FACTOR * corrected.alpha
+        plain = solver.choose_alpha(plain_loss, plain_validation, start, max_alpha)
         through_noise = solver.judge(corrected.logits, validation._replace(columns=noise.columns))
-        self.has_backed_off = fits_worse(through_noise, plain.held_out)
+        self.has_backed_off = is_clearly_greater(
+            through_noise.row_losses, plain.held_out.row_losses
+        )
         if self.has_backed_off:
             return self._finish(solver, plain_loss, plain)
         return self._finish(solver, loss, corrected)

@@ -9,14 +9,15 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
-from ..._class_scores.cross_fitting import fold_numbers, seeded_clone
+from ..._class_scores.cross_fitting import FoldError, fold_numbers, naming_the_folds, seeded_clone
 from ..._noise_model.row_noise import RowNoise
-from ..._training.held_out import HeldOutFit, fit_sharpness, fits_worse
+from ..._training.held_out import fit_sharpness, is_clearly_greater
 from ..._utils import constants
 from ..._utils.algebra import normalize_rows
 from ..._utils.arrays import count_rows, is_sparse, select_rows, to_dense, to_host, values_per_row
 from ..._utils.blocks import row_blocks
 from ..._utils.memory import require_memory
+from ..._utils.messages import warn_caller
 from ..._utils.threads import native_threads
 from ..._utils.typing import ArrayLike, FloatArray, IntArray
 from ..._utils.validation.parameters import draw_seed
@@ -74,9 +75,14 @@ class ScikitBackbone(Backbone):
 
     def fit(self, task: FitTask) -> RowNoise:
         self._check_task(task)
-        noise = task.source.estimate(task.embeddings, task.prefer_local)
-        if self.correction != "none" and noise.posterior is None:
-            noise = _with_posterior(noise, task)
+        try:
+            noise = self._estimate(task)
+        except FoldError as error:
+            if task.embeddings is None:
+                raise
+            task = replace(task, estimated_noise=replace(task.estimated_noise, class_model="auto"))
+            noise = self._estimate(task)
+            warn_caller(f"The noise was estimated without the backbone's own predictions. {error}")
 
         plain = examples = _Examples(np.arange(len(task.labels)), task.labels, task.sample_weight)
         if self.correction == "reweight":
@@ -87,12 +93,17 @@ class ScikitBackbone(Backbone):
         self.estimator_ = seeded_clone(self.backbone, draw_seed(task.rng))
         with native_threads(self.n_jobs):
             if task.is_cautious:
-                self.has_backed_off = _correction_harms(
+                self.has_backed_off = noise.is_unknown or _correction_harms(
                     self.estimator_, task, noise, examples, plain
                 )
             _train(self.estimator_, to_host(task.X), plain if self.has_backed_off else examples)
         self.n_iter_ = 1
         return noise
+
+    def _estimate(self, task: FitTask) -> RowNoise:
+        noise = task.source.estimate(task.embeddings, task.prefer_local)
+        needs_posterior = self.correction != "none" and noise.posterior is None
+        return _with_posterior(noise, task) if needs_posterior else noise
 
     def _check_task(self, task: FitTask) -> None:
         weights, X = task.sample_weight, task.embeddings
@@ -150,7 +161,11 @@ def _predict_proba(model: BaseEstimator, X: ArrayLike, n_classes: int) -> FloatA
 def _correction_harms(
     model: BaseEstimator, task: FitTask, noise: RowNoise, corrected: _Examples, plain: _Examples
 ) -> bool:
-    """Train on both kinds of examples, and compare the likelihoods of a held-out fold's labels."""
+    """Train on both kinds of examples, and compare the models on a held-out fold's labels.
+
+    Timid probabilities can have a fair likelihood and still favour the wrong class, so the
+    backward-corrected error rates are compared too.
+    """
     folds = fold_numbers(task.rng.permutation(task.groups.max() + 1)[task.groups])
     held_out, kept = np.flatnonzero(folds == 0), np.flatnonzero(folds != 0)
     if (
@@ -160,15 +175,28 @@ def _correction_harms(
         return False
     X, weights = to_host(task.X), task.sample_weight[held_out] / task.sample_weight.mean()
 
-    def judge(examples: _Examples, through: RowNoise) -> HeldOutFit:
+    def predict(examples: _Examples) -> FloatArray:
         fitted = clone(model)
         _train(fitted, select_rows(X, kept), examples.among(kept))
         proba = _predict_proba(fitted, select_rows(X, held_out), task.n_classes)
-        logits = np.log(proba + constants.PROBABILITY_FLOOR)
-        return fit_sharpness(logits, through.columns(held_out), weights)
+        return np.log(proba + constants.PROBABILITY_FLOOR)
+
+    try:
+        with naming_the_folds():
+            corrected_logits, plain_logits = predict(corrected), predict(plain)
+    except FoldError:  # as with a category that only held-out rows have
+        return False
 
     no_noise = RowNoise(np.eye(task.n_classes), task.labels)
-    return fits_worse(judge(corrected, noise), judge(plain, no_noise))
+    corrected_fit = fit_sharpness(corrected_logits, noise.columns(held_out), weights)
+    plain_fit = fit_sharpness(plain_logits, no_noise.columns(held_out), weights)
+    unmixed = RowNoise(noise.transition, task.labels).unmixed_labels()(held_out)
+    errors = [
+        weights * (1 - unmixed[np.arange(len(held_out)), logits.argmax(axis=1)])
+        for logits in (corrected_logits, plain_logits)
+    ]
+    is_less_likely = is_clearly_greater(corrected_fit.row_losses, plain_fit.row_losses)
+    return is_less_likely or is_clearly_greater(*errors)
 
 
 def _with_posterior(noise: RowNoise, task: FitTask) -> RowNoise:

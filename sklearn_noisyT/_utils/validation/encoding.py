@@ -1,14 +1,18 @@
 """From X as the user gave it to numeric features, in a fit and again for new rows."""
 
-from typing import TypedDict
+from typing import TYPE_CHECKING, TypedDict
 
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
+from ..arrays import to_dense, to_host
 from ..messages import first_few, warn_caller
 from ..typing import ArrayLike, Matrix
 from .features import check_features
 from .tables import Column, are_plain_numbers, as_table, describe_columns, encode_table
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Encoding(TypedDict):
@@ -55,6 +59,20 @@ def fit_encoding(
     return encoding, encode(X, estimator, encoding, reset=True)
 
 
+def casts_to_float(encoding: Encoding) -> bool:
+    """Whether X held nothing but numbers, even if some of them stood for categories."""
+    columns = encoding["columns"]
+    return columns is not None and all(column["casts_to_float"] for column in columns)
+
+
+def _to_table(X: ArrayLike) -> "pd.DataFrame":
+    import pandas as pd
+
+    if hasattr(X, "to_pandas"):
+        return X.to_pandas()
+    return pd.DataFrame(to_dense(to_host(X))).infer_objects()
+
+
 def _report_ignored(names: list[str], are_all: bool) -> None:
     reason = (
         f"The columns {first_few(names)} of X hold neither numbers nor categories that recur. "
@@ -85,10 +103,6 @@ def encode(
     if columns is None or (is_plain(encoding) and (table is None or not table.isna().any().any())):
         return check_features(X, estimator, reset=reset, nd=nd, keep_device=keep_device)
     if table is None:
-        if not hasattr(X, "to_pandas"):
-            raise ValueError(
-                "X must be a DataFrame, since fit got one with categories, dates or missing cells."
-            )
-        table = X.to_pandas()
+        table = _to_table(X)
     validate_data(estimator, X, reset=reset, skip_check_array=True)
     return check_features(encode_table(table, columns))

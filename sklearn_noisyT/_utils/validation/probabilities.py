@@ -44,7 +44,8 @@ def _column_positions(class_proba: ArrayLike, classes: np.ndarray) -> IntArray |
     if not hasattr(class_proba, "columns"):
         return None
     names = list(class_proba.columns)
-    if names == list(range(len(classes))):  # as pandas numbers an array's columns
+    positions = list(range(len(classes)))
+    if names in (positions, [f"column_{index}" for index in positions]):  # pandas's and polars's
         return None
     # A file's header gives numbers back as text.
     wanted = classes.astype(str) if all(isinstance(name, str) for name in names) else classes

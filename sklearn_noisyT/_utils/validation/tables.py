@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 _MAX_LEVELS = 256
 _MIN_LEVEL_ROWS = 5
 _MEDIAN_ROWS = 10_000
+_SECONDS_PER_DAY = 86_400
 
 
 class Column(TypedDict):
@@ -26,6 +27,7 @@ class Column(TypedDict):
     levels: list[Any]  # an ordered column's, in order; a category gets a 0/1 column for each
     median: float  # takes the place of a missing number
     marks_missing: bool  # whether a 0/1 column follows, which says where that happened
+    casts_to_float: bool  # whether all its cells were numbers, be they codes or quantities
 
 
 def as_table(X: ArrayLike) -> "pd.DataFrame | None":
@@ -53,12 +55,13 @@ def are_plain_numbers(columns: list[Column] | None) -> bool:
 def _describe(values: "pd.Series") -> Column:
     import pandas as pd
 
-    column = Column(kind="number", levels=[], median=0.0, marks_missing=False)
+    column = Column(kind="number", levels=[], median=0.0, marks_missing=False, casts_to_float=False)
+    column["casts_to_float"] = _holds_numbers(values) and not values.isna().any()
     if isinstance(values.dtype, pd.CategoricalDtype) and values.dtype.ordered:
         column["kind"], column["levels"] = "ordered", values.dtype.categories.tolist()
-    elif pd.api.types.infer_dtype(values) in ("datetime64", "datetime", "date"):
-        column["kind"] = "date"
-    elif isinstance(values.dtype, pd.CategoricalDtype) or not _holds_numbers(values):
+    elif pd.api.types.infer_dtype(values) in ("datetime64", "datetime", "date", "timedelta64"):
+        column["kind"], column["casts_to_float"] = "date", False
+    elif isinstance(values.dtype, pd.CategoricalDtype) or not _holds_quantities(values):
         column["levels"] = _common_levels(values)
         column["kind"] = "category" if column["levels"] else "ignored"
         return column
@@ -79,6 +82,13 @@ def _holds_numbers(values: "pd.Series") -> bool:
     except (TypeError, ValueError):
         return False
     return True
+
+
+def _holds_quantities(values: "pd.Series") -> bool:
+    """Digits with a leading zero are a code, as a postcode is."""
+    if values.dtype.kind != "O":
+        return _holds_numbers(values)
+    return _holds_numbers(values) and not values.astype(str).str.fullmatch(r"0\d+").any()
 
 
 def _common_levels(values: "pd.Series") -> list[Any]:
@@ -106,10 +116,12 @@ def _as_numbers(values: "pd.Series", column: Column) -> FloatArray:
     if column["kind"] == "ordered":
         codes = _level_codes(values, column)
         return np.where(codes < 0, np.nan, codes)
-    if column["kind"] == "date":
-        values = pd.to_datetime(values, utc=True) - pd.Timestamp(0, tz="UTC")
+    if column["kind"] == "date" and values.dtype.kind != "m":
+        # In seconds, since nanoseconds end in the year 2262.
+        times = pd.to_datetime(values, utc=True).dt.as_unit("s")
+        values = times - pd.Timestamp(0, tz="UTC").as_unit("s")
     if values.dtype.kind == "m":
-        values = values / pd.Timedelta(days=1)
+        values = values.dt.total_seconds() / _SECONDS_PER_DAY
     if values.dtype.kind == "c" or not _holds_numbers(values):
         raise ValueError(f"X's column {values.name!r} must hold real numbers, but does not.")
     is_known = values.notna().to_numpy()
@@ -151,6 +163,6 @@ def append_columns(X: ArrayLike, values: FloatArray, names: np.ndarray) -> "pd.D
     """Return a pandas DataFrame of X's columns as they are, and then ``values``, with ``names``."""
     import pandas as pd
 
-    table = X if isinstance(X, pd.DataFrame) else X.to_pandas()
+    table = X.to_pandas() if hasattr(X, "to_pandas") else pd.DataFrame(X)
     joined = pd.concat([table.reset_index(drop=True), pd.DataFrame(values)], axis=1)
     return joined.set_axis(names, axis=1).set_axis(table.index, axis=0)
