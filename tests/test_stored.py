@@ -8,6 +8,7 @@ from pathlib import Path
 
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from numpy.testing import assert_allclose
@@ -102,6 +103,23 @@ class UsersEstimator(HOCTransitionEstimator):
 def test_a_users_subclass_is_pickled_as_itself():
     restored = pickle.loads(pickle.dumps(UsersEstimator(7)))
     assert (type(restored), restored.required) == (UsersEstimator, 7)
+
+
+@pytest.mark.parametrize(
+    "path", sorted(STORED.glob("1/tables/*.pickle")), ids=lambda path: path.name
+)
+def test_a_pickle_judges_a_table_as_it_did(path):
+    data = np.load(path.parent / "data.npz")
+    table = pd.DataFrame(data["X"]).add_prefix("x").assign(kind=data["kind"])
+    stored = PublicOnly(io.BytesIO(path.read_bytes())).load()
+    if hasattr(stored, "predict_noisy_proba"):
+        answer = stored.predict_noisy_proba(table)
+    else:
+        given = {"class_proba": data["class_proba"], "sources": data["kind"]}
+        answer = stored.predict_label_errors(
+            table, data["y"], **given if path.stem == "given" else {}
+        ).posterior
+    assert_allclose(answer, data[path.stem], atol=1e-3)
 
 
 def test_a_checkpoint_resumes(tmp_path):

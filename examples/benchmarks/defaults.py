@@ -37,7 +37,7 @@ CANDIDATES = {
 }
 KINDS = ("synthetic", "real", "clean")
 ERROR_FLOOR = 0.02  # smaller errors are sampling noise
-MIN_GAIN = 0.02  # in the log of the error: a constant changes only for more than this
+MIN_GAIN = 2  # in standard errors: a constant changes only for more than this
 
 
 def measure(folder: Path, data_set: str, values: dict) -> dict[str, dict[str, float]]:
@@ -65,13 +65,20 @@ def column(by_set: list[dict], kind: str, key: str) -> list[float]:
     return [row[key] for row in rows if key in row]
 
 
-def loss(by_set: list[dict]) -> float:
-    """The mean log ratio of the matrix error. Kinds of noise count alike, and so do sets."""
-    means = []
-    for kind in KINDS:
-        errors = [column([figures], kind, "error") for figures in by_set]
-        means.append(np.mean([np.mean(values) for values in errors if values]))
-    return float(np.mean(means))
+def change(
+    trial: dict[str, dict], present: dict[str, dict], sets: list[str]
+) -> tuple[float, float]:
+    """Return the mean change of the log matrix error, and its standard error.
+
+    Each kind of noise in each set counts once.
+    """
+    changes = [
+        np.mean(column([trial[name]], kind, "error")) - np.mean(errors)
+        for name in sets
+        for kind in KINDS
+        if (errors := column([present[name]], kind, "error"))
+    ]
+    return np.mean(changes), np.std(changes, ddof=1) / np.sqrt(len(changes))
 
 
 def main() -> None:
@@ -88,18 +95,18 @@ def main() -> None:
         return dict(zip(sets, Parallel(-1)(delayed(cached)(*task) for task in tasks), strict=True))
 
     present, trials = run({name: {} for name in sets}), {}
-    print("constant,value,change of the log error")
+    print("constant,value,change of the log error,standard error")
     for name, values in CANDIDATES.items():
         for value in [value for value in values if value != defaults[name]]:
             trials[name, value] = run({data_set: {name: value} for data_set in sets})
-            change = loss([*trials[name, value].values()]) - loss([*present.values()])
-            print(f'{name},"{value}",{change:+.3f}', flush=True)
+            mean, error = change(trials[name, value], present, sets)
+            print(f'{name},"{value}",{mean:+.3f},{error:.3f}', flush=True)
 
     def choose(kept: list[str]) -> dict:
-        bar, chosen = loss([present[name] for name in kept]) - MIN_GAIN, {}
-        losses = {key: loss([by_set[name] for name in kept]) for key, by_set in trials.items()}
-        for name, value in sorted(losses, key=losses.get):
-            if losses[name, value] < bar:
+        changes, chosen = {key: change(trial, present, kept) for key, trial in trials.items()}, {}
+        for name, value in sorted(changes, key=changes.get):
+            mean, error = changes[name, value]
+            if mean < -MIN_GAIN * error:
                 chosen.setdefault(name, value)
         return chosen
 

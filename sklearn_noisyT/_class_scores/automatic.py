@@ -72,7 +72,8 @@ def choose_models(X: Matrix, order: SampleOrder, baseline: IntArray) -> list[Mod
         len(order) < constants.TRIAL_MIN_ROWS
         or np.mean(baseline == order.labels) > constants.NEARLY_ALL
         or is_wide(X)
-        or (order.n_classes > constants.MAX_DENSE_CLASSES and not is_narrow)
+        or order.n_classes
+        > (constants.MAX_TRIAL_CLASSES if is_narrow else constants.MAX_DENSE_CLASSES)
     ):
         return []
     trial, all_columns = _Trial(X, order, baseline), np.arange(n_features)
@@ -85,7 +86,7 @@ def choose_models(X: Matrix, order: SampleOrder, baseline: IntArray) -> list[Mod
         return ModelScorer(name, fit, columns, constants.MODEL_ROWS_FACTOR * n_rows)
 
     def try_boosting() -> ModelScorer | None:
-        if is_narrow:
+        if is_narrow and order.n_classes <= constants.FEW_CLASSES:
             return try_model("boosting", fit_boosting, all_columns)
         columns = informative_columns(X, order.select(slice(_SCREENING_ROWS)))
         if trial.gain(fit_few_trees, columns, _SCREENING_ROWS) < 0:

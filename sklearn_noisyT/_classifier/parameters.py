@@ -18,6 +18,7 @@ from .._utils.validation.parameters import (
 from .backbones.base import Backbone
 
 # Each of these means something only to the backbones that have it as a field.
+# n_iter_no_change is left out, since scikit-learn's own checks set it on any classifier.
 _BACKBONE_SETTINGS = (
     "alpha",
     "sharpness",
@@ -29,7 +30,6 @@ _BACKBONE_SETTINGS = (
     "schedule",
     "early_stopping",
     "validation_fraction",
-    "n_iter_no_change",
     "augment",
     "balanced_batches",
     "feature_layer",

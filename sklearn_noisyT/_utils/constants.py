@@ -96,6 +96,10 @@ TRIAL_MIN_ROWS = 50
 NEARLY_ALL = 0.99
 # Beyond this many columns, boosting reads only so many, and there are no splines. Cost.
 NARROW_COLUMNS = 64
+# Beyond those columns, or the first of these numbers of classes, quick trees decide whether
+# boosting is tried. Beyond the second, nothing is. Cost.
+FEW_CLASSES = 10
+MAX_TRIAL_CLASSES = 100
 # A trial's rows times its columns and classes, the bounds on those rows, and the held-out rows
 # after which it ends. A model that is added learns from so many times as many rows. Cost.
 TRIAL_SIZE = 2**21
