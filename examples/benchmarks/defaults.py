@@ -31,8 +31,6 @@ CANDIDATES = {
     "POOLING_ROWS": [0, 30, 100],
     "STRAY_SHARE": [0.0, 0.05, 0.1],
     "UNEVENNESS_RANGE": [(-2.0, -1.0), (0.05, 0.25), (0.15, 0.45)],
-    "SELF_TRAINED_OVERLAP_STEP": [0.0, 0.5, 1.0],
-    "OWN_LABEL_TEMPERATURE": [5, 20, 1e6],
     "SELF_TRAINING_RANGE": [(0.02, 0.07), (0.05, 0.12), (8.0, 9.0)],
 }
 KINDS = ("synthetic", "real", "clean")

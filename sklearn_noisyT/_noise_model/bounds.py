@@ -59,13 +59,13 @@ def unevenness(counts: FloatArray) -> float:
     return float(np.interp(excess, constants.UNEVENNESS_RANGE, (0, 1)))
 
 
-def counts_between(lower: FloatArray, upper: FloatArray, step: float) -> FloatArray:
+def counts_between(lower: FloatArray, upper: FloatArray) -> FloatArray:
     """Move each flip's count from its lower bound L towards its upper bound L + G::
 
         r = sqrt(max(L - 1 - STRAY_SHARE G, 0) / (L + G))
-        count = L + step * unevenness * G r / (1 + r)
+        count = L + unevenness * G r / (1 + r)
 
-    With ``r = sqrt(L / (L + G))`` and both factors 1, that would be the bounds' geometric mean.
+    With ``r = sqrt(L / (L + G))`` and an unevenness of 1, that would be the bounds' geometric mean.
     People err most where classes overlap, so a flip that shows among clear rows is commoner still
     among doubtful ones. One that never shows there gains nothing, and neither does noise that is
     blind to which classes are alike. The diagonal keeps each label's total. All are (K, K).
@@ -74,7 +74,7 @@ def counts_between(lower: FloatArray, upper: FloatArray, step: float) -> FloatAr
     # One row is no evidence of a flip.
     shown = np.maximum(lower - 1 - constants.STRAY_SHARE * gap, 0)
     ratio = np.sqrt(shown / (lower + gap))
-    counts = lower + step * unevenness(lower) * gap * ratio / (1 + ratio)
+    counts = lower + unevenness(lower) * gap * ratio / (1 + ratio)
     np.fill_diagonal(counts, 0)
     np.fill_diagonal(counts, np.maximum(lower.sum(axis=0) - counts.sum(axis=0), 0))
     return counts

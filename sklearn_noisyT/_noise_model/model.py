@@ -29,7 +29,6 @@ class NoiseModel:
         labels: Array,
         candidates: CandidateClasses,
         start: FloatArray,
-        overlap_step: float,
     ) -> "NoiseModel":
         """Calibrate (n, m) scores from T = ``start``, and move towards the upper bound."""
         calibrated = calibrate(scores, labels, candidates, start)
@@ -38,7 +37,7 @@ class NoiseModel:
 
         lower = posterior_counts(class_proba, calibrated.transition, labels, candidates)
         upper = counts_without_overlap(logits, labels, candidates)
-        wanted = counts_between(lower, upper, overlap_step)
+        wanted = counts_between(lower, upper)
         odds = match_counts(wanted, class_proba, calibrated.transition, labels, candidates)
         bounds = NoiseBounds(1 - np.trace(lower) / len(labels), 1 - np.trace(upper) / len(labels))
         return cls(calibrated, odds, bounds)

@@ -65,7 +65,7 @@ def fit_mixture(
     """Run the second pass, and self-training if it is given. The queries are the reference rows."""
     labels, candidates = queries.labels, queries.candidates
     scorer = reference.fit_targets(unmixed_targets(labels, first.transition))
-    plain = NoiseModel.fit(scorer.score(queries), labels, candidates, first.transition, 1.0)
+    plain = NoiseModel.fit(scorer.score(queries), labels, candidates, first.transition)
 
     trained = None
     # Self-training can only find noise that the plain model has taken for overlap.
@@ -78,8 +78,7 @@ def fit_mixture(
         return Mixture([Component(1.0, scorer, plain)])
 
     folds, start = trained
-    step = constants.SELF_TRAINED_OVERLAP_STEP
-    self_trained = NoiseModel.fit(folds.score(queries), labels, candidates, start, step)
+    self_trained = NoiseModel.fit(folds.score(queries), labels, candidates, start)
     extra_noise = self_trained.bounds.lower - plain.bounds.lower
     weight = float(np.interp(extra_noise, constants.SELF_TRAINING_RANGE, (0, 1)))
     components = Component(1 - weight, scorer, plain), Component(weight, folds, self_trained)

@@ -42,7 +42,7 @@ class SelfTraining:
         tried, others = range(constants.N_FOLDS)[:n_tried], range(constants.N_FOLDS)[n_tried:]
 
         def first_round(fold: int) -> LeaveOneOutScorer:
-            return self._relearn(fold, self._learn_labels(fold), teacher)
+            return self._relearn(self._learn_labels(fold), teacher)
 
         folds = map_blocks(first_round, tried, "Self-training")
         calibrated, noise_rate = self._calibrate(folds, teacher.transition)
@@ -53,7 +53,7 @@ class SelfTraining:
             calibrated, _ = self._calibrate(folds, teacher.transition)
 
         def second_round(fold: int) -> LeaveOneOutScorer:
-            return self._relearn(fold, folds[fold], calibrated)
+            return self._relearn(folds[fold], calibrated)
 
         trained = map_blocks(second_round, range(constants.N_FOLDS), "Self-training")
         return CrossFittedScorer(trained), calibrated.transition
@@ -63,18 +63,10 @@ class SelfTraining:
         targets = unmixed_targets(self.queries.labels, self.first.transition, training_mask)
         return self.reference.fit_targets(targets)
 
-    def _relearn(
-        self, fold: int, scorer: LeaveOneOutScorer, calibrated: CalibratedModel
-    ) -> LeaveOneOutScorer:
-        """Fit a fold's scorers to the classes that they predict for all reference rows::
-
-        class = argmax of logits + log T[:, label] / OWN_LABEL_TEMPERATURE
-        """
+    def _relearn(self, scorer: LeaveOneOutScorer, calibrated: CalibratedModel) -> LeaveOneOutScorer:
+        """Fit a fold's scorers to the classes that they predict for all reference rows."""
         queries, candidates = self.queries, self.queries.candidates
-        by_label = np.log(calibrated.transition.T) / constants.OWN_LABEL_TEMPERATURE
-        label_term = candidates.take_rows(place_like(by_label, queries.labels), queries.labels)
         logits = calibrated.logits(scorer.score(queries), candidates)
-        logits += label_term * (fold_numbers(queries.left_out) != fold)[:, None]
         classes = candidates.argmax(logits)
         targets = hard_targets(classes, candidates.n_classes, self.first.class_sizes)
         return self.reference.fit_targets(targets)

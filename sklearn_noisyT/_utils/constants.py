@@ -1,11 +1,13 @@
 """The constants that shape an estimate, in the order of doc/method.rst.
 
-All were set by hand, on cifar10n, agnews, sentiment, trec and clinc150 (see doc/benchmarks.rst) and
-on generated data. No data set was left out, and none is the result of a recorded search. Each
-comment says what the constant does, and then what its value rests on:
+Each comment says what the constant does, and then what its value rests on:
 
+Left out
+    It was set by hand, and examples/benchmarks/defaults.py finds no clearly better candidate on the
+    sets of doc/benchmarks.rst, whichever one is left out.
 Tuned
-    The results on those sets alone. These are the likeliest to be wrong for other data.
+    It was set by hand on cifar10n, agnews, sentiment, trec and clinc150. These are the likeliest to
+    be wrong for other data.
 Simulated
     Generated data with known answers.
 Cost
@@ -43,7 +45,7 @@ GEOMETRY_NEIGHBORS = 10
 GEOMETRY_MIN_GAIN = 0.01
 # The principal components that the class scores read. Cost.
 MAX_COMPONENTS = 512
-# The leading components in which neighbours are sought: K / 2, within these bounds. Tuned: later
+# The leading components in which neighbours are sought: K / 2, within these bounds. Left out: later
 # components add more noise than signal to a distance, and make the search slower.
 SEARCH_COMPONENTS = (64, 256)
 
@@ -57,8 +59,8 @@ REFERENCE_ROWS_PER_CLASS = 200
 MAX_DENSE_CLASSES = 40
 N_LIKELY_CLASSES = 15
 N_SAMPLED_CLASSES = 8
-# The damping of T's inverse in the scorers' targets. Tuned: an exact inverse of an uncertain T
-# magnifies its errors.
+# The damping of T's inverse in the scorers' targets. Left out: an exact inverse of an uncertain
+# T magnifies its errors.
 TARGET_DAMPING = 0.03
 # The ridge penalties that are tried, as the arguments of logspace, in units of the mean eigenvalue.
 # Judgement: four a decade, from nearly no shrinkage to nearly all.
@@ -67,13 +69,13 @@ RIDGE_PENALTY_GRID = (-4, 2.5, 27)
 # interpolation, leaving one row out is all rounding error.
 RIDGE_MAX_FREEDOM = 0.8
 # Added to the ridge score, and to a share of votes, before the logarithm. They bound how far one
-# scorer can rule a class out. Tuned.
+# scorer can rule a class out. Left out.
 RIDGE_FLOOR = 0.05
 VOTE_FLOOR = 0.02
 # Among many classes, the ridge score is divided by its class's size over the mean size, plus this.
 # Simulated, with long-tailed classes.
 RIDGE_MIN_RELATIVE_SIZE = 0.1
-# The neighbours that vote, at two scales, unless the classes are small. Tuned.
+# The neighbours that vote, at two scales, unless the classes are small. Tuned, and left out.
 N_NEAR_NEIGHBORS = 10
 N_FAR_NEIGHBORS = 40
 
@@ -124,8 +126,8 @@ WEIGHT_PRECISION = 0.1
 BIAS_PRECISION = 0.25
 # The pseudo-count that a class's wrong labels share, beside 1 for its right one. Judgement.
 FLIP_PSEUDO_COUNT = 1.0
-# The scale of the Cauchy prior on the shift between a class's share and its label's. Tuned: it
-# steadies the class sizes where the features are weak.
+# The scale of the Cauchy prior on the shift between a class's share and its label's. Simulated: it
+# steadies the class sizes where the features are weak. On real sets it changes next to nothing.
 BALANCE_SCALE = 0.07
 # Each class's flip rate is shrunk towards the overall one by this many rows. Left out.
 POOLING_ROWS = 30
@@ -147,14 +149,10 @@ INTERIM_ROWS_PER_CLASS = 100
 
 # The factor on the logits that stands for classes that never overlap. Judgement: nearly an argmax.
 SHARPENING = 10
-# Each flip's count moves from its lower bound to about the geometric mean of its bounds. With
-# self-trained scores, which have called much of the overlap noise already, it moves this share of
-# the way. Judgement.
-SELF_TRAINED_OVERLAP_STEP = 0.5
-# The share of the overlap that the likelihood calls noise even in clean labels. Tuned.
+# The share of the overlap that the likelihood calls noise even in clean labels. Left out.
 STRAY_SHARE = 0.05
-# The unevenness of the flips over which the step rises from none to all. Tuned, so that uniform
-# noise is not inflated.
+# The unevenness of the flips over which the step rises from none to all, so that uniform noise
+# is not inflated. Left out.
 UNEVENNESS_RANGE = (0.05, 0.25)
 # The steps of iterative scaling that give the posterior those counts. Cost.
 SCALING_STEPS = 12
@@ -163,11 +161,8 @@ SCALING_STEPS = 12
 
 # A trial of one round scores as many folds as hold this many rows. Cost.
 SELF_TRAINING_TRIAL_ROWS = 2000
-# A decision divides the log likelihood of the row's own label by this, so that the label only
-# settles close calls. Tuned.
-OWN_LABEL_TEMPERATURE = 20
 # The extra noise, found by the self-trained scores, over which their weight rises from 0 to 1.
-# Tuned, with instance-dependent noise among the cases.
+# Left out, with instance-dependent noise among the cases.
 SELF_TRAINING_RANGE = (0.05, 0.12)
 
 # The range, the standard errors and the warnings

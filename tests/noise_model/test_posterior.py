@@ -59,7 +59,7 @@ def test_a_rows_own_matrix_takes_the_place_of_the_global_one():
 def test_a_frequent_flip_moves_to_about_the_geometric_mean_and_an_unseen_one_stays():
     lower = np.array([[9000.0, 1000], [0.5, 10_000]])
     upper = np.array([[8600.5, 1400], [400, 9600]])
-    counts = counts_between(lower, upper, step=1)
+    counts = counts_between(lower, upper)
     assert counts[0, 1] == pytest.approx(np.sqrt(1000 * 1400), rel=0.002)
     assert counts[1, 0] == 0.5
     assert_allclose(counts.sum(axis=0), lower.sum(axis=0))
