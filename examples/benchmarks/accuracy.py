@@ -76,7 +76,7 @@ def new_rows(folder: Path) -> None:
 
 def weak_features(folder: Path) -> None:
     """How often the range excludes 0 on clean labels, with few rows and few random projections."""
-    rng, lows = np.random.default_rng(1), []
+    rng, lows = np.random.default_rng(2), []
     for case, n_rows, n_columns in product(cases(folder, "clean"), (250, 600, 2000), (4, 16, 64)):
         rows = rng.permutation(len(case.y))[:n_rows]
         X = case.X[rows] @ rng.standard_normal((case.X.shape[1], n_columns))

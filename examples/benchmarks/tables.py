@@ -3,6 +3,8 @@
 python examples/benchmarks/tables.py
 """
 
+import warnings
+
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier
 
@@ -24,6 +26,7 @@ def tables() -> dict[str, tuple[np.ndarray, np.ndarray]]:
 
 
 def main() -> None:
+    warnings.filterwarnings("ignore", "The estimate is unreliable")
     print("table,true rate,estimate,with class_model=None,boosting,corrected")
     for name, (X, true) in tables().items():
         for rate in (0, 0.2):

@@ -109,9 +109,11 @@ def noise_rate_range(
     (n, m) ``class_proba``::
 
         doubt = the mean of 1 - max(class_proba), over the half of the rows where that is least
-        overlap = (U - L) / (1 - L K / (K - 1))     (as uniform noise L hides some of it)
+        visible = 1 - L K / (K - 1)       (the share of the labels that uniform noise L spares)
+        overlap = (U - L) / visible
         error = sqrt(overlap K / n)
-        range = L - DOUBT_FACTOR doubt - RANGE_ERRORS[0] error,  U + RANGE_ERRORS[1] error
+        low = L - DOUBT_FACTOR doubt - RANGE_ERRORS[0] error / visible
+        high = U + RANGE_ERRORS[1] error
     """
     n_rows = len(class_proba)
     doubt = np.sort(1 - class_proba.max(axis=1))[: n_rows // 2 + 1].mean(dtype=float)
@@ -119,6 +121,6 @@ def noise_rate_range(
     overlap = max((bounds.upper - bounds.lower) / visible_share, 1 / n_rows)
     error = np.sqrt(overlap * n_classes / n_rows)
     errors_below, errors_above = constants.RANGE_ERRORS
-    low = bounds.lower - constants.DOUBT_FACTOR * doubt - errors_below * error
+    low = bounds.lower - constants.DOUBT_FACTOR * doubt - errors_below * error / visible_share
     high = bounds.upper + errors_above * error
     return float(np.clip(low, 0, rate)), float(np.clip(high, rate, 1))

@@ -169,9 +169,9 @@ SELF_TRAINING_RANGE = (0.05, 0.12)
 
 # The range starts below the lower bound by this factor on the doubt about the clearer rows,
 # and by the first of these numbers of standard errors. It ends above the upper bound by the second.
-# Simulated, so that it next to never excludes 0 on clean labels with weak features and few rows.
+# Simulated, so that it seldom excludes 0 on clean labels with weak features and few rows.
 DOUBT_FACTOR = 3.0
-RANGE_ERRORS = (4.0, 2.0)
+RANGE_ERRORS = (3.0, 2.0)
 # The standard errors above chance at which the features count as informative. Judgement: shuffled
 # labels should next to never pass.
 MIN_SIGNAL = 3.5
