@@ -99,7 +99,8 @@ def test_wrong_labels_are_found_among_many_classes_of_uneven_sizes():
 @pytest.mark.parametrize("backbone", ["linear", "mlp"])
 def test_predictions_in_blocks_are_those_of_one_block(backbone, monkeypatch):
     X, _, y = regional_blobs(1000)[0]
-    fitted = NoiseCorrectedClassifier(backbone, max_epochs=2, random_state=0).fit(X, y)
+    max_epochs = 2 if backbone == "mlp" else None
+    fitted = NoiseCorrectedClassifier(backbone, max_epochs=max_epochs, random_state=0).fit(X, y)
     expected = fitted.predict_proba(X)
     monkeypatch.setattr(prediction, "row_blocks", lambda n_rows, *_: row_blocks(n_rows, 1, 333))
     assert_allclose(fitted.predict_proba(X), expected, atol=1e-6)

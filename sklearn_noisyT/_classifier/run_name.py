@@ -30,7 +30,7 @@ def _describe_layer(layer: "Module") -> list[Any]:
 
 
 def _describe(value: Any) -> Any:
-    if hasattr(value, "get_params"):
+    if hasattr(value, "get_params") and not isinstance(value, type):
         # Without the defaults, so that a new parameter does not orphan a checkpoint.
         defaults = inspect.signature(type(value)).parameters
         return [

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Self, TypeVar
 
@@ -32,12 +33,13 @@ class ExecutionContext:
     @contextmanager
     def activate(self) -> Iterator[Self]:
         """Make this the context of the calling thread, for a while."""
-        previous = current_context()
-        _CURRENT.context = self
+        holder = [self]
+        token = _CURRENT.set(holder)
         try:
             yield self
         finally:
-            _CURRENT.context = previous
+            holder.clear()
+            _CURRENT.reset(token)
 
     def progress(
         self, items: Iterable[Item], title: str | None, total: int | None = None
@@ -50,12 +52,12 @@ class ExecutionContext:
         return tqdm(items, desc=title, total=total)
 
 
-# Not a ContextVar, which asyncio would copy into tasks that outlive the fit, such as Dask's.
-_CURRENT = threading.local()
+# A list that is emptied at the end, as asyncio copies the variable into tasks that outlive a fit.
+_CURRENT: ContextVar[list[ExecutionContext] | None] = ContextVar("execution_context", default=None)
 
 
 def current_context() -> ExecutionContext:
-    return getattr(_CURRENT, "context", None) or ExecutionContext()
+    return next(iter(_CURRENT.get() or ()), None) or ExecutionContext()
 
 
 def progress(items: Iterable[Item], title: str | None) -> Iterable[Item]:
