@@ -33,7 +33,7 @@ class ExecutionContext:
     @contextmanager
     def activate(self) -> Iterator[Self]:
         """Make this the context of the calling thread, for a while."""
-        holder = [self]
+        holder: list[ExecutionContext] = [self]
         token = _CURRENT.set(holder)
         try:
             yield self
