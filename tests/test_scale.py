@@ -58,6 +58,7 @@ def test_a_large_memmap_is_never_copied_whole(mapped, estimator, monkeypatch):
     monkeypatch.setattr(loss, "CACHE_BYTES", 2**24)
     monkeypatch.setattr(solver, "_SELECTION_ROWS", 2000)
     X, true, noisy = mapped
+    clone(estimator).fit(X[:500, :12], noisy[:500])  # so that imports are not counted
     tracemalloc.start()
     found = clone(estimator).set_params(random_state=0).fit(X, noisy)
     classes = found.predict(X) if hasattr(found, "predict") else found.suggested_labels_
