@@ -4,10 +4,14 @@ from typing import Any
 
 import numpy as np
 from sklearn.pipeline import Pipeline
+from sklearn.utils import Bunch
 from sklearn.utils.metadata_routing import MetadataRequest
 
+from ._transition.accuracy import accuracy_with_range
+from ._transition.training_set import FitParams
 from ._utils.algebra import invert_transition, transition_from_counts
 from ._utils.persistence import FORMAT_VERSION, check_format_version
+from ._utils.typing import ArrayLike, RandomState
 from ._utils.validation.labels import as_column, encode_labels, positions_in
 from ._utils.validation.matrices import check_transition_matrix, matrix_labels, matrix_positions
 from ._utils.validation.weights import check_sample_weight
@@ -15,6 +19,7 @@ from ._utils.validation.weights import check_sample_weight
 __all__ = [
     "corrected_accuracy",
     "corrected_log_loss",
+    "estimate_accuracy",
     "realised_transition_matrix",
     "transition_matrix_error",
 ]
@@ -77,11 +82,66 @@ def transition_matrix_error(T_true: Any, T_estimated: Any) -> float:
     return float(np.abs(true - estimated).sum(axis=1).mean())
 
 
+def estimate_accuracy(
+    y_pred: ArrayLike,
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    verified: ArrayLike = None,
+    review_proba: ArrayLike = None,
+    random_state: RandomState = None,
+) -> Bunch:
+    """Estimate a model's accuracy on the true classes of a test set whose labels are noisy.
+
+    It fits a :class:`~sklearn_noisyT.HOCTransitionEstimator` to the test set, and averages the
+    chance that each prediction is the row's true class.
+
+    Parameters
+    ----------
+    y_pred : array-like of shape (n_samples,)
+        The classes that the model predicts. It must not have been trained on these rows.
+    X : array-like of shape (n_samples, n_features)
+        The test set's features.
+    y : array-like of shape (n_samples,)
+        The test set's noisy labels.
+    verified : array-like of shape (n_samples,), default=None
+        The true class of each row that a person has :doc:`checked </verified>`, and None, NaN or
+        pd.NA for the others.
+    review_proba : array-like of shape (n_samples,) or "uniform", default=None
+        How those rows were chosen, as in :meth:`sklearn_noisyT.HOCTransitionEstimator.fit`.
+    random_state : int, Generator or RandomState, default=None
+        This seeds the fit.
+
+    Returns
+    -------
+    Bunch
+        ``accuracy`` is the estimated share of these rows that the model gets right. With
+        ``review_proba``, ``accuracy_range`` is a 95% confidence interval for it. Otherwise that is
+        a plausible range, which misses the errors that the model and the labels share.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from sklearn_noisyT import noise
+    >>> X, y = load_digits(return_X_y=True)
+    >>> noisy = noise.flip_pairs(y, 0.3, random_state=0)
+    >>> round(estimate_accuracy(y, X, noisy, random_state=0).accuracy, 1)  # of a perfect model
+    1.0
+    """
+    params = FitParams(verified=verified, review_proba=review_proba)
+    accuracy, accuracy_range = accuracy_with_range(y_pred, X, y, params, random_state)
+    return Bunch(accuracy=accuracy, accuracy_range=accuracy_range)
+
+
 def corrected_accuracy(transition: Any, *, labels: Any = None) -> "CorrectedScorer":
     """Make a scorer that estimates the accuracy on the true labels from noisy ones.
 
     It is unbiased if the noise is class-conditional with this matrix. Give every candidate the
     same one. Being an estimate, the score can fall outside [0, 1].
+
+    Use it to rank models, and not to report an accuracy. Real noise depends on the features, and in
+    seven of seven trials on real embeddings the score was 2.5 to 8.4 points too high.
+    :func:`estimate_accuracy` gives a figure with a range.
 
     Parameters
     ----------

@@ -1,5 +1,7 @@
 """Fitting and reading any estimator that meets ``_transition.protocol``."""
 
+import inspect
+from collections.abc import Callable
 from typing import TypeGuard
 
 import numpy as np
@@ -13,11 +15,16 @@ from .._utils.arrays import select_rows, to_host
 from .._utils.typing import ArrayLike, FloatArray, IntArray, Matrix
 from .._utils.validation.labels import positions_in
 from .._utils.validation.matrices import check_transition_matrix, matrix_positions
+from .labels import TrainingLabels
 
 
 def has_hook(estimator: TransitionEstimator, name: str) -> TypeGuard[ExtendedTransitionEstimator]:
     """Ask the class, or a wrapper that forwards attributes would have its ``fit`` skipped."""
     return hasattr(type(estimator), name)
+
+
+def unfrozen(estimator: BaseEstimator) -> BaseEstimator:
+    return estimator.estimator if isinstance(estimator, FrozenEstimator) else estimator
 
 
 def is_local(estimator: TransitionEstimator | None) -> bool:
@@ -39,8 +46,7 @@ def _class_positions(estimator: BaseEstimator, classes: np.ndarray) -> IntArray:
 def predict_matrices(estimator: BaseEstimator, features: Matrix, classes: np.ndarray) -> FloatArray:
     """Return a local estimator's (n, K, K) matrices for ``classes``."""
     positions = _class_positions(estimator, classes)
-    inner = estimator.estimator if isinstance(estimator, FrozenEstimator) else estimator
-    takes_tensors = has_hook(inner, "__noisyt_fit__")
+    takes_tensors = has_hook(unfrozen(estimator), "__noisyt_fit__")
     matrices = estimator.predict_transition(features if takes_tensors else to_host(features))
     return restrict(np.asarray(to_host(matrices)), positions)
 
@@ -61,20 +67,25 @@ def read_noise(
     )
 
 
+def _accepted(fit_params: dict[str, ArrayLike], fit: Callable[..., object]) -> dict[str, ArrayLike]:
+    """Verified rows serve the backbone even where the estimator has no use for them."""
+    unknown = {"verified", "review_proba"} - set(inspect.signature(fit).parameters)
+    return {name: value for name, value in fit_params.items() if name not in unknown}
+
+
 def fit_noise(
     estimator: BaseEstimator,
     features: ArrayLike,
-    classes: np.ndarray,
-    labels: IntArray,
+    targets: TrainingLabels,
     fit_params: dict[str, ArrayLike],
 ) -> RowNoise:
     """Fit an estimator, and return the noise of its training rows."""
-    y = classes[labels]
+    classes, labels, y = targets.classes, targets.labels, targets.given_values()
     if not has_hook(estimator, "__noisyt_fit__"):
-        fitted = estimator.fit(to_host(features), y, **fit_params)
+        fitted = estimator.fit(to_host(features), y, **_accepted(fit_params, estimator.fit))
         return read_noise(fitted, features, classes, labels)
 
-    rows = estimator.__noisyt_fit__(features, y, **fit_params)
+    rows = estimator.__noisyt_fit__(features, y, **_accepted(fit_params, estimator.__noisyt_fit__))
     if not np.array_equal(_class_positions(estimator, classes), np.arange(len(classes))):
         raise ValueError("An estimator with __noisyt_fit__ must have its classes_ in sorted order.")
     check_transition_matrix(estimator.transition_matrix_)

@@ -13,18 +13,16 @@ from sklearn.utils.validation import check_is_fitted
 
 from .._noise_model.row_noise import RowNoise
 from .._transition.manifold.estimator import ManifoldTransitionEstimator
+from .._transition.training_set import FitParams
 from .._utils import constants
 from .._utils.arrays import is_dataset, is_module, is_tensor
 from .._utils.devices import check_device
 from .._utils.messages import warn_caller
 from .._utils.persistence import StoredEstimator
-from .._utils.typing import ArrayLike, IntArray, RandomState
+from .._utils.typing import ArrayLike, RandomState
 from .._utils.validation.encoding import PLAIN_ARRAY
 from .._utils.validation.labels import (
-    check_class_count,
     encode_ids,
-    encode_labels,
-    warn_of_column_vector,
 )
 from .._utils.validation.parameters import draw_seed, make_rng
 from .._utils.validation.probabilities import check_class_proba
@@ -34,6 +32,7 @@ from .backbones import choose_backbone, fitted_backbone
 from .backbones.base import Backbone, FitTask
 from .class_weights import balanced_class_weights
 from .inputs import ClassifierInput, dataset_labels, read_new_input, read_training_input
+from .labels import TrainingLabels
 from .parameters import check_parameters, warn_of_unused_settings
 from .precomputed import refuse_bare_matrices
 from .prediction import Predictor
@@ -135,8 +134,8 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         Whether to show progress bars.
     soft_label_weight : float, default=None
         The share of a linear or torch backbone's forward loss that is exchanged for the
-        cross-entropy with the estimator's posterior. None is 0.15 with ``recipe="auto"``, and
-        otherwise 0.
+        cross-entropy with the estimator's posterior. With ``recipe="auto"``, None is 0.15, or 0.5
+        given at least 25 verified rows. With another recipe it is 0.
     sharpness : float, default=None
         The factor on the linear backbone's logits, which changes its probabilities but not its
         predictions. None chooses it along with the penalty, and is 1 if ``alpha`` is given.
@@ -144,7 +143,7 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
-        The sorted labels.
+        The sorted labels, with any class that only verified rows have.
     transition_matrix_ : ndarray of shape (n_classes, n_classes)
         The global matrix of the last estimate.
     transition_estimator_ : estimator or None
@@ -155,7 +154,8 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
     correction_ : str
         The correction that was used. With the default ``transition`` and ``recipe``, a linear or
         scikit-learn backbone backs off to "none", with a warning, if held-out labels fit clearly
-        worse with the correction, or if the noise can't be estimated.
+        worse with the correction, or if the noise can't be estimated. Given at least 25 verified
+        rows, it never does.
     coef_ : ndarray of shape (n_classes, n_features)
         The linear backbone's weights.
     intercept_ : ndarray of shape (n_classes,)
@@ -200,7 +200,7 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
     True
     """
 
-    __metadata_request__fit: ClassVar = {"label_groups": True, "class_proba": True}
+    __metadata_request__fit: ClassVar = dict.fromkeys(FitParams._fields, True)
 
     def __init__(
         self,
@@ -268,6 +268,8 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         sample_weight: ArrayLike = None,
         label_groups: ArrayLike = None,
         class_proba: ArrayLike = None,
+        verified: ArrayLike = None,
+        review_proba: ArrayLike = None,
     ) -> Self:
         """Estimate the noise, and train the backbone through it.
 
@@ -286,6 +288,12 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         class_proba : array-like of shape (n_samples, n_classes), default=None
             Probabilities that were made without each row's own label. They go to the transition
             estimator, wherever one is fitted. The columns follow ``classes_``, or their names.
+        verified : array-like of shape (n_samples,), default=None
+            The true class of each row that a person has :doc:`checked </verified>`, and None, NaN
+            or pd.NA for the others. Such a row trains on its true class, and may be missing from
+            y. The transition estimator gets them too.
+        review_proba : array-like of shape (n_samples,) or "uniform", default=None
+            How those rows were chosen, as in :meth:`HOCTransitionEstimator.fit`.
 
         Returns
         -------
@@ -301,14 +309,12 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
             inputs = read_training_input(X, self, has_model=backbone.reads_given_input)
             inputs = _as_backbone_takes(inputs, backbone)
             y = dataset_labels(X) if y is None and is_dataset(X) else y
-            self.classes_, labels = encode_labels(y, len(inputs))
-            warn_of_column_vector(y)
-            check_class_count(self.classes_, labels)
+            targets = TrainingLabels.read(y, len(inputs), verified, review_proba)
+            self.classes_ = targets.classes
             class_weights = check_class_weight(self.class_weight, self.classes_)
 
-            task = self._make_task(
-                backbone, inputs, labels, sample_weight, label_groups, class_proba
-            )
+            params = FitParams(label_groups, class_proba, verified, review_proba)
+            task = self._make_task(backbone, inputs, targets, sample_weight, params)
             noise = backbone.fit(task)
             trained_through = noise.transition
             if backbone.has_backed_off:
@@ -317,7 +323,7 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
                 warn_caller(_BACKED_OFF.format(reason), UnreliableEstimateWarning)
                 trained_through = np.eye(task.n_classes)
             if class_weights is None:
-                class_weights = balanced_class_weights(labels, task.sample_weight, trained_through)
+                class_weights = balanced_class_weights(targets, task.sample_weight, trained_through)
 
             self.correction_ = "none" if backbone.has_backed_off else self.correction
             self.recipe_ = task.recipe
@@ -348,19 +354,23 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         self,
         backbone: Backbone,
         inputs: ClassifierInput,
-        labels: IntArray,
+        targets: TrainingLabels,
         sample_weight: ArrayLike,
-        label_groups: ArrayLike,
-        class_proba: ArrayLike,
+        params: FitParams,
     ) -> FitTask:
+        labels = targets.labels
         n_rows, n_classes = len(labels), len(self.classes_)
         sample_weight = check_sample_weight(sample_weight, n_rows)
         groups, fit_params = np.arange(n_rows), {}
-        if label_groups is not None:
-            groups = encode_ids(label_groups, "label_groups", n_rows)[1]
-            fit_params["label_groups"] = label_groups
-        if class_proba is not None:
-            fit_params["class_proba"] = check_class_proba(class_proba, self.classes_, n_rows)
+        if params.label_groups is not None:
+            groups = encode_ids(params.label_groups, "label_groups", n_rows)[1]
+            fit_params["label_groups"] = params.label_groups
+        if params.class_proba is not None:
+            fit_params["class_proba"] = check_class_proba(
+                params.class_proba, self.classes_, n_rows, targets.given
+            )
+        if targets.review is not None:
+            fit_params |= {"verified": params.verified, "review_proba": params.review_proba}
 
         refuse_bare_matrices(inputs.features, getattr(self, "feature_names_in_", None), n_classes)
         precomputed = None
@@ -377,7 +387,9 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         )
         template = self.transition if given is None else None
         if self.correction == "none":
-            given = RowNoise(np.eye(n_classes), labels)
+            given = RowNoise.none(n_classes, labels)
+        if given is not None:
+            given = replace(given, is_verified=targets.is_verified)
 
         rng = make_rng(self.random_state)
         seed = draw_seed(rng)
@@ -386,16 +398,19 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         allow_local = self.correction != "backward" or n_classes <= constants.MAX_DENSE_CLASSES
         class_model = self.backbone if backbone.reads_given_input else "auto"
         estimated = EstimatedNoise(
-            template, self.classes_, labels, fit_params, runtime, allow_local, inputs, class_model
+            template, targets, fit_params, runtime, allow_local, inputs, class_model
         )
         is_auto, is_forward = self.recipe == "auto", self.correction == "forward"
+        # A right correction of consistent errors fits the labels worse, so they are no test of it.
+        is_checked = targets.n_verified >= constants.MIN_VERIFIED_ROWS
         soft_label_weight = self.soft_label_weight
         if soft_label_weight is None:
-            soft_label_weight = constants.SOFT_LABEL_WEIGHT if is_auto else 0
+            soft_label_weight = constants.SOFT_LABEL_WEIGHTS[is_checked] if is_auto else 0
         return FitTask(
             X=inputs.for_backbone(backbone.reads_given_input),
             embeddings=inputs.features if are_embeddings else None,
             labels=labels,
+            is_verified=targets.is_verified,
             n_classes=n_classes,
             sample_weight=sample_weight,
             groups=groups,
@@ -404,7 +419,7 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
             recipe=self._choose_recipe(needs_features=not are_embeddings and given is None),
             prefer_local=is_auto,
             soft_label_weight=soft_label_weight if is_forward else 0,
-            is_cautious=is_auto and is_forward and self.transition is None,
+            is_cautious=is_auto and is_forward and self.transition is None and not is_checked,
             rng=rng,
             seed=seed,
             describe_settings=partial(describe_settings, self),

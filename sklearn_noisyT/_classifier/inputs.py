@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from sklearn.base import BaseEstimator
-from sklearn.frozen import FrozenEstimator
 from sklearn.utils import _safe_indexing
 
 from .._transition.base import BaseTransitionEstimator
@@ -12,6 +11,7 @@ from .._transition.inputs import is_model
 from .._utils.arrays import count_rows, is_dataset
 from .._utils.typing import ArrayLike, RowFunction
 from .._utils.validation.encoding import PLAIN_ARRAY, Encoding, encode, fit_encoding, is_plain
+from .adapter import unfrozen
 from .precomputed import split_precomputed
 
 
@@ -31,7 +31,7 @@ class ClassifierInput:
 
     def for_estimator(self, estimator: BaseEstimator) -> ArrayLike:
         """Ours encode a table themselves, and pass it on to their ``class_model``."""
-        inner = estimator.estimator if isinstance(estimator, FrozenEstimator) else estimator
+        inner = unfrozen(estimator)
         reads_given = isinstance(inner, BaseTransitionEstimator) and (
             is_model(inner.class_model) or not is_plain(self.encoding)
         )

@@ -15,6 +15,7 @@ from .._utils.typing import ArrayLike, IntArray, Matrix, RowFunction
 from .._utils.validation.matrices import check_transition_matrix, matrix_labels, matrix_positions
 from .adapter import fit_noise, has_hook, read_noise, restrict
 from .inputs import ClassifierInput
+from .labels import TrainingLabels
 
 _LOCAL_SETTINGS = ("local", "local_size", "n_local_sets", "zeta")
 
@@ -30,7 +31,7 @@ class FixedNoise:
         return self.noise
 
     def estimate_global(self, features: "Matrix | None") -> RowNoise:
-        return RowNoise(self.noise.transition, self.noise.labels, estimator=self.noise.estimator)
+        return self.noise.global_only()
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,7 @@ class EstimatedNoise:
 
     is_fixed: ClassVar = False
     template: BaseEstimator | None  # the user's unfitted estimator, or None for the default
-    classes: np.ndarray
-    labels: IntArray
+    targets: TrainingLabels
     fit_params: dict[str, ArrayLike]
     runtime: dict[str, Any]  # the classifier's device, n_jobs and verbose, and a random_state
     allow_local: bool  # whether the default estimator may have a matrix for each row
@@ -65,7 +65,8 @@ class EstimatedNoise:
         """Raise now what an estimate on such features would raise later, if the estimator can."""
         estimator = self._make_estimator(prefer_local=True)
         if has_hook(estimator, "__noisyt_check_fit__"):
-            estimator.__noisyt_check_fit__(len(self.labels), n_features, len(self.classes), device)
+            n_rows, n_classes = len(self.targets.labels), len(self.targets.classes)
+            estimator.__noisyt_check_fit__(n_rows, n_features, n_classes, device)
 
     def manifold_estimator(self) -> ManifoldTransitionEstimator | None:
         """Return what sets up a transition head, unless the user chose another kind of T(x)."""
@@ -93,7 +94,10 @@ class EstimatedNoise:
     def _fit(self, estimator: BaseEstimator, features: "Matrix | None") -> RowNoise:
         if features is self.inputs.features:  # and not a network's
             features = self.inputs.for_estimator(estimator)
-        return fit_noise(estimator, features, self.classes, self.labels, self.fit_params)
+        if self.targets.has_unlabeled and isinstance(estimator, BaseTransitionEstimator):
+            estimator.set_params(unlabeled=[None])
+        noise = fit_noise(estimator, features, self.targets, self.fit_params)
+        return replace(noise, is_verified=self.targets.is_verified)
 
 
 def given_noise(

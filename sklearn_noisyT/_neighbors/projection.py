@@ -17,9 +17,10 @@ from .._utils.arrays import (
     place_like,
     to_dense,
     to_device,
+    to_half,
     to_host,
 )
-from .._utils.blocks import input_blocks, map_blocks
+from .._utils.blocks import input_blocks, map_blocks, row_blocks
 from .._utils.execution import current_context
 from .._utils.typing import Array, FloatArray, HostMatrix, IntArray, Matrix
 from .._utils.validation.parameters import draw_seed
@@ -210,3 +211,11 @@ def project(
 def search_points(points: Matrix, metric: str) -> Matrix:
     """Return a copy of the points in the form that the neighbour search takes."""
     return unit_rows(points) if metric == "cosine" else points * 1
+
+
+def half_points(X: Matrix, projection: Projection) -> FloatArray:
+    """Return the search points of all rows, as float16 on the host."""
+    blocks = row_blocks(X.shape[0], len(projection["offset"]), 2**22)
+    rows = np.arange(X.shape[0])
+    parts = (project(X, projection, rows[block]) for block in blocks)
+    return np.vstack([to_half(search_points(part, projection["metric"])) for part in parts])

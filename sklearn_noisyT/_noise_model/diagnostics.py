@@ -50,6 +50,11 @@ def standard_errors(
     known_share = (squared_counts + 1) / (counts + 1)
     class_sizes = counts.sum(axis=1, keepdims=True) + 2
     variances = (transition + 1 / class_sizes) / class_sizes / known_share
+    return row_share_errors(variances, transition)
+
+
+def row_share_errors(variances: FloatArray, transition: FloatArray) -> FloatArray:
+    """Return T's standard errors, from the (K, K) variances of its counts over the class sizes."""
     # Each row sums to 1, so an entry's error is shared with the others in its row.
     other_variances = variances.sum(axis=1, keepdims=True) - variances
     total = variances * (1 - transition) ** 2 + other_variances * transition**2
@@ -82,8 +87,13 @@ def unreliability_message(
     signal: float = np.inf,
     posterior: ClassPosterior | None = None,
     is_memorized: bool = False,
+    class_sizes: IntArray | None = None,
 ) -> str | None:
-    """Return a warning's text with each reason why T means little, or None if there is none."""
+    """Return a warning's text with each reason why T means little, or None if there is none.
+
+    ``class_sizes`` counts the rows that show each class. By default, those are the ones with its
+    label.
+    """
     reasons = []
     if is_memorized:
         reasons.append(
@@ -108,7 +118,9 @@ def unreliability_message(
         )
     if np.linalg.svd(transition, compute_uv=False)[-1] < constants.MIN_SINGULAR_VALUE:
         reasons.append("The matrix is nearly singular: the labels can't tell some classes apart.")
-    small = classes[np.bincount(labels, minlength=len(classes)) < constants.MIN_CLASS_SIZE]
+    if class_sizes is None:
+        class_sizes = np.bincount(labels, minlength=len(classes))
+    small = classes[class_sizes < constants.MIN_CLASS_SIZE]
     if len(small):
         reasons.append(
             f"Classes {first_few(small)} have too few rows: under {constants.MIN_CLASS_SIZE}, "

@@ -31,9 +31,7 @@ def find_issues(posterior: ClassPosterior, labels: IntArray, threshold: float) -
     rows = rows[np.argsort(-error_proba[rows], kind="stable")]
 
     listed = posterior[rows]
-    indices = listed.candidates.indices
-    classes = np.arange(listed.candidates.n_classes) if indices is None else indices
-    others = np.where(classes == labels[rows, None], -1, listed.proba)
+    others = np.where(listed.candidates.column_classes() == labels[rows, None], -1, listed.proba)
     suggested = posterior.likeliest_classes()
     suggested[rows] = to_host(listed.candidates.argmax(others))
     return LabelIssues(error_proba, rows, suggested)
@@ -49,6 +47,8 @@ def best_threshold(posterior: ClassPosterior, labels: IntArray, upper_bound: flo
         2 Σ_{i <= k} p[i] / (k + Σ p)
     """
     error_proba = np.sort(posterior.error_proba(labels)[labels != NO_LABEL])[::-1]
+    if not len(error_proba):
+        return 0.5
     log_odds = logit(error_proba.clip(1e-7, 1 - 1e-7))
     share = np.sqrt(error_proba.mean() * max(upper_bound, 0))
 

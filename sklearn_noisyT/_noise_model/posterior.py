@@ -40,8 +40,36 @@ class ClassPosterior:
         right = self.candidates.at_label(self.proba, labels).astype(float)
         return np.where(labels == NO_LABEL, 0, np.clip(1 - right, 0, 1))
 
+    def chance_of(self, classes: IntArray) -> FloatArray:
+        """Return the chance that each row's true class is the one in (n,) ``classes``."""
+        chances = (self.proba * self.candidates.one_hot(classes)).sum(axis=1, dtype=float)
+        return np.minimum(chances, 1)
+
     def likeliest_classes(self) -> IntArray:
         return to_host(self.candidates.argmax(self.proba))
+
+    def with_candidate(self, classes: IntArray) -> "ClassPosterior":
+        """Make sure that each row lists one more class. If it is new, its probability is 0."""
+        candidates = self.candidates.with_class(classes)
+        if candidates is self.candidates:
+            return self
+        one_more_column = (0, 0), (0, 1)
+        return ClassPosterior(
+            candidates,
+            np.pad(self.class_proba, one_more_column),
+            np.pad(self.proba, one_more_column),
+        )
+
+    def with_facts(self, true_classes: IntArray) -> "ClassPosterior":
+        """Make each row certain of its true class, unless that is ``NO_LABEL``."""
+        posterior = self.with_candidate(np.maximum(true_classes, 0))
+        facts = posterior.candidates.one_hot(true_classes)
+        is_known = true_classes[:, None] != NO_LABEL
+        return ClassPosterior(
+            posterior.candidates,
+            np.where(is_known, facts, posterior.class_proba),
+            np.where(is_known, facts, posterior.proba),
+        )
 
     def reweight(self, ratio: FloatArray) -> "ClassPosterior":
         """Multiply by (n, m) ratios of a new likelihood of each row's label to the old one."""

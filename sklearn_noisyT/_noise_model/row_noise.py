@@ -12,7 +12,7 @@ from .._utils.algebra import invert_transition, normalize_rows
 from .._utils.arrays import to_dense
 from .._utils.blocks import row_blocks
 from .._utils.memory import require_memory
-from .._utils.typing import FloatArray, HostMatrix, IntArray, Matrix, RowFunction
+from .._utils.typing import BoolArray, FloatArray, HostMatrix, IntArray, Matrix, RowFunction
 
 # One row's matrix is uncertain, and its inverse far more so.
 _LOCAL_DAMPING = 100 * constants.WEAK_DAMPING
@@ -31,6 +31,24 @@ class RowNoise:
     class_proba: "HostMatrix | None" = None  # (n, K): without the row's own label
     posterior: "HostMatrix | None" = None  # (n, K): with it
     estimator: BaseEstimator | None = None  # the fitted estimator that all this came from
+    # (n,): such a row has its true class in ``labels``, and so the identity for its matrix.
+    is_verified: BoolArray | None = None
+
+    @classmethod
+    def none(cls, n_classes: int, labels: IntArray) -> "RowNoise":
+        """Take every label to be right."""
+        return cls(np.eye(n_classes), labels)
+
+    def global_only(self) -> "RowNoise":
+        """Keep the one matrix for all rows, and nothing else that was estimated."""
+        return replace(self, matrices=None, column_offsets=None, class_proba=None, posterior=None)
+
+    def _with_facts(self, values: FloatArray, rows: IntArray | slice) -> FloatArray:
+        """Replace the (len(rows), K) values of verified rows by their one-hot classes."""
+        if self.is_verified is None:
+            return values
+        facts = self.labels[rows, None] == np.arange(self.n_classes)
+        return np.where(self.is_verified[rows, None], facts, values)
 
     def with_matrices(
         self, matrices: RowFunction, column_offsets: "HostMatrix | None" = None
@@ -58,12 +76,15 @@ class RowNoise:
         columns = self._by_label[self.labels[rows]]
         if self.column_offsets is not None:
             columns += to_dense(self.column_offsets[rows])
+        columns = self._with_facts(columns, rows)
         return np.maximum(columns, 1e-12, out=columns)
 
     @property
     def is_unknown(self) -> bool:
-        """Whether the estimator says that any noise rate at all is plausible."""
-        return getattr(self.estimator, "noise_rate_range_", None) == (0, 1)
+        """Whether the estimator says that any share of the unverified labels may be wrong."""
+        low, high = getattr(self.estimator, "noise_rate_range_", None) or (0, 0)
+        verified_share = 0 if self.is_verified is None else self.is_verified.mean()
+        return bool(high > low and high - low > 1 - verified_share - 1e-9)
 
     def cautious_columns(self, rows: IntArray | slice) -> FloatArray:
         """As ``columns``, with the noise moved halfway to the low end of the estimator's range."""
@@ -78,21 +99,22 @@ class RowNoise:
         """Return (len(rows), K): the posterior, or the one-hot label if there is none."""
         if self.posterior is None:
             return (self.labels[rows, None] == np.arange(self.n_classes)).astype(np.float32)
-        return normalize_rows(to_dense(self.posterior[rows]) + np.float32(1e-12))
+        posterior = normalize_rows(to_dense(self.posterior[rows]) + np.float32(1e-12))
+        return self._with_facts(posterior, rows)
 
     def unmixed_labels(self) -> RowFunction:
         """Return a function from rows to their label's row of the inverse of their matrix."""
         labels, matrices = self.labels, self.matrices
         if matrices is None:
             inverse = invert_transition(self.transition, constants.WEAK_DAMPING).astype(np.float32)
-            return lambda rows: inverse[labels[rows]]
+            return lambda rows: self._with_facts(inverse[labels[rows]], rows)
 
         def inverse_rows(rows: IntArray) -> FloatArray:
             inverses = invert_transition(matrices(rows), _LOCAL_DAMPING)
             return inverses[np.arange(len(rows)), labels[rows]]
 
         unmixed = _for_all_rows(inverse_rows, len(labels), self.n_classes)
-        return lambda rows: unmixed[rows]
+        return lambda rows: self._with_facts(unmixed[rows], rows)
 
     def importance_weights(self, class_proba: FloatArray, rows: IntArray | slice) -> FloatArray:
         """Return ``P(true class = label | x) / P(given label = label | x)``, as ReweightLoss does.

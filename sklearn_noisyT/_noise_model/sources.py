@@ -7,7 +7,6 @@ import numpy as np
 from .._neighbors.order import SampleOrder
 from .._utils import constants
 from .._utils.algebra import normalize_rows, transition_from_counts
-from .._utils.arrays import to_host
 from .._utils.typing import FloatArray, IntArray
 from .._utils.validation.labels import NO_LABEL
 from .posterior import ClassPosterior
@@ -40,28 +39,40 @@ def shrink_sources(
     return normalize_rows(counts + n_pseudo * expected), rates
 
 
+def count_by_source(
+    posterior: ClassPosterior, labels: IntArray, sources: IntArray, n_sources: int
+) -> FloatArray:
+    """Return the expected (n_sources, K, K) numbers of rows by source, true class and label."""
+    n_classes, cells = posterior.candidates.n_classes, _cells(posterior, labels, sources)
+    sums = np.bincount(cells.ravel(), posterior.proba.ravel(), n_sources * n_classes**2)
+    return sums.astype(float, copy=False).reshape(n_sources, n_classes, n_classes)
+
+
+def pool_sources(counts: FloatArray) -> tuple[FloatArray, float]:
+    """From (n_sources, K, K) counts, return the matrix and the noise rate of all together."""
+    pooled_counts = counts.sum(axis=0)
+    # Smoothed, so that one source may make a flip that is all but absent overall.
+    pooled = transition_from_counts(pooled_counts + 0.1 / len(pooled_counts))
+    return pooled, max(1 - np.trace(pooled_counts) / pooled_counts.sum(), 0) + 1e-9
+
+
 def fit_sources(
     posterior: ClassPosterior, order: SampleOrder, sources: IntArray, n_sources: int
 ) -> SourceNoise:
     """Fit the sources' matrices by EM. ``sources`` numbers each row's source, in ``order``."""
-    n_classes, n_counted = order.n_classes, order.n_representatives
-    cells = _cells(posterior, order.labels, sources)
+    counted = slice(order.n_representatives)
 
-    def count(proba: FloatArray) -> FloatArray:
-        n_cells = n_sources * n_classes**2
-        sums = np.bincount(cells[:n_counted].ravel(), proba[:n_counted].ravel(), n_cells)
-        return sums.astype(float, copy=False).reshape(n_sources, n_classes, n_classes)
+    def count(posterior: ClassPosterior) -> FloatArray:
+        return count_by_source(
+            posterior[counted], order.labels[counted], sources[counted], n_sources
+        )
 
-    counts = count(posterior.proba)
-    pooled_counts = counts.sum(axis=0)
-    # Smoothed, so that one source may make a flip that is all but absent overall.
-    pooled = transition_from_counts(pooled_counts + 0.1 / n_classes)
-    pooled_rate = 1 - np.trace(pooled_counts) / n_counted + 1e-9
-
+    counts = count(posterior)
+    pooled, pooled_rate = pool_sources(counts)
     for _ in range(constants.SOURCE_STEPS):
         matrices, rates = shrink_sources(counts, pooled, pooled_rate)
         updated = with_sources(posterior, order.labels, sources, matrices, pooled)
-        counts = count(updated.proba)
+        counts = count(updated)
     return SourceNoise(matrices, rates, pooled, updated)
 
 
@@ -80,6 +91,5 @@ def with_sources(
 
 def _cells(posterior: ClassPosterior, labels: IntArray, sources: IntArray) -> IntArray:
     """Return (n, m): where each row's source, class and label lie in the flattened matrices."""
-    n_classes, indices = posterior.candidates.n_classes, posterior.candidates.indices
-    classes = np.arange(n_classes) if indices is None else to_host(indices)
+    n_classes, classes = posterior.candidates.n_classes, posterior.candidates.column_classes()
     return (sources[:, None] * n_classes + classes) * n_classes + np.maximum(labels, 0)[:, None]

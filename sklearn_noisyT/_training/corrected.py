@@ -75,5 +75,5 @@ def corrected_stage(
 
 def warm_up_stage(data: TrainingData, network: Network, n_epochs: int) -> Stage:
     """Train on the labels as they are given."""
-    no_noise = RowNoise(np.eye(data.n_classes), data.labels)
+    no_noise = RowNoise.none(data.n_classes, data.labels)
     return corrected_stage("warm-up", data, network, n_epochs, no_noise, "none")

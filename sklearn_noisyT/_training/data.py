@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .._noise_model.row_noise import RowNoise
 from .._utils.arrays import place
-from .._utils.typing import Array, FloatArray, IntArray
+from .._utils.typing import Array, BoolArray, FloatArray, IntArray
 from ..nn._functional import forward_losses
 from .batches import BatchReader
 from .network import Network
@@ -27,6 +27,11 @@ class TrainingData:
     train_rows: IntArray
     validation_rows: IntArray  # may be empty
     balanced: bool = False  # whether an epoch draws each class equally often
+    is_verified: BoolArray | None = None  # (n,): whether ``labels`` has the row's true class
+
+    def verified(self, rows: IntArray) -> BoolArray:
+        """Mark which of the rows are verified."""
+        return np.zeros(len(rows), bool) if self.is_verified is None else self.is_verified[rows]
 
     def tensor(self, values: Array) -> Tensor:
         return place(values, self.reader.device)
@@ -66,15 +71,20 @@ class TrainingData:
 
 
 def split_validation(
-    shuffled_groups: IntArray, sample_weight: FloatArray, fraction: float
+    shuffled_groups: IntArray,
+    sample_weight: FloatArray,
+    fraction: float,
+    is_verified: BoolArray | None = None,
 ) -> tuple[IntArray, IntArray]:
     """Return the training and the validation rows, by each row's randomly numbered group.
 
-    Rows without weight are in neither.
+    Rows without weight are in neither. Verified rows are too few to spare, and are all trained on.
     """
     n_groups = shuffled_groups.max() + 1
     fraction = min(fraction, _MAX_VALIDATION_ROWS / len(shuffled_groups))
     is_held_out = shuffled_groups < int(n_groups * fraction)
+    if is_verified is not None:
+        is_held_out &= ~is_verified
     has_weight = sample_weight > 0
     if has_weight[is_held_out].sum() < _MIN_VALIDATION_ROWS or not has_weight[~is_held_out].any():
         is_held_out[:] = False

@@ -78,6 +78,7 @@ class DivideMix:
             self.clean_proba[1 - index, rows] = clean_probability(
                 losses.cpu().numpy(), draw_seed(rng)
             )
+        self.clean_proba[:, rows[data.verified(rows)]] = 1
         self.progress = (epoch + 0.5) / self.n_epochs
         return data.shuffle(rows, self.noise, rng)
 

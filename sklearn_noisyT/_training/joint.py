@@ -80,7 +80,11 @@ class JointModel(torch.nn.Module):
             len(data.train_rows),
             lambda: self.manifold(log_matrices.exp(), features, labels),
         )
-        risk = data.weighted_mean(self.objective.risks(log_proba, log_matrices, labels), rows)
+        risks = self.objective.risks(log_proba, log_matrices, labels)
+        if data.is_verified is not None:
+            plain_risks = torch.nn.functional.nll_loss(log_proba, labels, reduction="none")
+            risks = torch.where(data.tensor(data.verified(rows)), plain_risks, risks)
+        risk = data.weighted_mean(risks, rows)
         return BatchLosses(log_proba, risk + penalty + _FLIP_RATE_PENALTY * rate_penalty)
 
     def validation_log_columns(self, data: TrainingData) -> Tensor:
@@ -131,6 +135,8 @@ def pretrain_head(
     def loss(batch: Tensor, positions: IntArray) -> Tensor:
         log_columns = label_columns(model.log_matrices(batch), data.label_tensor(rows[positions]))
         risks = soft_label_losses(log_columns, data.tensor(noise.soft_labels(rows[positions])))
+        # A verified row's label has been replaced, and so says nothing about the noise.
+        risks = risks * data.tensor(~data.verified(rows[positions]))
         return risks.mean() + model.objective.weight_penalty(model.head, len(rows))
 
     reader = BatchReader(features, str(features.device))
@@ -146,6 +152,7 @@ def joint_stage(data: TrainingData, model: JointModel, n_epochs: int, noise: Row
     def epoch_rows(_epoch: int, rng: np.random.Generator) -> IntArray:
         top = data.logits(model.network, data.train_rows).softmax(dim=1).max(dim=1)
         is_kept = model.objective.distill(top.values.cpu().numpy(), top.indices.cpu().numpy())
+        is_kept |= data.verified(data.train_rows)
         record["distilled_share"] = float(is_kept.mean())
         return data.shuffle(data.train_rows[is_kept], noise, rng)
 

@@ -15,9 +15,7 @@ from .._class_scores.reference import default_reference_size
 from .._neighbors.order import NO_INDEX
 from .._neighbors.projection import is_wide_sparse
 from .._neighbors.search import ALGORITHMS, work_device
-from .._noise_model.bounds import noise_rate_range
-from .._noise_model.diagnostics import is_informative, looks_memorized, unreliability_message
-from .._noise_model.issues import best_threshold, find_issues
+from .._noise_model.issues import find_issues
 from .._noise_model.posterior import ClassPosterior
 from .._utils.arrays import count_rows, is_dask, is_sparse, to_host, values_per_row
 from .._utils.blocks import row_blocks
@@ -39,33 +37,38 @@ from .._utils.validation.encoding import (
 )
 from .._utils.validation.features import check_dask_features, check_features
 from .._utils.validation.labels import (
-    NO_LABEL,
     check_class_count,
     encode_ids,
     encode_labels,
-    positions_in,
+    recode,
 )
 from .._utils.validation.parameters import (
     check_flag,
     check_number,
     check_option,
     check_runtime,
+    make_rng,
 )
 from .._utils.validation.probabilities import check_class_proba
 from .._utils.validation.tables import append_columns
+from .._utils.validation.verified import Review, add_verified
 from ..exceptions import UnreliableEstimateWarning
+from .estimate import noise_rate
 from .inputs import PLAIN_INPUT, InputModel, Inputs, check_class_model, find_key_columns, is_model
-from .new_rows import ErrorModel, find_training_rows, labeled_row_keys, predict_posterior
+from .new_rows import ErrorModel, find_training_rows, make_error_model, predict_posterior
 from .protocol import TrainingRows
 from .refined import ScoreSettings
-from .training_set import FitResult, TrainingSet, make_training_set
+from .reliability import find_doubts
+from .review import NO_REVIEW, ReviewState, draw_round, review_state
+from .training_set import FitParams, FitResult, TrainingSet, make_training_set
+from .verified import column_offsets, correct_matrices, correct_new_rows
 
 
 class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMeta):
     """Validation, the fitted attributes, ``transform``, and the hooks of ``protocol``."""
 
     # These are facts about the data, so they are routed here without being asked for.
-    __metadata_request__fit: ClassVar = {"label_groups": True, "class_proba": True}
+    __metadata_request__fit: ClassVar = dict.fromkeys(FitParams._fields, True)
 
     metric: str
     algorithm: str
@@ -82,22 +85,17 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
     # And these two, unless they are from before ``predict_label_errors`` existed.
     _input_model: InputModel = PLAIN_INPUT
     _error_model: ErrorModel | None = None
+    _review_state: ReviewState = NO_REVIEW  # as in pickles from before ``sample_for_review``
 
     @abstractmethod
     def _fit(
-        self,
-        X: ArrayLike,
-        y: ArrayLike,
-        label_groups: ArrayLike,
-        class_proba: ArrayLike,
-        *,
-        cross_fit: bool = False,
+        self, X: ArrayLike, y: ArrayLike, params: FitParams, *, cross_fit: bool = False
     ) -> FitResult:
         """Fit, and set ``_field``. ``cross_fit`` means that rows will be left out of T(x)."""
 
     @abstractmethod
-    def _predict_matrices(self, X: Matrix, left_out: IntArray | None = None) -> FloatArray:
-        """Return the (n, K, K) matrices of validated rows, each made without a reference row."""
+    def _predict_field(self, X: Matrix, left_out: IntArray | None = None) -> FloatArray:
+        """Return ``_field``'s (n, K, K) matrices, each made without a reference row."""
 
     @abstractmethod
     def _require_fit_memory(
@@ -139,11 +137,12 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
         return () if self.unlabeled is None else self.unlabeled
 
     def _encode_labels(
-        self, y: ArrayLike, n_rows: int | None = None
-    ) -> tuple[np.ndarray, IntArray]:
-        classes, labels = encode_labels(y, n_rows, unlabeled=self._unlabeled_markers())
+        self, y: ArrayLike, params: FitParams, n_rows: int | None = None
+    ) -> tuple[np.ndarray, IntArray, Review | None]:
+        markers = self._unlabeled_markers()
+        classes, labels = encode_labels(y, n_rows, unlabeled=markers)
         check_class_count(classes, labels)
-        return classes, labels
+        return add_verified(classes, labels, params.verified, params.review_proba, markers)
 
     def _encode_features(self, X: ArrayLike) -> tuple[Encoding, "Matrix | None"]:
         if X is None:
@@ -160,12 +159,7 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
         return fit_encoding(X, self, has_model=self._uses_class_model(), keep_device=keep_device)
 
     def _prepare_training_set(
-        self,
-        X: ArrayLike,
-        y: ArrayLike,
-        label_groups: ArrayLike,
-        class_proba: ArrayLike,
-        rng: np.random.Generator,
+        self, X: ArrayLike, y: ArrayLike, params: FitParams, rng: np.random.Generator
     ) -> TrainingSet:
         """Validate, set ``classes_``, choose the representatives, and cross-fit a class_model."""
         encoding, features = self._encode_features(X)
@@ -173,15 +167,15 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
             raise ValueError(
                 "passthrough=True needs X to be a DataFrame, or to hold finite numbers."
             )
-        self.classes_, labels = self._encode_labels(
-            y, None if X is None else count_rows(X if features is None else features)
+        self.classes_, labels, review = self._encode_labels(
+            y, params, None if X is None else count_rows(X if features is None else features)
         )
         n_rows, n_classes = len(labels), len(self.classes_)
-        groups = None
-        if label_groups is not None:
-            groups = encode_ids(label_groups, "label_groups", n_rows)[1]
-        if class_proba is not None:
-            class_proba = check_class_proba(class_proba, self.classes_, n_rows)
+        groups = class_proba = None
+        if params.label_groups is not None:
+            groups = encode_ids(params.label_groups, "label_groups", n_rows)[1]
+        if params.class_proba is not None:
+            class_proba = check_class_proba(params.class_proba, self.classes_, n_rows, labels)
         self._require_memory_for(features, n_rows, n_classes)
 
         has_model = self._uses_class_model()
@@ -203,7 +197,7 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
             has_class_proba=class_proba is not None,
             key_columns=key_columns,
         )
-        return data
+        return replace(data, review=review)
 
     def _require_memory_for(self, features: "Matrix | None", n_rows: int, n_classes: int) -> None:
         if is_dask(features):
@@ -217,51 +211,24 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
     def _set_attributes(self, result: FitResult) -> None:
         """Set the attributes that every estimator has, all from one posterior."""
         estimate, order = result.estimate, result.data.order
-        transition, prior = estimate.transition_and_prior(order.representative_labels)
-        self.transition_matrix_ = transition
-        self.class_prior_ = prior
-        self.noise_rate_ = float(np.clip(1 - prior @ np.diag(transition), 0, 1))
-        self.noise_rate_range_ = (0.0, 1.0)
-        if is_informative(estimate.signal):
-            class_proba = estimate.posterior.class_proba[: estimate.n_reference]
-            self.noise_rate_range_ = noise_rate_range(
-                estimate.bounds, self.noise_rate_, class_proba, order.n_classes
-            )
+        self.transition_matrix_, self.class_prior_ = estimate.transition_and_prior(order)
+        self.noise_rate_ = noise_rate(self.transition_matrix_, self.class_prior_)
+        self.noise_rate_range_ = estimate.rate_range(order, self.noise_rate_)
 
-        posterior, labels = estimate.posterior[order.positions()], order.restore(order.labels)
         if isinstance(self.issue_threshold, str):
-            threshold = best_threshold(posterior, labels, estimate.bounds.upper)
+            threshold = estimate.best_threshold(order)
         else:
             threshold = float(self.issue_threshold)
+        posterior, labels = estimate.posterior[order.positions()], order.restore(order.labels)
         issues = find_issues(posterior, labels, threshold)
         self.label_error_proba_ = issues.error_proba
         self.label_issues_ = issues.rows
         self.suggested_labels_ = self.classes_[issues.suggested_classes]
+        self._error_model = make_error_model(result, threshold)
+        self._review_state = review_state(order, estimate.verification)
 
-        self._error_model = None
-        if estimate.model is not None:
-            kept = order.indices[: len(estimate.model["labels"])]
-            self._error_model = ErrorModel(
-                model=estimate.model,
-                keys=labeled_row_keys(result.data.row_keys[kept], labels[kept]),
-                threshold=threshold,
-                global_transition=result.global_transition,
-                pooled_transition=result.pooled_transition,
-            )
-        self._warn_if_unreliable(result)
-
-    def _warn_if_unreliable(self, result: FitResult) -> None:
-        estimate, (rows, order) = result.estimate, (result.data.rows, result.data.order)
-        labels = order.representative_labels
-        posterior = estimate.posterior[: len(labels)]
-        has_leak = False
-        if self._input_model["has_class_proba"] and self._score_settings().try_models:
-            predicted = rows.class_probas[-1].argmax(axis=1)[order.indices[: len(labels)]]
-            has_leak = looks_memorized(predicted, labels, estimate.agreement)
-        message = unreliability_message(
-            self.transition_matrix_, self.classes_, labels, estimate.signal, posterior, has_leak
-        )
-        if message:
+        may_leak = self._input_model["has_class_proba"] and self._score_settings().try_models
+        if message := find_doubts(result, self.transition_matrix_, self.classes_, may_leak):
             warn_caller(message, UnreliableEstimateWarning)
 
     def __noisyt_fit__(
@@ -270,8 +237,11 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
         y: ArrayLike,
         label_groups: ArrayLike = None,
         class_proba: ArrayLike = None,
+        verified: ArrayLike = None,
+        review_proba: ArrayLike = None,
     ) -> TrainingRows:
-        result = self._fit(X, y, label_groups, class_proba, cross_fit=True)
+        params = FitParams(label_groups, class_proba, verified, review_proba)
+        result = self._fit(X, y, params, cross_fit=True)
         order = result.data.order
         posterior = result.estimate.posterior[order.positions()]
         candidates = posterior.candidates
@@ -283,10 +253,7 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
             X, left_out = result.data.rows.X, result.left_out()
             rows["matrices"] = lambda indices: self._predict_matrices(X[indices], left_out[indices])
         if result.local_columns is not None:
-            by_label = self.transition_matrix_.T.astype(np.float32)
-            columns = candidates.take_rows(by_label, order.restore(order.labels))
-            offsets = order.restore(result.local_columns) - columns
-            rows["column_offsets"] = candidates.to_matrix(offsets)
+            rows["column_offsets"] = column_offsets(result, self.transition_matrix_)
         return rows
 
     def __noisyt_is_local__(self) -> bool:
@@ -299,12 +266,21 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
         device = device if self.device == "auto" else check_device(self.device)
         self._require_fit_memory(n_samples, n_features, n_classes, device)
 
+    def _predict_matrices(self, X: Matrix, left_out: IntArray | None = None) -> FloatArray:
+        """Return the (n, K, K) matrices of validated rows."""
+        if self._field is None:
+            return np.tile(self.transition_matrix_, (X.shape[0], 1, 1))
+        matrices = self._predict_field(X, left_out)
+        if self._error_model is None or "correction" not in self._error_model:
+            return matrices
+        return correct_matrices(self._error_model["correction"], matrices, self.transition_matrix_)
+
     def _fit_transform(
-        self, X: ArrayLike, y: ArrayLike, *fit_params: ArrayLike, **more_params: ArrayLike
+        self, X: ArrayLike, y: ArrayLike, params: FitParams, **more_params: ArrayLike
     ) -> Any:
-        classes, labels = self._encode_labels(y)
+        classes, labels, _ = self._encode_labels(y, params)
         self._require_output_memory(len(labels), len(classes))
-        result = self._fit(X, y, *fit_params, cross_fit=True, **more_params)
+        result = self._fit(X, y, params, cross_fit=True, **more_params)
         features = result.data.rows.X
         return self._flatten(X, features, self._predict_matrices(features, result.left_out()))
 
@@ -331,6 +307,32 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
         left_out = np.full(len(inputs), NO_INDEX)
         return inputs.to_rows(self._input_model["fold_models"], left_out, len(self.classes_)).X
 
+    def sample_for_review(self, n: int, random_state: RandomState = None) -> Bunch:
+        """Draw training rows for a person to check, with known chances.
+
+        Doubtful rows are likelier to be drawn, but every row has a chance, and each class gets its
+        share. To add a round, refit with the answers so far, and call this again.
+
+        Parameters
+        ----------
+        n : int
+            The number of rows. The manual says :doc:`how many to check </verified>`.
+        random_state : int, Generator or RandomState, default=None
+            This seeds the draw.
+
+        Returns
+        -------
+        Bunch
+            ``rows`` holds n distinct rows that are not yet verified, in a random order, so that a
+            review may stop early. ``proba`` has the shape (n_samples,), and is to be passed to
+            ``fit`` as ``review_proba``. It includes the earlier rounds and the hand-picked rows.
+        """
+        check_is_fitted(self, "transition_matrix_")
+        check_number(n, "n", 1, integer=True)
+        rng, state = make_rng(random_state), self._review_state
+        rows, proba = draw_round(state, n, self.label_error_proba_, self.suggested_labels_, rng)
+        return Bunch(rows=rows, proba=proba)
+
     def predict_label_errors(
         self,
         X: ArrayLike,
@@ -342,7 +344,8 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
         """Judge the labels of a new batch or of a test set, without refitting.
 
         The labels are taken to be corrupted as the training labels were. Each row is judged by
-        itself. A row that equals a training row, label and all, is judged without that row.
+        itself. A row that equals a training row, label and all, is judged without that label.
+        What verified rows have taught applies to all rows, but none is known as a fact here.
 
         Parameters
         ----------
@@ -367,9 +370,11 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
         n_classes = len(self.classes_)
         n_rows = None if X is None else len(inputs)
         given_classes, codes = encode_labels(y, n_rows, unlabeled=self._unlabeled_markers())
-        labels = np.append(positions_in(self.classes_, given_classes, "classes_"), NO_LABEL)[codes]
+        labels = recode(codes, given_classes, self.classes_)
         if class_proba is not None:
-            class_proba = check_class_proba(class_proba, self.classes_, len(labels))
+            class_proba = check_class_proba(
+                class_proba, self.classes_, len(labels), error_model["model"]["labels"]
+            )
             inputs = replace(inputs, class_proba=class_proba)
         require_memory(
             8 * len(labels) * n_classes, f"A posterior for {len(labels):,} rows", "Pass batches."
@@ -384,6 +389,9 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
             posterior = posterior.with_local_columns(columns, transition, labels)
         if sources is not None:
             posterior = self._with_sources(posterior, labels, sources)
+        if "correction" in error_model:
+            with execution_context(self.n_jobs):
+                posterior = correct_new_rows(error_model["correction"], rows, posterior, labels)
 
         issues = find_issues(posterior, labels, error_model["threshold"])
         return Bunch(
@@ -415,7 +423,7 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
         """Return the (n, m) ``T(x_i)[c, labels[i]]``."""
         columns = []
         for block in row_blocks(len(labels), candidates.n_classes**2, 2**24):
-            matrices = self._predict_matrices(X[block], left_out[block])
+            matrices = self._predict_field(X[block], left_out[block])
             by_class = matrices[np.arange(len(matrices)), :, labels[block]]
             columns.append(to_host(candidates[block].select(by_class)))
         return np.vstack(columns)

@@ -11,6 +11,7 @@ import numpy as np
 from .._class_scores.reference import select_reference_rows
 from .._neighbors.duplicates import hash_rows
 from .._neighbors.order import SampleOrder
+from .._neighbors.projection import Projection, half_points
 from .._neighbors.space import Rows
 from .._noise_model.posterior import ClassPosterior
 from .._utils.execution import ExecutionContext, current_context
@@ -51,6 +52,15 @@ def hash_dask_rows(X: "DaskArray") -> IntArray:
 
     tasks = [dask.delayed(_check_and_hash)(chunk.rows, chunk.start) for chunk in _chunks(X)]
     return np.concatenate(dask.compute(*tasks))
+
+
+def dask_half_points(X: "DaskArray", projection: Projection) -> FloatArray:
+    """Return ``half_points``, each chunk's computed where it is."""
+    import dask
+
+    shared = _opaque(projection)
+    tasks = [dask.delayed(half_points)(chunk.rows, shared) for chunk in _chunks(X)]
+    return np.vstack(dask.compute(*tasks))
 
 
 def _fit_model(

@@ -2,12 +2,27 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
+from .._neighbors.order import SampleOrder
 from .._neighbors.projection import Projection
-from .._noise_model.bounds import NoiseBounds
+from .._noise_model.bounds import NoiseBounds, noise_rate_range
+from .._noise_model.diagnostics import is_informative
+from .._noise_model.issues import best_threshold
 from .._noise_model.posterior import ClassPosterior
+from .._noise_model.verified.summary import VerifiedRows
 from .._utils.algebra import normalize_rows, transition_from_counts
 from .._utils.typing import FloatArray, IntArray, Matrix
-from .stored_model import StoredModel
+from .._utils.validation.labels import NO_LABEL
+from .stored_model import StoredCorrection, StoredModel
+
+
+@dataclass(frozen=True)
+class Verification:
+    rows: VerifiedRows  # in the sample order
+    correction: StoredCorrection
+    uncorrected: "Estimate"
+    has_false_chances: bool  # whether the rows were taken as hand-picked against review_proba
 
 
 @dataclass(frozen=True)
@@ -26,16 +41,60 @@ class Estimate:
     projection: Projection | None = None  # onto all the components that the class scores read
     solution: tuple[FloatArray, FloatArray] | None = None  # T and prior, from the published method
     agreement: float = 1.0  # the share of labels that the best of our own scorers predicts
+    verification: Verification | None = None  # if verified rows have corrected the posterior
 
     @property
     def n_reference(self) -> int:
         return len(self.triples)
 
-    def transition_and_prior(
-        self, representative_labels: IntArray
-    ) -> tuple[FloatArray, FloatArray]:
-        """Return the (K, K) T and the (K,) shares of the true classes. Each group counts once."""
+    def counted_rows(self, order: SampleOrder) -> slice | IntArray:
+        """Return the rows that T describes.
+
+        Each group counts once. But a review is of rows, so after one, every labelled row counts.
+        """
+        if self.verification is None:
+            return slice(order.n_representatives)
+        return np.flatnonzero(order.labels != NO_LABEL)
+
+    def transition_and_prior(self, order: SampleOrder) -> tuple[FloatArray, FloatArray]:
+        """Return the (K, K) T and the (K,) shares of the true classes."""
         if self.solution is not None:
             return self.solution
-        counts = self.posterior[: len(representative_labels)].counts(representative_labels)
+        rows = self.counted_rows(order)
+        counts = self.posterior[rows].counts(order.labels[rows])
         return transition_from_counts(counts), normalize_rows(counts.sum(axis=1))
+
+    def rate_range(self, order: SampleOrder, rate: float) -> tuple[float, float]:
+        """Return the range of the noise rate, which holds ``rate``.
+
+        Hand-picked rows prove nothing about the others. So the range that the labels alone gave
+        only grows by the distance that the rate has moved, and is then cut to what is possible.
+        """
+        if self.verification is None:
+            if not is_informative(self.signal):
+                return 0.0, 1.0
+            class_proba = self.posterior.class_proba[: self.n_reference]
+            return noise_rate_range(self.bounds, rate, class_proba, order.n_classes)
+
+        rows, before = self.verification.rows, self.verification.uncorrected
+        least_right, most_right = rows.agreement_range(order.labels)
+        low, high = 1 - most_right, 1 - least_right
+        if not rows.has_guarantee:
+            old_rate = noise_rate(*before.transition_and_prior(order))
+            old_low, old_high = before.rate_range(order, old_rate)
+            low = max(low, old_low + min(rate - old_rate, 0))
+            high = min(high, old_high + max(rate - old_rate, 0))
+        return min(low, rate), max(high, rate)
+
+    def best_threshold(self, order: SampleOrder) -> float:
+        """Return the threshold with the best expected F1 on the rows that are not verified."""
+        labels, upper_bound = order.labels, self.bounds.upper
+        if self.verification is not None:
+            labels = np.where(self.verification.rows.is_verified, NO_LABEL, labels)
+            if self.verification.rows.has_guarantee:
+                upper_bound = 0  # as no noise is hidden any more
+        return best_threshold(self.posterior, labels, upper_bound)
+
+
+def noise_rate(transition: FloatArray, prior: FloatArray) -> float:
+    return float(np.clip(1 - prior @ np.diag(transition), 0, 1))

@@ -14,7 +14,13 @@ from .._neighbors.space import Rows
 from .._noise_model.diagnostics import standard_errors
 from .._noise_model.posterior import ClassPosterior
 from .._noise_model.smoothing import fit_smoothing, predict_smoothed
-from .._noise_model.sources import fit_sources, with_sources
+from .._noise_model.sources import (
+    count_by_source,
+    fit_sources,
+    pool_sources,
+    shrink_sources,
+    with_sources,
+)
 from .._utils.arrays import is_dask
 from .._utils.messages import warn_caller
 from .._utils.typing import ArrayLike, FloatArray, IntArray, Matrix, RandomState
@@ -34,7 +40,8 @@ from .inputs import is_model
 from .memory import published_memory, refined_memory, require_fit_memory, require_source_memory
 from .published import estimate_published
 from .refined import estimate_refined
-from .training_set import FitResult
+from .training_set import FitParams, FitResult
+from .verified import with_verified
 
 _LOCAL_SIZE = 250
 
@@ -107,21 +114,24 @@ class HOCTransitionEstimator(BaseTransitionEstimator):
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
-        The sorted labels.
+        The sorted labels, with any class that only verified rows have.
     transition_matrix_ : ndarray of shape (n_classes, n_classes)
         ``[i, j]`` is P(given label = ``classes_[j]`` | true class = ``classes_[i]``).
     transition_matrix_std_ : ndarray of shape (n_classes, n_classes)
-        Each entry's standard error from sampling. Bias from class overlap is not in it.
+        Each entry's standard error from sampling. Bias from class overlap is not in it. With
+        verified rows and ``review_proba``, it covers the whole error against the realised matrix.
     class_prior_ : ndarray of shape (n_classes,)
         The shares of the true classes.
     noise_rate_ : float
         The share of wrong labels.
     noise_rate_range_ : tuple of float
-        The plausible range of the noise rate. Its low end holds if classes overlap as much as the
-        labels allow, and its high end if they never overlap. The high end is no guarantee: errors
-        that are made alike on similar rows can't be seen in the labels, and may add to it.
+        With verified rows and ``review_proba``, this is a 95% confidence interval for the share of
+        wrong labels in y. Otherwise it is the plausible range. Its low end then holds if classes
+        overlap as much as the labels allow, and its high end if they never overlap. That is no
+        guarantee: errors that are made alike on similar rows can't be seen, and may add to it.
     label_error_proba_ : ndarray of shape (n_samples,)
-        The chance that each training row's label is wrong; 0 for a row without one.
+        The chance that each training row's label is wrong. It is 0 for a row without one, and 0
+        or 1 for a verified row.
     suggested_labels_ : ndarray of shape (n_samples,)
         Each training row's likeliest class. For a row in ``label_issues_``, it is the likeliest
         class other than its label.
@@ -233,6 +243,8 @@ class HOCTransitionEstimator(BaseTransitionEstimator):
         label_groups: ArrayLike = None,
         sources: ArrayLike = None,
         class_proba: ArrayLike = None,
+        verified: ArrayLike = None,
+        review_proba: ArrayLike = None,
     ) -> Self:
         """Estimate the noise in y.
 
@@ -252,13 +264,21 @@ class HOCTransitionEstimator(BaseTransitionEstimator):
         class_proba : array-like of shape (n_samples, n_classes), default=None
             Probabilities that were made without each row's own label, such as out-of-fold or
             zero-shot ones. The columns follow ``classes_``, or a DataFrame's names.
+        verified : array-like of shape (n_samples,), default=None
+            The true class of each row that a person has :doc:`checked </verified>`, and None, NaN
+            or pd.NA for the others.
+        review_proba : array-like of shape (n_samples,) or "uniform", default=None
+            How those rows were chosen: each row's chance of being drawn, as from
+            :meth:`sample_for_review`, with 1 for a row that was picked by hand. "uniform" means a
+            simple random sample, and None that all were picked by hand.
 
         Returns
         -------
         self
             The fitted estimator.
         """
-        self._fit(X, y, label_groups, class_proba, sources=sources)
+        params = FitParams(label_groups, class_proba, verified, review_proba)
+        self._fit(X, y, params, sources=sources)
         return self
 
     def fit_transform(
@@ -268,6 +288,8 @@ class HOCTransitionEstimator(BaseTransitionEstimator):
         label_groups: ArrayLike = None,
         sources: ArrayLike = None,
         class_proba: ArrayLike = None,
+        verified: ArrayLike = None,
+        review_proba: ArrayLike = None,
     ) -> Any:
         """Fit, and return each row's matrix as estimated without that row's own label.
 
@@ -289,13 +311,21 @@ class HOCTransitionEstimator(BaseTransitionEstimator):
         class_proba : array-like of shape (n_samples, n_classes), default=None
             Probabilities that were made without each row's own label, such as out-of-fold or
             zero-shot ones. The columns follow ``classes_``, or a DataFrame's names.
+        verified : array-like of shape (n_samples,), default=None
+            The true class of each row that a person has :doc:`checked </verified>`, and None, NaN
+            or pd.NA for the others.
+        review_proba : array-like of shape (n_samples,) or "uniform", default=None
+            How those rows were chosen: each row's chance of being drawn, as from
+            :meth:`sample_for_review`, with 1 for a row that was picked by hand. "uniform" means a
+            simple random sample, and None that all were picked by hand.
 
         Returns
         -------
         ndarray of shape (n_samples, n_classes ** 2)
             Each row's matrix is flattened. With ``passthrough=True``, X comes in front.
         """
-        return self._fit_transform(X, y, label_groups, class_proba, sources=sources)
+        params = FitParams(label_groups, class_proba, verified, review_proba)
+        return self._fit_transform(X, y, params, sources=sources)
 
     def _check_input_kinds(self, X: ArrayLike, class_proba: ArrayLike) -> None:
         if is_dask(X) and (self.local or not self.refine):
@@ -328,18 +358,17 @@ class HOCTransitionEstimator(BaseTransitionEstimator):
         self,
         X: ArrayLike,
         y: ArrayLike,
-        label_groups: ArrayLike,
-        class_proba: ArrayLike,
+        params: FitParams,
         *,
         cross_fit: bool = False,
         sources: ArrayLike = None,
     ) -> FitResult:
         self._check_parameters()
-        self._check_input_kinds(X, class_proba)
+        self._check_input_kinds(X, params.class_proba)
         self._warn_of_unused_settings()
         rng = make_rng(self.random_state)
         with self._fitting(), self._fit_context(X):
-            data = self._prepare_training_set(X, y, label_groups, class_proba, rng)
+            data = self._prepare_training_set(X, y, params, rng)
             order = data.order
             if sources is not None:
                 self.sources_, sources = encode_ids(sources, "sources", len(order))
@@ -351,6 +380,9 @@ class HOCTransitionEstimator(BaseTransitionEstimator):
                 result = self._fit_local(result, cross_fit, rng)
             if sources is not None:
                 result = self._fit_sources(result, sources[order.indices])
+            result = with_verified(result, self.metric, rng)
+            if sources is not None:
+                self._set_source_attributes(result, sources[order.indices])
             self._set_attributes(result)
             self._set_diagnostics(result.estimate, order, rng)
         return result
@@ -378,7 +410,7 @@ class HOCTransitionEstimator(BaseTransitionEstimator):
         """Fit T(x). Smoothing also updates the posterior; the published local sets do not."""
         order, estimate = result.data.order, result.estimate
         assert estimate.points is not None and estimate.search_projection is not None
-        transition = estimate.transition_and_prior(order.representative_labels)[0]
+        transition = estimate.transition_and_prior(order)[0]
         size = self._capped_local_size(estimate.n_reference, order.n_classes)
         if not self.refine:
             self._field = fit_local_sets(
@@ -423,10 +455,21 @@ class HOCTransitionEstimator(BaseTransitionEstimator):
     def _fit_sources(self, result: FitResult, sources: IntArray) -> FitResult:
         order = result.data.order
         noise = fit_sources(result.estimate.posterior, order, sources, len(self.sources_))
-        self.source_transition_matrices_ = noise.matrices
-        self.source_noise_rates_ = noise.rates
         estimate = replace(result.estimate, posterior=noise.posterior)
-        return replace(result, estimate=estimate, pooled_transition=noise.pooled)
+        return replace(result, estimate=estimate, source_noise=noise)
+
+    def _set_source_attributes(self, result: FitResult, sources: IntArray) -> None:
+        noise, estimate, order = result.source_noise, result.estimate, result.data.order
+        assert noise is not None
+        matrices, rates = noise.matrices, noise.rates
+        if estimate.verification is not None:
+            rows = estimate.counted_rows(order)
+            counts = count_by_source(
+                estimate.posterior[rows], order.labels[rows], sources[rows], len(rates)
+            )
+            matrices, rates = shrink_sources(counts, *pool_sources(counts))
+        self.source_transition_matrices_ = matrices
+        self.source_noise_rates_ = rates
 
     def _with_sources(
         self, posterior: ClassPosterior, labels: IntArray, sources: ArrayLike
@@ -437,7 +480,8 @@ class HOCTransitionEstimator(BaseTransitionEstimator):
         names, codes = encode_ids(sources, "sources", len(labels))
         known = {name: index for index, name in enumerate(self.sources_.tolist())}
         indices = np.array([known.get(name, -1) for name in names.tolist()])[codes]
-        return with_sources(posterior, labels, indices, self.source_transition_matrices_, pooled)
+        matrices = self._error_model.get("source_matrices", self.source_transition_matrices_)
+        return with_sources(posterior, labels, indices, matrices, pooled)
 
     def _set_diagnostics(
         self, estimate: Estimate, order: SampleOrder, rng: np.random.Generator
@@ -449,14 +493,14 @@ class HOCTransitionEstimator(BaseTransitionEstimator):
         else:
             errors = widen_standard_errors(errors, estimate.triples, transition, rng)
             share, soft_matrix = soft_model_clusterability(estimate.triples, order.n_classes)
+        if estimate.verification is not None and estimate.verification.rows.has_guarantee:
+            errors = estimate.verification.rows.matrix_errors(transition)
         self.n_iter_ = estimate.n_iter
         self.transition_matrix_std_ = errors
         self.clusterability_ = share
         self.soft_clusterability_matrix_ = soft_matrix
 
-    def _predict_matrices(self, X: Matrix, left_out: IntArray | None = None) -> FloatArray:
-        if self._field is None:
-            return np.tile(self.transition_matrix_, (X.shape[0], 1, 1))
+    def _predict_field(self, X: Matrix, left_out: IntArray | None = None) -> FloatArray:
         with self._predict_context(X):
             # By the stored model's keys, since ``refine`` may have been set anew after the fit.
             if "centres" in self._field:

@@ -1,6 +1,6 @@
 """The posterior of labelled rows that a fit has not seen."""
 
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 import numpy as np
 
@@ -10,7 +10,8 @@ from .._noise_model.posterior import ClassPosterior
 from .._utils.typing import FloatArray, IntArray
 from .mixture import predict_other_rows
 from .published import predict_published
-from .stored_model import StoredModel, restore_refined
+from .stored_model import StoredCorrection, StoredModel, restore_refined
+from .training_set import FitResult
 
 _LABEL_FACTOR = 0x5851F42D4C957F2D  # any large odd number
 
@@ -24,11 +25,34 @@ class ErrorModel(TypedDict):
     # The matrices for which a row's own T(x), and its source's, were exchanged; or None.
     global_transition: FloatArray | None
     pooled_transition: FloatArray | None
+    # If any row was verified: what they taught, and the sources' matrices from before that.
+    correction: NotRequired[StoredCorrection]
+    source_matrices: NotRequired[FloatArray]
 
 
 def labeled_row_keys(row_keys: IntArray, labels: IntArray) -> IntArray:
     """Hash each row together with its label."""
     return row_keys.astype(np.int64) + labels.astype(np.int64) * _LABEL_FACTOR
+
+
+def make_error_model(result: FitResult, threshold: float) -> ErrorModel | None:
+    """Return None if the neighbours were precomputed."""
+    estimate, order = result.estimate, result.data.order
+    if estimate.model is None:
+        return None
+    kept = slice(len(estimate.model["labels"]))
+    error_model = ErrorModel(
+        model=estimate.model,
+        keys=labeled_row_keys(result.data.row_keys[order.indices[kept]], order.labels[kept]),
+        threshold=threshold,
+        global_transition=result.global_transition,
+        pooled_transition=None if result.source_noise is None else result.source_noise.pooled,
+    )
+    if estimate.verification is not None:
+        error_model["correction"] = estimate.verification.correction
+        if result.source_noise is not None:
+            error_model["source_matrices"] = result.source_noise.matrices
+    return error_model
 
 
 def find_training_rows(error_model: ErrorModel, row_keys: IntArray, labels: IntArray) -> IntArray:

@@ -19,6 +19,7 @@ from .._neighbors.space import FeatureSpace
 from .._noise_model.bounds import NoiseBounds
 from .._noise_model.calibration import CalibratedModel
 from .._noise_model.model import NoiseModel
+from .._noise_model.verified.correction import Correction
 from .._utils.arrays import to_half, to_host
 from .._utils.typing import FloatArray, HostMatrix, IntArray
 from .mixture import Component, Mixture, Scorer
@@ -47,6 +48,14 @@ class StoredModel(TypedDict):
     components: NotRequired[list[StoredComponent]]
     # And the published one its T and prior.
     solution: NotRequired[tuple[FloatArray, FloatArray]]
+
+
+class StoredCorrection(TypedDict):
+    """What verified rows taught."""
+
+    projection: Projection | None  # to the correction's points; None if X is a graph
+    correction: Correction
+    uncorrected_transition: FloatArray  # (K, K): the global matrix that T(x) was fitted around
 
 
 def store_refined(reference: ReferenceSet, mixture: Mixture, labels: IntArray) -> StoredModel:

@@ -1,6 +1,7 @@
 """The rows of one fit: ordering them, cross-fitting the user's model, and what comes of them."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -9,11 +10,22 @@ from .._class_scores.cross_fitting import FoldModel, naming_the_folds
 from .._neighbors.order import SampleOrder, order_samples
 from .._neighbors.precomputed import check_graph, graph_row_keys
 from .._neighbors.space import Rows
+from .._noise_model.sources import SourceNoise
 from .._utils.memory import require_memory
-from .._utils.typing import FloatArray, IntArray
+from .._utils.typing import ArrayLike, FloatArray, IntArray
 from .._utils.validation.parameters import draw_seed
+from .._utils.validation.verified import Review
 from .estimate import Estimate
 from .inputs import Inputs
+
+
+class FitParams(NamedTuple):
+    """The arguments that every estimator's ``fit`` takes besides X and y, as they were given."""
+
+    label_groups: ArrayLike = None
+    class_proba: ArrayLike = None
+    verified: ArrayLike = None
+    review_proba: ArrayLike = None
 
 
 @dataclass(frozen=True)
@@ -22,6 +34,7 @@ class TrainingSet:
     order: SampleOrder
     row_keys: IntArray  # (n,), in the order of X
     fold_models: list[FoldModel]  # of the user's class_model, if there is one
+    review: Review | None = None  # in the order of X
 
 
 @dataclass(frozen=True)
@@ -34,7 +47,7 @@ class FitResult:
     # and the global matrix that they replaced.
     local_columns: FloatArray | None = None
     global_transition: FloatArray | None = None
-    pooled_transition: FloatArray | None = None  # what the sources' matrices replaced
+    source_noise: SourceNoise | None = None
 
     def left_out(self) -> IntArray:
         """Return, in the order of X, the reference row that holds each row's own label."""

@@ -92,6 +92,27 @@ class CandidateClasses:
         """Set to zero the columns that only stand in for other classes."""
         return values
 
+    def column_classes(self) -> IntArray:
+        """Return c on the host, or an array that broadcasts to it."""
+        return np.arange(self.n_classes) if self.indices is None else to_host(self.indices)
+
+    def without_repeats(self, logits: FloatArray) -> FloatArray:
+        """Rule out, in (n, m) logits, the columns that repeat another."""
+        return logits
+
+    def one_hot(self, classes: IntArray) -> FloatArray:
+        """Return (n, m) values: 1 in the column of each row's class if it is listed, or else 0."""
+        is_class = self.column_classes() == classes[:, None]
+        return self.without_sampled(is_class.astype(np.float32))
+
+    def with_class(self, classes: IntArray) -> Self:
+        """Make sure that each row lists one more class, in a last column if one is needed."""
+        return self
+
+    def scatter(self, values: FloatArray) -> FloatArray:
+        """Return (n, K): the sum of each row's values by class. It is ``select`` transposed."""
+        return values
+
     def to_matrix(self, values: FloatArray) -> HostMatrix:
         """Return the values as an (n, K) matrix, which is sparse if the classes are many."""
         return np.ascontiguousarray(values)
@@ -170,6 +191,22 @@ class SampledClasses(CandidateClasses):
 
     def without_sampled(self, values: FloatArray) -> FloatArray:
         return values * (self.log_weights == 0)
+
+    def without_repeats(self, logits: FloatArray) -> FloatArray:
+        return logits + np.minimum(to_host(self.log_weights), 0)
+
+    def with_class(self, classes: IntArray) -> Self:
+        log_weights = np.float32(_EXCLUDED) * self.one_hot(classes).any(axis=1)
+        return type(self)(
+            self.n_classes,
+            np.column_stack([to_host(self.classes), classes]),
+            np.column_stack([to_host(self.log_weights), log_weights]),
+        )
+
+    def scatter(self, values: FloatArray) -> FloatArray:
+        rows = np.repeat(np.arange(len(values)), self.width)
+        entries = values.ravel(), (rows, self.classes.ravel())
+        return sp.coo_array(entries, shape=(len(values), self.n_classes)).toarray()
 
     def to_matrix(self, values: FloatArray) -> HostMatrix:
         kept = self.log_weights == 0

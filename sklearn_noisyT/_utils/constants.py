@@ -8,6 +8,8 @@ Left out
 Tuned
     It was set by hand on cifar10n, agnews, sentiment, trec and clinc150. These are the likeliest to
     be wrong for other data.
+Flat
+    It was set by hand, and nearby values gave much the same on the sets of doc/benchmarks.rst.
 Simulated
     Generated data with known answers.
 Cost
@@ -194,6 +196,40 @@ MAX_BOOTSTRAP_CLASSES = 15
 # The damping of an inverse of T that should be nearly exact. Judgement: enough for a singular T.
 WEAK_DAMPING = 1e-4
 
+# Verified labels
+
+# The share of a row's chance of being drawn that follows the model's doubt. Flat.
+REVIEW_FOCUS = 0.35
+# Unlabelled rows together get at most this share of the labelled rows' chances. Judgement.
+REVIEW_UNLABELED_SHARE = 0.1
+# The leading principal components that the correction reads. Flat.
+CORRECTION_COMPONENTS = 32
+# The prior standard deviations of the correction's terms: of the weights on the label and on a log
+# probability; of a pair of a label and a class; of a class; and of the two kernels' terms. Flat.
+LABEL_PRIOR_SCALE = 1.0
+LOG_PROBA_PRIOR_SCALE = 0.5
+PAIR_PRIOR_SCALE = 0.5
+CLASS_PRIOR_SCALE = 0.5
+POINT_PRIOR_SCALE = 1.5
+PROBA_PRIOR_SCALE = 1.0
+# The correction learns from at most this many verified rows, compares each row with so many of
+# them, and is solved to this relative tolerance. Cost.
+CORRECTION_ROWS = 10_000
+N_LANDMARKS = 256
+CORRECTION_TOLERANCE = 1e-4
+# It applies to a row so far as this many verified rows are near it in the list, within about this
+# share of the list's length. Tuned, on the sets of doc/benchmarks.rst.
+SUPPORT_ROWS = 3
+SUPPORT_WIDTH = 0.1
+# The share of corrections among hand-picked rows over which they come to be seen as picked for
+# being wrong, and the prior scale of that shift, in log odds. Judgement: most labels are right.
+ONE_SIDED_RANGE = (0.5, 0.8)
+SELECTION_PRIOR_SCALE = 10.0
+# The level of the guaranteed intervals. Judgement: the usual one.
+CONFIDENCE = 0.95
+# The chance with which a true random sample may be rejected as none. Judgement.
+FALSE_ALARM_CHANCE = 1e-4
+
 # T(x) and sources
 
 # The strengths of shrinkage towards the global T among which the likelihood chooses, in rows.
@@ -215,8 +251,12 @@ SOURCE_STEPS = 10
 # The classifier
 
 # The share of the loss that recipe="auto" gives to the estimator's posterior. With few rows a
-# class, forward correction alone still fits much of the noise. Tuned.
-SOFT_LABEL_WEIGHT = 0.15
+# class, forward correction alone still fits much of the noise. The second holds once rows have been
+# verified, as the posterior then knows of errors that no matrix describes. Tuned.
+SOFT_LABEL_WEIGHTS = (0.15, 0.5)
+# From this many verified rows on, that second share applies, and the default never backs off.
+# Judgement: fewer rows hardly move the posterior.
+MIN_VERIFIED_ROWS = 25
 # The default gives up its correction if held-out labels fit worse by so many standard errors.
 # Judgement: the usual level of a test.
 BACK_OFF_ERRORS = 2.0

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..._noise_model.row_noise import RowNoise
 from ..._utils.arrays import is_dataset
-from ..._utils.typing import ArrayLike, FloatArray, IntArray, Matrix, RowFunction
+from ..._utils.typing import ArrayLike, BoolArray, FloatArray, IntArray, Matrix, RowFunction
 from ..sources import EstimatedNoise, FixedNoise
 
 
@@ -19,7 +19,8 @@ class FitTask:
 
     X: ArrayLike  # as the backbone's check_input returned it, or as given if it reads that
     embeddings: "Matrix | None"  # X as numbers, if the noise can be estimated on those
-    labels: IntArray  # (n,)
+    labels: IntArray  # (n,): for a verified row, its true class
+    is_verified: BoolArray | None  # (n,), unless no row is
     n_classes: int
     sample_weight: FloatArray  # (n,)
     groups: IntArray  # (n,): rows with one number are held out together

@@ -110,7 +110,7 @@ class LinearBackbone(Backbone):
         start: FloatArray,
     ) -> LinearSolution:
         """Fit the corrected loss, unless the plain one explains held-out labels clearly better."""
-        no_noise = RowNoise(np.eye(noise.n_classes), noise.labels)
+        no_noise = RowNoise.none(noise.n_classes, noise.labels)
         plain_loss = LinearLoss(noise.n_classes, soft_labels=no_noise.soft_labels)
         plain_validation = validation._replace(columns=no_noise.columns)
         if noise.is_unknown:

@@ -133,7 +133,9 @@ class NetworkBackbone(Backbone):
         weights = task.sample_weight
         shuffled = np.random.default_rng(task.seed).permutation(task.groups.max() + 1)
         fraction = self.validation_fraction if self.early_stopping else 0
-        train_rows, validation_rows = split_validation(shuffled[task.groups], weights, fraction)
+        train_rows, validation_rows = split_validation(
+            shuffled[task.groups], weights, fraction, task.is_verified
+        )
         return TrainingData(
             reader=reader,
             batch_size=self.batch_size,
@@ -143,6 +145,7 @@ class NetworkBackbone(Backbone):
             train_rows=train_rows,
             validation_rows=validation_rows,
             balanced=self.balanced_batches,
+            is_verified=task.is_verified,
         )
 
     def _recipe_run(self, task: FitTask, trainer: Trainer) -> RecipeRun:

@@ -31,6 +31,10 @@ def _file_name(task: FitTask) -> str:
         digest.update(values.astype("<f8").tobytes())
     if (class_proba := task.estimated_noise.fit_params.get("class_proba")) is not None:
         digest.update(class_proba.astype("<f8").tobytes())
+    targets = task.estimated_noise.targets
+    if (review := targets.review) is not None:
+        for per_row in (targets.given, review.true_classes, review.chances):
+            digest.update(b"" if per_row is None else per_row.astype("<f8").tobytes())
     return f"noisyt-{digest.hexdigest()[:16]}.pt"
 
 

@@ -187,10 +187,10 @@ def _correction_harms(
     except FoldError:  # as with a category that only held-out rows have
         return False
 
-    no_noise = RowNoise(np.eye(task.n_classes), task.labels)
+    no_noise = RowNoise.none(task.n_classes, task.labels)
     corrected_fit = fit_sharpness(corrected_logits, noise.columns(held_out), weights)
     plain_fit = fit_sharpness(plain_logits, no_noise.columns(held_out), weights)
-    unmixed = RowNoise(noise.transition, task.labels).unmixed_labels()(held_out)
+    unmixed = noise.global_only().unmixed_labels()(held_out)
     errors = [
         weights * (1 - unmixed[np.arange(len(held_out)), logits.argmax(axis=1)])
         for logits in (corrected_logits, plain_logits)

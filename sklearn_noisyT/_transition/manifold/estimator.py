@@ -27,7 +27,8 @@ from ..._utils.validation.parameters import (
 )
 from ..base import BaseTransitionEstimator
 from ..memory import refined_memory, require_fit_memory
-from ..training_set import FitResult, TrainingSet
+from ..training_set import FitParams, FitResult, TrainingSet
+from ..verified import with_verified
 
 if TYPE_CHECKING:
     from ..._training.meidtm import ManifoldObjective
@@ -119,7 +120,7 @@ class ManifoldTransitionEstimator(BaseTransitionEstimator):
     Attributes
     ----------
     classes_ : ndarray of shape (n_classes,)
-        The sorted labels.
+        The sorted labels, with any class that only verified rows have.
     transition_matrix_ : ndarray of shape (n_classes, n_classes)
         The global matrix: ``[i, j]`` is P(given label j | true class i).
     class_prior_ : ndarray of shape (n_classes,)
@@ -127,10 +128,12 @@ class ManifoldTransitionEstimator(BaseTransitionEstimator):
     noise_rate_ : float
         The share of wrong labels.
     noise_rate_range_ : tuple of float
-        The plausible range of the noise rate. Its high end is no guarantee: errors that are made
-        alike on similar rows can't be seen in the labels, and may add to it.
+        With verified rows and ``review_proba``, this is a 95% confidence interval for the share of
+        wrong labels in y. Otherwise it is the plausible range, whose high end is no guarantee:
+        errors that are made alike on similar rows can't be seen, and may add to it.
     label_error_proba_ : ndarray of shape (n_samples,)
-        The chance that each training row's label is wrong, given its own matrix.
+        The chance that each training row's label is wrong, given its own matrix. It is 0 or 1 for
+        a verified row.
     suggested_labels_ : ndarray of shape (n_samples,)
         Each training row's likeliest class. For a row in ``label_issues_``, it is the likeliest
         class other than its label.
@@ -239,6 +242,8 @@ class ManifoldTransitionEstimator(BaseTransitionEstimator):
         y: ArrayLike,
         label_groups: ArrayLike = None,
         class_proba: ArrayLike = None,
+        verified: ArrayLike = None,
+        review_proba: ArrayLike = None,
     ) -> Self:
         """Estimate the noise in y.
 
@@ -254,13 +259,21 @@ class ManifoldTransitionEstimator(BaseTransitionEstimator):
         class_proba : array-like of shape (n_samples, n_classes), default=None
             Probabilities that were made without each row's own label, such as out-of-fold or
             zero-shot ones. The columns follow ``classes_``, or a DataFrame's names.
+        verified : array-like of shape (n_samples,), default=None
+            The true class of each row that a person has :doc:`checked </verified>`, and None, NaN
+            or pd.NA for the others.
+        review_proba : array-like of shape (n_samples,) or "uniform", default=None
+            How those rows were chosen: each row's chance of being drawn, as from
+            :meth:`sample_for_review`, with 1 for a row that was picked by hand. "uniform" means a
+            simple random sample, and None that all were picked by hand.
 
         Returns
         -------
         self
             The fitted estimator.
         """
-        self._fit(X, y, label_groups, class_proba)
+        params = FitParams(label_groups, class_proba, verified, review_proba)
+        self._fit(X, y, params)
         return self
 
     def fit_transform(
@@ -269,6 +282,8 @@ class ManifoldTransitionEstimator(BaseTransitionEstimator):
         y: ArrayLike,
         label_groups: ArrayLike = None,
         class_proba: ArrayLike = None,
+        verified: ArrayLike = None,
+        review_proba: ArrayLike = None,
     ) -> Any:
         """Fit, and return each row's flattened matrix.
 
@@ -284,20 +299,27 @@ class ManifoldTransitionEstimator(BaseTransitionEstimator):
         class_proba : array-like of shape (n_samples, n_classes), default=None
             Probabilities that were made without each row's own label, such as out-of-fold or
             zero-shot ones. The columns follow ``classes_``, or a DataFrame's names.
+        verified : array-like of shape (n_samples,), default=None
+            The true class of each row that a person has :doc:`checked </verified>`, and None, NaN
+            or pd.NA for the others.
+        review_proba : array-like of shape (n_samples,) or "uniform", default=None
+            How those rows were chosen: each row's chance of being drawn, as from
+            :meth:`sample_for_review`, with 1 for a row that was picked by hand. "uniform" means a
+            simple random sample, and None that all were picked by hand.
 
         Returns
         -------
         ndarray of shape (n_samples, n_classes ** 2)
             Each row's matrix is flattened. With ``passthrough=True``, X comes in front.
         """
-        return self._fit_transform(X, y, label_groups, class_proba)
+        params = FitParams(label_groups, class_proba, verified, review_proba)
+        return self._fit_transform(X, y, params)
 
     def _fit(
         self,
         X: ArrayLike,
         y: ArrayLike,
-        label_groups: ArrayLike,
-        class_proba: ArrayLike,
+        params: FitParams,
         *,
         cross_fit: bool = False,
     ) -> FitResult:
@@ -313,8 +335,8 @@ class ManifoldTransitionEstimator(BaseTransitionEstimator):
         device, rng = training_device(self.device, X), make_rng(self.random_state)
         with self._fitting(), self._fit_context(X), torch_threads(self.n_jobs):
             seed = draw_seed(rng)
-            data = self._prepare_training_set(X, y, label_groups, class_proba, rng)
-            inputs = self._head_input(data, label_groups, rng)
+            data = self._prepare_training_set(X, y, params, rng)
+            inputs = self._head_input(data, params.label_groups, rng)
             X, order = data.rows.X, inputs.order  # which may come from the cache
             head, self.history_ = train_head(
                 inputs,
@@ -344,6 +366,7 @@ class ManifoldTransitionEstimator(BaseTransitionEstimator):
             posterior = posterior.with_local_columns(columns, inputs.transition, order.labels)
             estimate = replace(inputs.estimate, posterior=posterior)
             result = FitResult(replace(data, order=order), estimate, columns, inputs.transition)
+            result = with_verified(result, self.metric, rng)
             self._set_attributes(result)
         return result
 
@@ -355,7 +378,7 @@ class ManifoldTransitionEstimator(BaseTransitionEstimator):
         key = None
         if self.memory is not None:
             hashes = [hash_rows(values) for values in (rows.X, *rows.class_probas)]
-            labeling = order.restore(order.labels), as_values(label_groups)
+            labeling = order.restore(order.labels), order.n_classes, as_values(label_groups)
             key = __version__, tuple(settings), k, self.random_state, hashes, labeling
         cached = check_memory(self.memory).cache(_cacheable_head_input, ignore=["arguments"])
         return cached(key, (rows, order, settings, k, rng))
@@ -377,7 +400,7 @@ class ManifoldTransitionEstimator(BaseTransitionEstimator):
             training_memory(self._objective(), *shape, n_classes),
         )
 
-    def _predict_matrices(self, X: Matrix, left_out: IntArray | None = None) -> FloatArray:
+    def _predict_field(self, X: Matrix, left_out: IntArray | None = None) -> FloatArray:
         from .model import predict_matrices
 
         with self._predict_context(X), torch_threads(self.n_jobs):

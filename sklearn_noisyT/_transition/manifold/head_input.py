@@ -39,7 +39,7 @@ class HeadInput:
 
     @property
     def transition(self) -> FloatArray:
-        return self.estimate.transition_and_prior(self.order.representative_labels)[0]
+        return self.estimate.transition_and_prior(self.order)[0]
 
     def to_host(self) -> "HeadInput":
         return replace(

@@ -171,3 +171,8 @@ def positions_in(labels: np.ndarray, classes: np.ndarray, where: str) -> np.ndar
             f"The labels {first_few(unknown)} are not in {where}: {first_few(labels, 10)}."
         )
     return np.array([position[label] for label in classes.tolist()], dtype=int)
+
+
+def recode(codes: np.ndarray, classes: np.ndarray, new_classes: np.ndarray) -> np.ndarray:
+    """Turn indices into ``classes`` into those into ``new_classes``. ``NO_LABEL`` stays."""
+    return np.append(positions_in(new_classes, classes, "classes_"), NO_LABEL)[codes]

@@ -6,13 +6,35 @@ from ..algebra import normalize_rows
 from ..arrays import to_dense, to_host
 from ..messages import first_few
 from ..typing import ArrayLike, FloatArray, IntArray
-from .labels import positions_in
+from .labels import NO_LABEL, positions_in
 
 _SUM_TOLERANCE = 0.1  # for values that were rounded, or cut to the likeliest few
 
 
-def check_class_proba(class_proba: ArrayLike, classes: np.ndarray, n_rows: int) -> FloatArray:
-    """Return (n, K) float32 probabilities, whose columns follow ``classes``."""
+def check_class_proba(
+    class_proba: ArrayLike, classes: np.ndarray, n_rows: int, labels: IntArray
+) -> FloatArray:
+    """Return (n, K) float32 probabilities, whose columns follow ``classes``.
+
+    The classes that only verified rows have, and none of the training ``labels``, may be left out.
+    """
+    present = np.unique(labels[labels != NO_LABEL])
+    if len(present) == len(classes) or _has_all_classes(class_proba, classes):
+        return _check_columns(class_proba, classes, n_rows)
+    values = np.zeros((n_rows, len(classes)), dtype=np.float32)
+    values[:, present] = _check_columns(class_proba, classes[present], n_rows)
+    return values
+
+
+def _has_all_classes(class_proba: ArrayLike, classes: np.ndarray) -> bool:
+    try:
+        positions = _column_positions(class_proba, classes)
+    except ValueError:
+        return False
+    return positions is not None or np.shape(class_proba)[1:] == (len(classes),)
+
+
+def _check_columns(class_proba: ArrayLike, classes: np.ndarray, n_rows: int) -> FloatArray:
     try:
         values = np.asarray(to_dense(to_host(class_proba)), dtype=np.float32)
     except (TypeError, ValueError) as error:

@@ -1,0 +1,136 @@
+"""Correcting an estimate with verified rows, and applying that correction to new rows."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, cast
+
+import numpy as np
+
+from .._neighbors.order import SampleOrder
+from .._neighbors.projection import (
+    Projection,
+    fit_principal_projection,
+    half_points,
+    leading_components,
+)
+from .._neighbors.space import Rows
+from .._noise_model.posterior import ClassPosterior
+from .._noise_model.verified.correction import CorrectionInput, correct
+from .._noise_model.verified.sample import DrawnSample, contradicts_chances
+from .._noise_model.verified.summary import VerifiedRows
+from .._noise_model.verified.training import fit_correction
+from .._utils import constants
+from .._utils.arrays import is_dask
+from .._utils.typing import FloatArray, HostMatrix, IntArray, Matrix
+from .._utils.validation.labels import NO_LABEL
+from .dask_driver import dask_half_points
+from .estimate import Estimate, Verification
+from .stored_model import StoredCorrection
+from .training_set import FitResult
+
+if TYPE_CHECKING:
+    from dask.array import Array as DaskArray
+
+
+def with_verified(result: FitResult, metric: str, rng: np.random.Generator) -> FitResult:
+    """Correct the posterior, if any row is verified.
+
+    This is the last step of a fit. The corrected posterior is no longer a product of class
+    probabilities and T, so that T could not be exchanged for a row's own afterwards.
+    """
+    estimate, X, order = result.estimate, result.data.rows.X, result.data.order
+    if result.data.review is None:
+        return result
+    review, labels = result.data.review[order.indices], order.labels
+    error_proba = estimate.posterior.error_proba(labels)
+
+    sample, has_false_chances = None, False
+    if review.chances is not None:
+        has_false_chances = contradicts_chances(review.chances, review.is_verified, error_proba)
+        if not has_false_chances:
+            is_labeled = labels != NO_LABEL
+            sample = DrawnSample.from_chances(review.chances, review.is_verified, is_labeled)
+
+    projection = _correction_projection(estimate, X, order, metric, rng)
+    given = tuple(proba[order.indices] for proba in result.data.rows.class_probas)
+    points = _points(X, projection)[order.indices]
+    rows = CorrectionInput(estimate.posterior, labels, points, given)
+    drawn = np.empty(0, dtype=int) if sample is None else sample.rows
+    fitted = fit_correction(rows, review.true_classes, drawn)
+    posterior = correct(fitted.correction, rows).with_facts(review.true_classes)
+
+    verification = Verification(
+        rows=VerifiedRows(labels, review.true_classes, posterior, sample, fitted.held_out),
+        correction=StoredCorrection(
+            projection=projection,
+            correction=fitted.correction,
+            uncorrected_transition=estimate.transition_and_prior(order)[0],
+        ),
+        uncorrected=estimate,
+        has_false_chances=has_false_chances,
+    )
+    corrected = replace(estimate, posterior=posterior, solution=None, verification=verification)
+    return replace(result, estimate=corrected)
+
+
+def _kept_offset_shares(stored: StoredCorrection, transition: FloatArray) -> FloatArray:
+    """Return the (K, K) share of ``T(x) - T`` that stays once T is corrected to ``transition``.
+
+    Where an entry has fallen, its offsets shrink alike, so that it is nowhere below 0.
+    """
+    return np.minimum(transition / (stored["uncorrected_transition"] + 1e-12), 1)
+
+
+def correct_matrices(
+    stored: StoredCorrection, matrices: FloatArray, transition: FloatArray
+) -> FloatArray:
+    """Move (n, K, K) matrices, in place, by the change of the global one to ``transition``."""
+    matrices -= stored["uncorrected_transition"]
+    matrices *= _kept_offset_shares(stored, transition)
+    matrices += transition + 1e-12
+    matrices /= matrices.sum(axis=2, keepdims=True)
+    return matrices
+
+
+def column_offsets(result: FitResult, transition: FloatArray) -> HostMatrix:
+    """Return, in the order of X, the (n, K) ``(T(x_i) - T)[:, label_i]`` for the final T."""
+    estimate, order = result.estimate, result.data.order
+    assert result.local_columns is not None
+    shares = np.ones_like(transition)
+    if (verification := estimate.verification) is not None:
+        shares = _kept_offset_shares(verification.correction, transition)
+        transition = verification.correction["uncorrected_transition"]
+        estimate = verification.uncorrected
+    candidates, labels = estimate.posterior.candidates, order.labels
+    offsets = result.local_columns - candidates.take_rows(transition.T.astype(np.float32), labels)
+    offsets *= candidates.take_rows(shares.T.astype(np.float32), labels)
+    return candidates[order.positions()].to_matrix(order.restore(offsets))
+
+
+def correct_new_rows(
+    stored: StoredCorrection, rows: Rows, posterior: ClassPosterior, labels: IntArray
+) -> ClassPosterior:
+    points = _points(rows.X, stored["projection"])
+    return correct(
+        stored["correction"], CorrectionInput(posterior, labels, points, rows.class_probas)
+    )
+
+
+def _correction_projection(
+    estimate: Estimate, X: Matrix, order: SampleOrder, metric: str, rng: np.random.Generator
+) -> Projection | None:
+    """Return the projection onto the leading components, or None if X is a graph."""
+    if metric == "precomputed":
+        return None
+    projection = estimate.projection
+    if projection is None:  # as the published method needs none
+        labels = order.representative_labels
+        projection = fit_principal_projection(X, order.indices, labels, metric, rng)
+    return leading_components(projection, constants.CORRECTION_COMPONENTS)
+
+
+def _points(X: Matrix, projection: Projection | None) -> FloatArray:
+    if projection is None:
+        return np.zeros((X.shape[0], 1), dtype=np.float16)
+    if is_dask(X):
+        return dask_half_points(cast("DaskArray", X), projection)
+    return half_points(X, projection)
