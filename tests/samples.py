@@ -28,6 +28,21 @@ class Sample(NamedTuple):
         realised = metrics.realised_transition_matrix(self.true, self.noisy)
         return metrics.transition_matrix_error(realised, T)
 
+    @property
+    def noise_rate(self):
+        return np.mean(self.true != self.noisy)
+
+    def answers(self, rows):
+        """The true classes of some rows, as ``verified`` takes them."""
+        verified = np.full(len(self.true), None)
+        verified[rows] = self.true[rows]
+        return verified
+
+    def review(self, n_rows, seed=0):
+        """The arguments of ``fit`` for a simple random sample."""
+        rows = np.random.default_rng(seed).permutation(len(self.true))[:n_rows]
+        return {"verified": self.answers(rows), "review_proba": "uniform"}
+
     def part(self, rows):
         return Sample(*(array[rows] for array in self))
 
@@ -39,6 +54,12 @@ def noisy_blobs(n_rows, T=T3, *, gap=5.0, n_features=12, prior=None, seed=0):
     X = rng.standard_normal((n_rows, n_features))
     X[np.arange(n_rows), true] += gap
     return Sample(X, true, noise.flip_by_matrix(true, T, random_state=rng))
+
+
+def hidden_noise(n_rows, seed=0):
+    """90% of the first class has the second's label, which labels alone take for the truth."""
+    T = np.array([[0.1, 0.9, 0.0], [0.0, 0.95, 0.05], [0.05, 0.0, 0.95]])
+    return noisy_blobs(n_rows, T, seed=seed)
 
 
 def many_classes(n_rows=5000, gap=4.0):

@@ -1,0 +1,359 @@
+"""Verified rows in the two estimators."""
+
+import pickle
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import pytest
+import sklearn
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV
+from sklearn.neighbors import kneighbors_graph
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from samples import (
+    NAMES,
+    Sample,
+    allow_doubts,
+    hidden_noise,
+    many_classes,
+    noisy_blobs,
+    regional_blobs,
+)
+from sklearn_noisyT import (
+    HOCTransitionEstimator,
+    ManifoldTransitionEstimator,
+    UnreliableEstimateWarning,
+    metrics,
+)
+
+HIDDEN = hidden_noise(2000)
+HOC = HOCTransitionEstimator(random_state=0)
+ESTIMATORS = {
+    "default": HOC,
+    "local": HOCTransitionEstimator(local=True, random_state=0),
+    "published": HOCTransitionEstimator(refine=False, max_iter=100, random_state=0),
+    "sampled": HOCTransitionEstimator(sample_size=700, random_state=0),
+    "manifold": ManifoldTransitionEstimator(max_epochs=2, random_state=0),
+}
+each_estimator = pytest.mark.parametrize("estimator", ESTIMATORS.values(), ids=ESTIMATORS)
+
+
+def fit(sample, estimator=HOC, **params):
+    return clone(estimator).fit(sample.X, sample.noisy, **params)
+
+
+def holds(fitted, sample):
+    low, high = fitted.noise_rate_range_
+    return low <= sample.noise_rate <= high
+
+
+@each_estimator
+def test_a_mostly_mislabelled_class_is_recovered(estimator):
+    review = HIDDEN.review(150)
+    fitted = fit(HIDDEN, estimator, **review)
+    assert HIDDEN.error(fitted.transition_matrix_) < 0.12
+    assert np.mean(fitted.suggested_labels_ == HIDDEN.true) > 0.95
+    assert holds(fitted, HIDDEN)
+
+    rows = pd.notna(review["verified"])
+    assert_array_equal(fitted.label_error_proba_[rows], (HIDDEN.true != HIDDEN.noisy)[rows])
+    assert_array_equal(fitted.suggested_labels_[rows], HIDDEN.true[rows])
+
+    new = hidden_noise(500, seed=1)
+    stored = pickle.loads(pickle.dumps(fitted))
+    assert (
+        np.mean(stored.predict_label_errors(new.X, new.noisy).suggested_labels == new.true) > 0.95
+    )
+    own_rows = stored.predict_transition(new.X)[np.arange(500), new.true]
+    assert own_rows.min() >= 0
+    assert own_rows[new.true == 0, 1].mean() > 0.75
+
+
+@allow_doubts
+def test_labels_alone_miss_that_class():
+    assert HIDDEN.error(fit(HIDDEN).transition_matrix_) > 0.4
+
+
+@allow_doubts
+@pytest.mark.parametrize("review_proba", [None, "uniform"])
+def test_more_rows_move_the_estimate_further(review_proba):
+    errors = [
+        HIDDEN.error(
+            fit(HIDDEN, **HIDDEN.review(n) | {"review_proba": review_proba}).transition_matrix_
+        )
+        for n in (0, 2, 30, 600, 2000)
+    ]
+    assert errors[1] > 0.7 * errors[0]
+    assert errors[2] < 0.7 * errors[0]
+    assert errors[3] < 0.03
+    assert errors[4] < 1e-6
+
+
+def test_with_all_rows_nothing_is_left_unknown_and_copies_count(blobs):
+    sample = blobs.part(np.r_[:300, np.flatnonzero(blobs.true != blobs.noisy)[:20].repeat(5)])
+    estimator = clone(HOC).set_params(issue_threshold="auto")
+    fitted = fit(sample, estimator, verified=sample.true)
+    assert sample.error(fitted.transition_matrix_) < 1e-6
+    assert_allclose(fitted.noise_rate_range_, sample.noise_rate)
+    assert not fitted.transition_matrix_std_.any()
+    assert_array_equal(fitted.label_issues_, np.flatnonzero(sample.true != sample.noisy))
+
+
+@each_estimator
+def test_an_empty_review_changes_nothing(estimator, blobs):
+    expected = fit(blobs, estimator)
+    found = fit(blobs, estimator, verified=[None] * 1500, review_proba="uniform")
+    assert_array_equal(found.label_error_proba_, expected.label_error_proba_)
+    assert found.noise_rate_range_ == expected.noise_rate_range_
+
+
+@each_estimator
+@pytest.mark.parametrize("review_proba", [None, "uniform"])
+def test_a_class_that_no_label_has_becomes_a_class(estimator, review_proba):
+    X, true, _ = noisy_blobs(1500)
+    sample = Sample(X, NAMES[true], np.array(["bee", "bee", "cat"])[true])
+    with np.errstate(all="raise", under="ignore"):
+        fitted = fit(sample, estimator, **sample.review(100) | {"review_proba": review_proba})
+    assert_array_equal(fitted.classes_, NAMES)
+    assert_allclose(fitted.transition_matrix_[0], [0, 1, 0], atol=0.03)
+    assert np.mean(fitted.suggested_labels_ == sample.true) > 0.95
+
+
+def test_class_proba_may_lack_a_new_class():
+    X, true, _ = noisy_blobs(900)
+    sample = Sample(X, true, np.maximum(true, 1))
+    proba = 0.1 + 0.8 * np.eye(2)[sample.noisy - 1]
+    found = [
+        clone(HOC).fit(X, sample.noisy, class_proba=given, **sample.review(60)).label_error_proba_
+        for given in (proba, pd.DataFrame(proba, columns=[1, 2]), np.c_[np.zeros(900), proba])
+    ]
+    assert_allclose(found[1], found[0], atol=0.01)
+    assert_allclose(found[2], found[0], atol=0.01)
+    assert abs(found[0].mean() - sample.noise_rate) < 0.03
+
+
+def test_many_classes_and_a_new_one():
+    X, true, noisy = many_classes(4000, gap=6)
+    X[:400] = np.random.default_rng(0).standard_normal((400, 60)) - 1
+    sample = Sample(X, np.r_[[60] * 400, true[400:]], noisy)
+    review = sample.review(200)
+    fitted = fit(sample, **review)
+    rows = pd.notna(review["verified"])
+    assert_array_equal(fitted.suggested_labels_[rows], sample.true[rows])
+    assert np.mean(fitted.suggested_labels_[:400] == 60) > 0.9
+    assert np.mean(fitted.suggested_labels_[400:] == true[400:]) > 0.95
+    assert holds(fitted, sample)
+    assert np.mean(fitted.predict_label_errors(X[:400], noisy[:400]).suggested_labels == 60) > 0.9
+
+
+def test_unlabelled_rows_may_be_verified_and_are_corrected():
+    is_labeled = np.arange(2000) % 2 == 0
+    y = np.where(is_labeled, HIDDEN.noisy, -1)
+    review = HIDDEN.review(250)
+    fitted = clone(HOC).set_params(unlabeled=[-1]).fit(HIDDEN.X, y, **review)
+    rows = pd.notna(review["verified"])
+    assert_array_equal(fitted.suggested_labels_[rows], HIDDEN.true[rows])
+    assert not fitted.label_error_proba_[~is_labeled].any()
+    assert np.mean((fitted.suggested_labels_ == HIDDEN.true)[~is_labeled]) > 0.95
+    assert holds(fitted, HIDDEN.part(is_labeled))
+
+
+def test_a_local_estimate_keeps_its_regions():
+    sample, distributions = regional_blobs(2000)
+    fitted = fit(sample, ESTIMATORS["local"], **sample.review(100))
+    own_rows = fitted.predict_transition(sample.X)[np.arange(2000), sample.true]
+    assert np.abs(own_rows - distributions).sum(axis=1).mean() < 0.2
+    assert abs(fitted.noise_rate_ - sample.noise_rate) < 0.02
+
+
+def test_the_sources_rates_are_corrected_too():
+    sources = np.arange(2000) % 2
+    sample = HIDDEN._replace(noisy=np.where(sources, HIDDEN.true, HIDDEN.noisy))
+    fitted = fit(sample, sources=sources, **sample.review(300))
+    assert_allclose(fitted.source_noise_rates_, [2 * sample.noise_rate, 0], atol=0.05)
+    again = fitted.predict_label_errors(sample.X, sample.noisy, sources=sources)
+    assert np.median(np.abs(again.label_error_proba - fitted.label_error_proba_)) < 1e-3
+
+
+def test_a_graph_and_probabilities_alone(blobs):
+    review = blobs.review(100)
+    graph = kneighbors_graph(blobs.X, 5, mode="distance")
+    on_graph = HOCTransitionEstimator(metric="precomputed", refine=False, max_iter=200)
+    assert holds(on_graph.set_params(random_state=0).fit(graph, blobs.noisy, **review), blobs)
+    proba = 0.1 + 0.7 * np.eye(3)[blobs.true]
+    assert holds(clone(HOC).fit(None, blobs.noisy, class_proba=proba, **review), blobs)
+
+
+def test_a_dask_array_gives_the_same_answer():
+    review, estimator = HIDDEN.review(150), ESTIMATORS["sampled"]
+    X = da.from_array(HIDDEN.X, chunks=((700, 0, 1300), (5, 7)))
+    found = clone(estimator).fit(X, HIDDEN.noisy, **review)
+    expected = fit(HIDDEN, estimator, **review)
+    assert_allclose(found.transition_matrix_, expected.transition_matrix_, atol=0.02)
+
+
+@pytest.mark.parametrize("routing", [False, True])
+@pytest.mark.parametrize("review_proba", ["uniform", np.full(2000, 0.1)], ids=["uniform", "array"])
+def test_a_search_over_a_pipeline_passes_the_review_on(routing, review_proba):
+    params = HIDDEN.review(200) | {"review_proba": review_proba}
+    if not routing:
+        params = {f"hoctransitionestimator__{name}": value for name, value in params.items()}
+    search = GridSearchCV(
+        make_pipeline(StandardScaler(), HOC),
+        {"hoctransitionestimator__metric": ["euclidean"]},
+        scoring=lambda pipeline, X, y: pipeline[-1].transition_matrix_[0, 1],
+        cv=2,
+    )
+    with sklearn.config_context(enable_metadata_routing=routing):
+        search.fit(HIDDEN.X, HIDDEN.noisy, **params)
+    assert search.best_score_ > 0.8
+
+
+@pytest.fixture(scope="module")
+def alone():
+    return fit(TestHandPicked.SAMPLE)
+
+
+class TestHandPicked:
+    SAMPLE = noisy_blobs(3000, gap=3)
+
+    @pytest.mark.parametrize("kind", ["top", "corrections", "confirmations", "top's corrections"])
+    def test_they_are_not_taken_for_a_sample(self, kind, alone):
+        sample, top = self.SAMPLE, np.argsort(-alone.label_error_proba_)[:200]
+        is_wrong = sample.true != sample.noisy
+        rows = {
+            "top": top,
+            "corrections": np.flatnonzero(is_wrong)[:100],
+            "confirmations": np.flatnonzero(~is_wrong)[:200],
+            "top's corrections": top[is_wrong[top]][::2],
+        }[kind]
+        fitted = fit(sample, verified=sample.answers(rows))
+        assert abs(fitted.noise_rate_ - sample.noise_rate) < 0.03
+        assert holds(fitted, sample)
+        assert np.ptp(fitted.noise_rate_range_) > 0.8 * np.ptp(alone.noise_rate_range_)
+        assert not np.isin(rows[~is_wrong[rows]], fitted.label_issues_).any()
+
+    def test_the_top_of_the_list_cannot_pass_for_a_sample(self, alone):
+        verified = self.SAMPLE.answers(alone.label_issues_[:100])
+        with pytest.warns(UnreliableEstimateWarning, match="taken as picked by hand"):
+            fitted = fit(self.SAMPLE, verified=verified, review_proba="uniform")
+        assert fitted.noise_rate_range_ == fit(self.SAMPLE, verified=verified).noise_rate_range_
+
+    def test_they_mix_with_drawn_rows(self, alone):
+        review = alone.sample_for_review(150, random_state=0)
+        top = alone.label_issues_[:150]
+        verified = self.SAMPLE.answers(np.r_[review.rows, top])
+        with pytest.warns(UnreliableEstimateWarning, match="the chance 1"):
+            fit(self.SAMPLE, verified=verified, review_proba=review.proba)
+        review.proba[top] = 1
+        fitted = fit(self.SAMPLE, verified=verified, review_proba=review.proba)
+        assert holds(fitted, self.SAMPLE)
+        assert np.ptp(fitted.noise_rate_range_) < 0.1
+
+    @allow_doubts
+    def test_the_top_of_the_list_shows_that_overlap_is_no_noise(self):
+        X, true, _ = noisy_blobs(2000, gap=2)
+        sample, estimator = Sample(X, true, true), ESTIMATORS["published"]
+        alone = fit(sample, estimator)
+        top = np.argsort(-alone.label_error_proba_)[:200]
+        answers = sample.answers(top)
+        assert fit(sample, estimator, verified=answers).noise_rate_ < 0.5 * alone.noise_rate_
+
+
+class TestSampleForReview:
+    def test_rows_are_drawn_with_the_stated_chances(self, blobs):
+        fitted = fit(blobs.part(slice(300)))
+        draws = [fitted.sample_for_review(60, random_state=seed) for seed in range(2000)]
+        proba = draws[0].proba
+        assert {len(set(draw.rows)) for draw in draws} == {60}
+        assert 0 < proba.min() < proba.max() <= 1
+        shares = np.bincount(np.concatenate([draw.rows for draw in draws])) / 2000
+        assert_allclose(shares, proba, atol=0.04)
+        doubt = fitted.label_error_proba_ * (1 - fitted.label_error_proba_)
+        assert proba[doubt.argmax()] > 2 * proba[doubt.argmin()]
+
+    def test_each_class_appears(self):
+        sample = noisy_blobs(1500, prior=[0.48, 0.48, 0.04])
+        fitted = fit(sample)
+        for seed in range(20):
+            rows = fitted.sample_for_review(50, random_state=seed).rows
+            assert set(fitted.suggested_labels_[rows]) == {0, 1, 2}
+
+    @allow_doubts
+    def test_a_second_round_adds_to_the_first(self):
+        first = fit(HIDDEN).sample_for_review(100, random_state=0)
+        once = fit(HIDDEN, verified=HIDDEN.answers(first.rows), review_proba=first.proba)
+        second = once.sample_for_review(300, random_state=0)
+        assert len(set(first.rows) | set(second.rows)) == 400
+        assert second.proba.sum() == pytest.approx(400, rel=0.03)
+        verified = HIDDEN.answers(np.r_[first.rows, second.rows])
+        twice = fit(HIDDEN, verified=verified, review_proba=second.proba)
+        assert holds(twice, HIDDEN)
+        assert np.ptp(twice.noise_rate_range_) < 0.6 * np.ptp(once.noise_rate_range_)
+
+    def test_hand_picked_rows_keep_the_chance_1(self, blobs):
+        review = fit(blobs, verified=blobs.answers(slice(100))).sample_for_review(50)
+        assert review.rows.min() >= 100
+        assert_array_equal(review.proba[:100], 1)
+        assert review.proba[100:].sum() == pytest.approx(50)
+
+    @allow_doubts
+    def test_a_review_may_stop_early(self):
+        review = fit(HIDDEN).sample_for_review(600, random_state=0)
+        fitted = fit(HIDDEN, verified=HIDDEN.answers(review.rows[:80]), review_proba=review.proba)
+        assert holds(fitted, HIDDEN)
+
+    def test_unlabelled_rows_take_few_places(self, blobs):
+        y = np.where(np.arange(1500) < 300, blobs.noisy, -1)
+        review = clone(HOC).set_params(unlabeled=[-1]).fit(blobs.X, y).sample_for_review(100)
+        assert 0 < review.proba[300:].sum() < 12
+
+    def test_all_rows_and_no_more(self, blobs):
+        fitted = fit(blobs)
+        review = fitted.sample_for_review(1500)
+        assert_array_equal(np.sort(review.rows), np.arange(1500))
+        assert_array_equal(review.proba, 1)
+        with pytest.raises(ValueError, match="only 1,500 rows"):
+            fitted.sample_for_review(1501)
+        with pytest.raises(ValueError, match="n must be an integer"):
+            fitted.sample_for_review(0.1)
+
+
+class TestEstimateAccuracy:
+    def test_random_noise_needs_no_review(self, blobs):
+        y_pred = NAMES[np.where(np.arange(1500) % 5, blobs.true, (blobs.true + 2) % 3)]
+        found = metrics.estimate_accuracy(y_pred, blobs.X, NAMES[blobs.noisy], random_state=0)
+        assert found.accuracy == pytest.approx(0.8, abs=0.01)
+        assert 0.7 < found.accuracy_range[0] < 0.8 < found.accuracy_range[1] < 0.9
+
+    @pytest.mark.parametrize("predicted", [[0, 1, 2], [1, 1, 2], [0, 1, 7]])
+    def test_a_review_sees_through_consistent_errors(self, predicted):
+        y_pred = np.array(predicted)[HIDDEN.true]
+        truth = np.mean(y_pred == HIDDEN.true)
+        found = metrics.estimate_accuracy(
+            y_pred, HIDDEN.X, HIDDEN.noisy, **HIDDEN.review(200), random_state=0
+        )
+        low, high = found.accuracy_range
+        assert low <= truth <= high < low + 0.08
+        assert found.accuracy == pytest.approx(truth, abs=0.03)
+
+    def test_a_model_that_knows_more_than_the_features(self):
+        sample = HIDDEN._replace(X=np.random.default_rng(0).standard_normal((2000, 4)))
+        found = metrics.estimate_accuracy(
+            sample.true, sample.X, sample.noisy, **sample.review(200), random_state=0
+        )
+        assert found.accuracy > 0.97
+
+    def test_all_rows_give_the_accuracy(self, blobs):
+        found = metrics.estimate_accuracy(blobs.noisy, blobs.X, blobs.noisy, verified=blobs.true)
+        assert_allclose([found.accuracy, *found.accuracy_range], 1 - blobs.noise_rate)
+
+    def test_predictions_must_be_labels(self, blobs):
+        with pytest.raises(ValueError, match="y with y_pred must be all text or all numbers"):
+            metrics.estimate_accuracy(NAMES[blobs.true], blobs.X, blobs.noisy)
+        with pytest.raises(ValueError, match="y_pred has 3 rows"):
+            metrics.estimate_accuracy([0, 1, 2], blobs.X, blobs.noisy)
