@@ -54,7 +54,7 @@ class StoredCorrection(TypedDict):
     """What verified rows taught."""
 
     projection: Projection | None  # to the correction's points; None if X is a graph
-    correction: Correction
+    correction: Correction | None  # None if the rows were only facts
     uncorrected_transition: FloatArray  # (K, K): the global matrix that T(x) was fitted around
 
 

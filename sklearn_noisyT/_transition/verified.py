@@ -56,7 +56,8 @@ def with_verified(result: FitResult, metric: str, rng: np.random.Generator) -> F
     rows = CorrectionInput(estimate.posterior, labels, points, given)
     drawn = np.empty(0, dtype=int) if sample is None else sample.rows
     fitted = fit_correction(rows, review.true_classes, drawn)
-    posterior = correct(fitted.correction, rows).with_facts(review.true_classes)
+    posterior = rows.posterior if fitted.correction is None else correct(fitted.correction, rows)
+    posterior = posterior.with_facts(review.true_classes)
 
     verification = Verification(
         rows=VerifiedRows(labels, review.true_classes, posterior, sample, fitted.held_out),
@@ -109,6 +110,8 @@ def column_offsets(result: FitResult, transition: FloatArray) -> HostMatrix:
 def correct_new_rows(
     stored: StoredCorrection, rows: Rows, posterior: ClassPosterior, labels: IntArray
 ) -> ClassPosterior:
+    if stored["correction"] is None:
+        return posterior
     points = _points(rows.X, stored["projection"])
     return correct(
         stored["correction"], CorrectionInput(posterior, labels, points, rows.class_probas)

@@ -204,9 +204,9 @@ class SampledClasses(CandidateClasses):
         )
 
     def scatter(self, values: FloatArray) -> FloatArray:
-        rows = np.repeat(np.arange(len(values)), self.width)
-        entries = values.ravel(), (rows, self.classes.ravel())
-        return sp.coo_array(entries, shape=(len(values), self.n_classes)).toarray()
+        row_starts = np.arange(len(values) + 1) * self.width
+        entries = values.ravel(), self.classes.ravel(), row_starts
+        return sp.csr_array(entries, shape=(len(values), self.n_classes)).toarray()
 
     def to_matrix(self, values: FloatArray) -> HostMatrix:
         kept = self.log_weights == 0

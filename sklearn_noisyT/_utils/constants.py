@@ -217,14 +217,16 @@ PROBA_PRIOR_SCALE = 1.0
 CORRECTION_ROWS = 10_000
 N_LANDMARKS = 256
 CORRECTION_TOLERANCE = 1e-4
-# It applies to a row so far as this many verified rows are near it in the list, within about this
-# share of the list's length. Tuned, on the sets of doc/benchmarks.rst.
+# It applies to a row so far as this many verified rows are near it: within about this share of the
+# list's length, and so many log odds of an error. Tuned, on the sets of doc/benchmarks.rst.
 SUPPORT_ROWS = 3
-SUPPORT_WIDTH = 0.1
-# The share of corrections among hand-picked rows over which they come to be seen as picked for
-# being wrong, and the prior scale of that shift, in log odds. Judgement: most labels are right.
-ONE_SIDED_RANGE = (0.5, 0.8)
-SELECTION_PRIOR_SCALE = 10.0
+SUPPORT_WIDTHS = (0.1, 2.0)
+# A hand-picked row is at the top of the list if this share of the more doubtful rows was checked.
+# Judgement: the lists of two fits overlap more than that.
+MIN_CHECKED_SHARE = 0.7
+# If a greater share of the other hand-picked rows is wrong, they were picked for that. Judgement:
+# hardly any data set is so noisy.
+MAX_WRONG_SHARE = 2 / 3
 # The level of the guaranteed intervals. Judgement: the usual one.
 CONFIDENCE = 0.95
 # The chance with which a true random sample may be rejected as none. Judgement.

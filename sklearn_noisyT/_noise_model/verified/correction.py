@@ -13,15 +13,15 @@ The kernel compares the rows' leading principal components, and their p. The sup
 a row if none that was about as doubtful has been verified, and otherwise near 1.
 """
 
+import math
 from dataclasses import replace
 from typing import NamedTuple, TypedDict
 
 import numpy as np
-from sklearn.metrics.pairwise import rbf_kernel
 
 from ..._utils import constants
-from ..._utils.algebra import softmax
-from ..._utils.arrays import to_dense, to_host
+from ..._utils.algebra import softmax, squared_norms
+from ..._utils.arrays import column_major, to_dense, to_host
 from ..._utils.blocks import map_blocks, row_blocks
 from ..._utils.typing import FloatArray, IntArray
 from ..._utils.validation.labels import NO_LABEL
@@ -89,13 +89,22 @@ def root_proba(posterior: ClassPosterior) -> FloatArray:
 
 def kernel(landmarks: Landmarks, rows: CorrectionInput) -> FloatArray:
     """Return the (n, r) prior covariance between a class's logit in the rows and the landmarks."""
-    points = rows.points.astype(np.float32)
-    by_points = rbf_kernel(points, landmarks["points"], gamma=landmarks["gamma"])
-    by_points *= constants.POINT_PRIOR_SCALE**2
-    # For vectors of length 1, this is exp(-2 |a - b|^2).
-    by_proba = np.exp(4 * (root_proba(rows.posterior) @ landmarks["root_proba"].T - 1))
-    by_proba *= constants.PROBA_PRIOR_SCALE**2
-    return by_points + by_proba + constants.CLASS_PRIOR_SCALE**2
+    # In place, and not by scikit-learn's rbf_kernel, with which a correction takes twice as long.
+    points, gamma = rows.points.astype(np.float32), landmarks["gamma"]
+    covariance = points @ (2 * gamma * landmarks["points"].T)
+    covariance -= gamma * squared_norms(points)[:, None]
+    covariance -= gamma * squared_norms(landmarks["points"])
+    np.minimum(covariance, 0, out=covariance)  # as rounding may leave far points above it
+    np.exp(covariance, out=covariance)
+    covariance *= constants.POINT_PRIOR_SCALE**2
+
+    # For vectors of length 1, exp(-2 |a - b|^2) is exp(4 a . b - 4).
+    by_proba = root_proba(rows.posterior) @ (4 * landmarks["root_proba"].T)
+    np.exp(by_proba, out=by_proba)
+    by_proba *= constants.PROBA_PRIOR_SCALE**2 * math.exp(-4)
+    covariance += by_proba
+    covariance += constants.CLASS_PRIOR_SCALE**2
+    return covariance
 
 
 def correction_scores(rows: CorrectionInput) -> FloatArray:
@@ -119,7 +128,7 @@ def _corrected_proba(
     logits = scores[1] + np.tensordot(coefficients["weights"], scores, axes=1)
     logits += candidates.take_rows(coefficients["pairs"], labels)
     logits += class_shifts
-    proba = softmax(candidates.without_repeats(logits))
+    proba = softmax(column_major(candidates.without_repeats(logits)))
     ranks = doubt_ranks(correction["doubt_quantiles"], doubts(posterior, labels))
     support = correction["support"][ranks, None]
     return (1 - support) * posterior.proba + support * proba

@@ -8,10 +8,13 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import minimize
+from scipy.special import logit
+from sklearn.metrics.pairwise import rbf_kernel
 
 from ..._utils import constants
 from ..._utils.algebra import softmax
-from ..._utils.arrays import to_host
+from ..._utils.arrays import column_major, to_host
+from ..._utils.blocks import map_blocks
 from ..._utils.typing import BoolArray, FloatArray, IntArray
 from ..._utils.validation.labels import NO_LABEL
 from ..posterior import ClassPosterior
@@ -40,13 +43,7 @@ class _Regression:
     Gaussian process into a linear model (the Nyström method).
     """
 
-    def __init__(
-        self,
-        rows: CorrectionInput,
-        true_classes: IntArray,
-        landmarks: Landmarks,
-        selection: FloatArray,
-    ) -> None:
+    def __init__(self, rows: CorrectionInput, true_classes: IntArray, landmarks: Landmarks) -> None:
         covariance = kernel(landmarks, rows)
         eigenvalues, vectors = np.linalg.eigh(covariance[: covariance.shape[1]].astype(float))
         kept = eigenvalues > _MIN_EIGENVALUE
@@ -61,30 +58,39 @@ class _Regression:
         self.base_logits = self.candidates.without_repeats(scores[1])
         self.score_scales = np.full(len(scores), constants.LOG_PROBA_PRIOR_SCALE)
         self.score_scales[0] = constants.LABEL_PRIOR_SCALE
-        selection_score = scores[0] * selection[:, None]
-        self.scores = np.vstack([scores * self.score_scales[:, None, None], selection_score[None]])
+        self.scores = scores * self.score_scales[:, None, None]
 
         # Only the pairs of a label and a class that occur are parameters.
         cells = rows.labels[:, None] * self.n_classes + self.candidates.column_classes()
         self.cells, cell_numbers = np.unique(cells.ravel(), return_inverse=True)
         self.cell_numbers = cell_numbers.reshape(cells.shape)
         self.pair_scales = np.where(self.cells < 0, 0, constants.PAIR_PRIOR_SCALE)
+        self.units = self._rough_errors()
 
-    def zeros(self) -> FloatArray:
-        n_coefs = self.features.shape[1] * self.n_classes
-        return np.zeros(len(self.scores) + len(self.cells) + n_coefs)
+    def _rough_errors(self) -> FloatArray:
+        """Return the parameters' rough standard errors. In these units, L-BFGS needs few steps."""
+        proba = (softmax(self.base_logits) + self.targets) / 2
+        variances = proba * (1 - proba)
+        centered = self.scores - (self.scores * proba).sum(axis=2, keepdims=True)
+        curvatures = [
+            np.tensordot(centered**2, proba),
+            np.bincount(self.cell_numbers.ravel(), variances.ravel()) * self.pair_scales**2,
+            (self.features**2).T @ self.candidates.scatter(variances.astype(np.float32)),
+        ]
+        return 1 / np.sqrt(1 + np.concatenate([part.ravel() for part in curvatures]))
 
     def _unpack(self, parameters: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
         first, second = len(self.scores), len(self.scores) + len(self.cells)
         coef = parameters[second:].reshape(-1, self.n_classes).astype(np.float32)
         return parameters[:first], parameters[first:second] * self.pair_scales, coef
 
-    def _loss(self, parameters: FloatArray, is_used: BoolArray) -> tuple[float, FloatArray]:
+    def _loss(self, scaled: FloatArray, is_used: BoolArray) -> tuple[float, FloatArray]:
+        parameters = scaled * self.units
         weights, pairs, coef = self._unpack(parameters)
         logits = self.base_logits + np.tensordot(weights, self.scores, axes=1)
         logits += pairs[self.cell_numbers]
         logits += to_host(self.candidates.select(self.features @ coef))
-        proba = softmax(logits)
+        proba = softmax(column_major(logits))
         log_likelihood = np.log((proba * self.targets).sum(axis=1)) @ is_used
 
         logit_gradient = (proba - self.targets) * is_used[:, None]
@@ -95,21 +101,20 @@ class _Regression:
             self.features.T @ self.candidates.scatter(logit_gradient.astype(np.float32)),
         ]
         gradient = np.concatenate([part.ravel() for part in gradients])
-        return parameters @ parameters / 2 - log_likelihood, parameters + gradient
+        return parameters @ parameters / 2 - log_likelihood, (parameters + gradient) * self.units
 
-    def solve(self, is_used: BoolArray, start: FloatArray) -> FloatArray:
+    def solve(self, is_used: BoolArray) -> Coefficients:
+        """Fit to some of the rows."""
+        start = np.zeros_like(self.units)  # as one that had seen all rows would leave their trace
         options = {"ftol": constants.CORRECTION_TOLERANCE, "maxcor": 5}
-        return minimize(
+        result = minimize(
             self._loss, start, (is_used,), jac=True, method="L-BFGS-B", options=options
-        ).x
-
-    def coefficients(self, parameters: FloatArray) -> Coefficients:
-        """The selection's weight is left out, as it describes no other row."""
-        weights, pairs, coef = self._unpack(parameters)
+        )
+        weights, pairs, coef = self._unpack(result.x * self.units)
         table = np.zeros((self.n_classes + 1, self.n_classes), dtype=np.float32)
         table.flat[self.cells] = pairs
         return Coefficients(
-            weights=(weights[:-1] * self.score_scales).astype(np.float32),
+            weights=(weights * self.score_scales).astype(np.float32),
             pairs=table,
             coef=self.whitening @ coef,
         )
@@ -117,7 +122,7 @@ class _Regression:
 
 @dataclass(frozen=True)
 class FittedCorrection:
-    correction: Correction
+    correction: Correction | None  # None if no verified row can be learnt from
     held_out: ClassPosterior | None  # of the drawn rows, each corrected without its own answer
 
 
@@ -128,36 +133,34 @@ def fit_correction(
 
     ``drawn`` lists, in that order, the verified rows that were not picked by hand.
     """
-    verified = np.flatnonzero(true_classes != NO_LABEL)
-    used = verified[: constants.CORRECTION_ROWS]
+    all_doubts = doubts(rows.posterior, rows.labels)
+    used = _learnable_rows(all_doubts, rows.labels, true_classes, drawn)
+    used = used[: constants.CORRECTION_ROWS]
+    if not len(used):
+        return FittedCorrection(None, None)
+
+    quantiles = np.quantile(all_doubts, np.linspace(0, 1, _N_QUANTILES))
+    support = _support(quantiles, all_doubts[used])
     training_rows = rows.select(used)
     landmarks = _choose_landmarks(training_rows, rows.points[:_SCALE_ROWS])
+    regression = _Regression(training_rows, true_classes[used], landmarks)
 
-    all_doubts = doubts(rows.posterior, rows.labels)
-    quantiles = np.quantile(all_doubts, np.linspace(0, 1, _N_QUANTILES))
-    support = _support(doubt_ranks(quantiles, all_doubts[used]))
-    selection = _selection_scales(all_doubts, rows.labels, true_classes, drawn)
-    regression = _Regression(training_rows, true_classes[used], landmarks, selection[used])
-
-    def make_correction(parameters: FloatArray) -> Correction:
-        coefficients = regression.coefficients(parameters)
+    def fit_without(held_out: IntArray) -> Correction:
         return Correction(
             landmarks=landmarks,
-            coefficients=coefficients,
+            coefficients=regression.solve(~np.isin(used, held_out)),
             doubt_quantiles=quantiles,
             support=support,
         )
 
-    parameters = regression.solve(np.ones(len(used), dtype=bool), regression.zeros())
-    if not len(drawn):
-        return FittedCorrection(make_correction(parameters), None)
+    def predict_fold(fold: IntArray) -> ClassPosterior:
+        return correct(fit_without(fold), rows.select(fold))
 
-    parts = []
-    for fold in np.array_split(drawn, min(constants.N_FOLDS, len(drawn))):
-        # From zero: a start that has seen the fold would leave a trace of it.
-        without_fold = regression.solve(~np.isin(used, fold), regression.zeros())
-        parts.append(correct(make_correction(without_fold), rows.select(fold)))
-    return FittedCorrection(make_correction(parameters), ClassPosterior.concatenate(parts))
+    correction = fit_without(np.empty(0, dtype=int))
+    if not len(drawn):
+        return FittedCorrection(correction, None)
+    folds = np.array_split(drawn, min(constants.N_FOLDS, len(drawn)))
+    return FittedCorrection(correction, ClassPosterior.concatenate(map_blocks(predict_fold, folds)))
 
 
 def _choose_landmarks(verified: CorrectionInput, sample_points: FloatArray) -> Landmarks:
@@ -171,39 +174,45 @@ def _choose_landmarks(verified: CorrectionInput, sample_points: FloatArray) -> L
     )
 
 
-def _support(verified_ranks: IntArray) -> FloatArray:
-    """Return, for each rank of doubt, ``1 - exp(-(verified rows near it) / SUPPORT_ROWS)``."""
-    ranks = np.arange(2 * _N_QUANTILES + 1)
-    distances = (ranks[:, None] - ranks) / (constants.SUPPORT_WIDTH * len(ranks))
-    n_near = np.exp(-(distances**2) / 2) @ np.bincount(verified_ranks, minlength=len(ranks))
-    return (1 - np.exp(-n_near / constants.SUPPORT_ROWS)).astype(np.float32)
+def _support(quantiles: FloatArray, verified_doubts: FloatArray) -> FloatArray:
+    """Return, for each rank of doubt, ``1 - exp(-(verified rows near it) / SUPPORT_ROWS)``.
+
+    Nearness is Gaussian, both in the place in the list and in the log odds of an error.
+    """
+    ranks = np.arange(2 * len(quantiles) + 1)
+    doubt_by_rank = np.interp(ranks, ranks[1::2], quantiles)
+    floor = constants.PROBABILITY_FLOOR
+    places = np.column_stack([ranks / len(ranks), logit(doubt_by_rank.clip(floor, 1 - floor))])
+    nearness = rbf_kernel(places / constants.SUPPORT_WIDTHS, gamma=0.5)
+    n_verified = np.bincount(doubt_ranks(quantiles, verified_doubts), minlength=len(ranks))
+    return (1 - np.exp(-nearness @ n_verified / constants.SUPPORT_ROWS)).astype(np.float32)
 
 
-def _selection_scales(
+def _learnable_rows(
     all_doubts: FloatArray, labels: IntArray, true_classes: IntArray, drawn: IntArray
-) -> FloatArray:
-    """Return the (n,) prior scales of a shift in the odds of an error among hand-picked rows.
+) -> IntArray:
+    """Return the verified rows that are unlikely to have been picked for their answers.
 
-    People often record only their corrections, or only the rows that they trust. Such rows tell
-    which class a wrong label hides, but not how many are wrong, and the shift takes that part up.
-    It is free if the answers are one-sided, or if drawn rows tell the rate. It can't apply to a row
-    so far as all rows that are more doubtful were checked too.
+    People often record only their corrections, or only the rows that they trust. Those are facts,
+    but would teach that all labels are wrong, or none. The top of the list is safe if it was
+    checked without gaps. Other hand-picked rows are learnt from if no row was drawn, and if their
+    answers are mixed.
     """
     is_verified = true_classes != NO_LABEL
     is_picked = is_verified & (labels != NO_LABEL)
     is_picked[drawn] = False
-    scales = np.zeros(len(labels))
-    if not is_picked.any():
-        return scales
-
-    wrong_share = np.mean(true_classes[is_picked] != labels[is_picked])
-    freedom = float(np.interp(wrong_share, constants.ONE_SIDED_RANGE, (0, 1)))
-    if len(drawn) or wrong_share == 0:
-        freedom = 1
+    picked = np.flatnonzero(is_picked)
+    is_wrong = true_classes[picked] != labels[picked]
 
     def count_as_doubtful(among: FloatArray) -> IntArray:
-        return len(among) - np.searchsorted(np.sort(among), all_doubts[is_picked])
+        return len(among) - np.searchsorted(np.sort(among), all_doubts[picked])
 
-    checked_share = count_as_doubtful(all_doubts[is_verified]) / count_as_doubtful(all_doubts)
-    scales[is_picked] = constants.SELECTION_PRIOR_SCALE * freedom * (1 - checked_share)
-    return scales
+    n_checked = count_as_doubtful(all_doubts[is_verified & (labels != NO_LABEL)])
+    n_listed = count_as_doubtful(all_doubts[labels != NO_LABEL])
+    # If both answers were recorded, a gap only means that the list came from another fit.
+    is_mixed = is_wrong.any() and not is_wrong.all()
+    is_scattered = n_checked < (constants.MIN_CHECKED_SHARE if is_mixed else 1) * n_listed
+    n_wrong = is_wrong[is_scattered].sum()
+    if len(drawn) or not 0 < n_wrong <= constants.MAX_WRONG_SHARE * is_scattered.sum():
+        is_verified[picked[is_scattered]] = False
+    return np.flatnonzero(is_verified)
