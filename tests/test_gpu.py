@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 
-from samples import T3, allow_doubts, many_classes, noisy_blobs, regional_blobs
+from samples import T3, allow_doubts, hidden_noise, many_classes, noisy_blobs, regional_blobs
 from simulated_gpu import simulated_gpu
 from sklearn_noisyT import (
     HOCTransitionEstimator,
@@ -214,3 +214,17 @@ def test_the_simulated_device_keeps_cudas_rules():
         for wrong in (there.numpy, lambda: there + here, lambda: here[there.argmax(dim=0)]):
             with pytest.raises(AssertionError):
                 wrong()
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [LOCAL, MANIFOLD, LINEAR, changed(LINEAR, backbone="mlp", recipe="dividemix", max_epochs=3)],
+    ids=["local", "manifold", "linear", "dividemix"],
+)
+def test_verified_rows_correct_a_fit_on_the_device(estimator, cuda):
+    sample = hidden_noise(1000)
+    X, y = (torch.tensor(values, device=cuda) for values in (sample.X, sample.noisy))
+    verified = torch.tensor(sample.review(150)["verified"].astype(float), device=cuda)
+    fitted = clone(estimator).fit(X, y, verified=verified, review_proba="uniform")
+    assert sample.error(fitted.transition_matrix_) < 0.12
+    assert row_noise(fitted, X).min() >= 0

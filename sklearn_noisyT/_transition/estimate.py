@@ -23,6 +23,7 @@ class Verification:
     correction: StoredCorrection
     uncorrected: "Estimate"
     has_false_chances: bool  # whether the rows were taken as hand-picked against review_proba
+    has_hidden_errors: bool  # whether they show errors that even the corrected model misses
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,8 @@ class Estimate:
             old_rate = noise_rate(*before.transition_and_prior(order))
             old_low, old_high = before.rate_range(order, old_rate)
             low = max(low, old_low + min(rate - old_rate, 0))
-            high = min(high, old_high + max(rate - old_rate, 0))
+            if not self.verification.has_hidden_errors:
+                high = min(high, old_high + max(rate - old_rate, 0))
         return min(low, rate), max(high, rate)
 
     def best_threshold(self, order: SampleOrder) -> float:

@@ -11,6 +11,11 @@ _FALSE_CHANCES = (
     "review_proba: they are too many, or too near the top of the list. So all were taken as picked "
     "by hand, and the range has no guarantee. Give each row that was picked by hand the chance 1."
 )
+_HIDDEN_ERRORS = (
+    "The estimate is unreliable. The verified rows show errors that the features and labels do "
+    "not, but rows that were picked by hand can't tell how many more there are. Check the rows of "
+    "sample_for_review, or pass review_proba='uniform' if these were drawn at random."
+)
 
 
 def find_doubts(
@@ -25,6 +30,8 @@ def find_doubts(
             return _FALSE_CHANCES
         if verification.rows.has_guarantee:
             return None  # as the range and the standard errors tell all that is unknown
+        if verification.has_hidden_errors:
+            return _HIDDEN_ERRORS
         # What the verified rows have shown is no reason for doubt.
         estimate = verification.uncorrected
         is_new = class_sizes[:, None] == 0

@@ -16,7 +16,7 @@ from .._neighbors.space import Rows
 from .._noise_model.posterior import ClassPosterior
 from .._noise_model.verified.correction import CorrectionInput, correct
 from .._noise_model.verified.sample import DrawnSample, contradicts_chances
-from .._noise_model.verified.summary import VerifiedRows
+from .._noise_model.verified.summary import VerifiedRows, shows_hidden_errors
 from .._noise_model.verified.training import fit_correction
 from .._utils import constants
 from .._utils.arrays import is_dask
@@ -57,6 +57,7 @@ def with_verified(result: FitResult, metric: str, rng: np.random.Generator) -> F
     drawn = np.empty(0, dtype=int) if sample is None else sample.rows
     fitted = fit_correction(rows, review.true_classes, drawn)
     posterior = rows.posterior if fitted.correction is None else correct(fitted.correction, rows)
+    has_hidden_errors = shows_hidden_errors(posterior, labels, review.true_classes)
     posterior = posterior.with_facts(review.true_classes)
 
     verification = Verification(
@@ -68,6 +69,7 @@ def with_verified(result: FitResult, metric: str, rng: np.random.Generator) -> F
         ),
         uncorrected=estimate,
         has_false_chances=has_false_chances,
+        has_hidden_errors=has_hidden_errors,
     )
     corrected = replace(estimate, posterior=posterior, solution=None, verification=verification)
     return replace(result, estimate=corrected)

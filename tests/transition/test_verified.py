@@ -232,7 +232,7 @@ class TestHandPicked:
             "top's corrections": top[is_wrong[top]][::2],
         }[kind]
         fitted = fit(sample, verified=sample.answers(rows))
-        assert abs(fitted.noise_rate_ - sample.noise_rate) < 0.03
+        assert abs(fitted.noise_rate_ - sample.noise_rate) < 0.02
         assert holds(fitted, sample)
         assert np.ptp(fitted.noise_rate_range_) > 0.8 * np.ptp(alone.noise_rate_range_)
         assert not np.isin(rows[~is_wrong[rows]], fitted.label_issues_).any()
@@ -242,6 +242,13 @@ class TestHandPicked:
         with pytest.warns(UnreliableEstimateWarning, match="taken as picked by hand"):
             fitted = fit(self.SAMPLE, verified=verified, review_proba="uniform")
         assert fitted.noise_rate_range_ == fit(self.SAMPLE, verified=verified).noise_rate_range_
+
+    def test_corrections_that_the_model_cannot_explain_lift_the_range(self, blobs):
+        sample = blobs._replace(noisy=(blobs.true + 1) % 3)
+        with pytest.warns(UnreliableEstimateWarning, match="can't tell how many more"):
+            fitted = fit(sample, verified=sample.answers(slice(40)))
+        assert fitted.noise_rate_range_[1] == 1
+        assert fit(sample, **sample.review(40)).noise_rate_ > 0.9
 
     def test_they_mix_with_drawn_rows(self, alone):
         review = alone.sample_for_review(150, random_state=0)

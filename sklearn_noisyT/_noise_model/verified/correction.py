@@ -128,7 +128,7 @@ def _corrected_proba(
     logits = scores[1] + np.tensordot(coefficients["weights"], scores, axes=1)
     logits += candidates.take_rows(coefficients["pairs"], labels)
     logits += class_shifts
-    proba = softmax(column_major(candidates.without_repeats(logits)))
+    proba = softmax(to_host(column_major(candidates.without_repeats(logits))))
     ranks = doubt_ranks(correction["doubt_quantiles"], doubts(posterior, labels))
     support = correction["support"][ranks, None]
     return (1 - support) * posterior.proba + support * proba

@@ -4,12 +4,27 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..._utils import constants
 from ..._utils.algebra import transition_from_counts
 from ..._utils.typing import BoolArray, FloatArray, IntArray
 from ..._utils.validation.labels import NO_LABEL
 from ..diagnostics import row_share_errors
 from ..posterior import ClassPosterior
 from .sample import DrawnSample
+
+
+def shows_hidden_errors(
+    posterior: ClassPosterior, labels: IntArray, true_classes: IntArray
+) -> bool:
+    """Whether far more of the labels that seem right were corrected than can be wrong at all.
+
+    Then there are errors that the posterior is blind to, and nothing says how many.
+    """
+    error_proba = posterior.error_proba(labels)
+    seems_right = (labels != NO_LABEL) & (error_proba < 0.5)
+    is_corrected = (true_classes != NO_LABEL) & (true_classes != labels)
+    factor, n_spare = constants.HIDDEN_ERROR_LIMIT
+    return bool(is_corrected[seems_right].sum() > factor * error_proba[seems_right].sum() + n_spare)
 
 
 @dataclass(frozen=True)

@@ -90,7 +90,7 @@ class _Regression:
         logits = self.base_logits + np.tensordot(weights, self.scores, axes=1)
         logits += pairs[self.cell_numbers]
         logits += to_host(self.candidates.select(self.features @ coef))
-        proba = softmax(column_major(logits))
+        proba = softmax(to_host(column_major(logits)))
         log_likelihood = np.log((proba * self.targets).sum(axis=1)) @ is_used
 
         logit_gradient = (proba - self.targets) * is_used[:, None]

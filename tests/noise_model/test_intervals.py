@@ -1,0 +1,121 @@
+"""The guarantee, by simulation: 1,000 draws for each of several models, most of them wrong."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.stats import binom
+
+from samples import many_classes
+from sklearn_noisyT import metrics
+from sklearn_noisyT._noise_model.posterior import ClassPosterior
+from sklearn_noisyT._noise_model.verified import design, training
+from sklearn_noisyT._noise_model.verified.correction import CorrectionInput
+from sklearn_noisyT._noise_model.verified.sample import DrawnSample, contradicts_chances
+from sklearn_noisyT._noise_model.verified.summary import VerifiedRows
+from sklearn_noisyT._utils.algebra import softmax, transition_from_counts
+from sklearn_noisyT._utils.candidates import CandidateClasses, candidates_from_scores
+
+N_ROWS, N_CHECKED = 2000, 150
+ALL = np.ones(N_ROWS, dtype=bool)
+RNG = np.random.default_rng(0)
+LABELS = RNG.integers(3, size=N_ROWS)
+DOUBT = RNG.beta(0.1, 0.4, N_ROWS)
+CHANCE = RNG.random(N_ROWS)
+# The model's chance of each error, and the errors.
+MODELS = {
+    "right": (DOUBT, CHANCE < DOUBT),
+    "reversed": (1 - DOUBT, CHANCE < DOUBT),
+    "blind to a class": (DOUBT * (LABELS > 0), np.where(LABELS, DOUBT, 0.9) > CHANCE),
+    "blames clean labels": (DOUBT, ~ALL),
+    "blind to 1%": (0 * DOUBT, CHANCE < 0.01),
+    "blind to 2%": (0 * DOUBT, CHANCE < 0.02),
+    "right but for 2%": (DOUBT.round(), DOUBT.round() + (CHANCE < 0.02) > 0),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_interval_and_the_standard_errors_hold(name):
+    error_proba, is_wrong = MODELS[name]
+    true = (LABELS + is_wrong) % 3
+    identity, chance = np.eye(3), error_proba[:, None]
+    proba = (1 - chance) * identity[LABELS] + chance * identity[(LABELS + 1) % 3]
+    model = ClassPosterior(CandidateClasses(3), proba, proba)
+    realised = metrics.realised_transition_matrix(true, LABELS)
+    weights = design.review_weights(error_proba, ALL)
+    chances = design.chances_for_size(weights, N_CHECKED, ALL)
+
+    rng, draws = np.random.default_rng(0), []
+    for _ in range(1000):
+        drawn, answers = design.draw_systematically(chances, LABELS, rng), np.full(N_ROWS, -1)
+        answers[drawn] = true[drawn]
+        assert not contradicts_chances(chances, answers >= 0, error_proba)
+        sample = DrawnSample.from_chances(chances, answers >= 0, ALL)
+        rows = VerifiedRows(LABELS, answers, model.with_facts(answers), sample, model[sample.rows])
+        low, high = rows.agreement_range(LABELS)
+        transition = transition_from_counts(rows.posterior.counts(LABELS))
+        is_near = abs(transition - realised) <= 1.96 * rows.matrix_errors(transition)
+        draws.append([low <= 1 - is_wrong.mean() <= high, is_near.mean(), high - low])
+    covered, entries_covered, width = np.mean(draws, axis=0)
+    assert covered >= 0.94
+    assert entries_covered >= 0.93
+    if name == "right":
+        assert width < 0.8 * 3.92 * np.sqrt(is_wrong.var() * (1 / N_CHECKED - 1 / N_ROWS))
+
+
+def test_with_no_model_the_exact_coverage_is_that_of_the_manual():
+    n_rows, n_checked = 20_000, 200
+    is_verified, is_counted = np.arange(n_rows) < n_checked, np.ones(n_rows, dtype=bool)
+    sample = DrawnSample.from_chances(np.full(n_rows, 0.01), is_verified, is_counted)
+    counts, ends = np.arange(n_checked + 1), []
+    for count in counts:
+        rate = count / n_checked
+        residuals = (np.arange(n_checked) < count) - rate
+        ends.append(sample.total_interval(np.full(n_rows, rate), residuals))
+    low, high = np.transpose(ends) / (n_rows - n_checked)
+    assert high[0] == pytest.approx(-np.log(0.025) / n_checked, rel=0.01)
+
+    rates = np.linspace(0.001, 0.999, 2000)[:, None]
+    coverage = (binom.pmf(counts, n_checked, rates) * ((low <= rates) & (rates <= high))).sum(
+        axis=1
+    )
+    assert coverage.min() > 0.94
+    assert 0.95 < coverage.mean() < 0.965
+
+
+def test_rows_that_were_certain_but_not_checked_may_be_anything():
+    chances, is_verified = np.repeat([0.5, 1], 1000), np.arange(N_ROWS) < 500
+    sample = DrawnSample.from_chances(chances, is_verified, ALL)
+    low, high = sample.total_interval(np.zeros(N_ROWS), np.zeros(500))
+    assert low == 0
+    assert 1000 < high < 1010
+
+
+@given(st.lists(st.floats(1e-3, 1e3), min_size=1, max_size=30), st.floats(0, 1))
+def test_a_draw_has_its_size_whatever_the_weights(weights, share):
+    weights, size = np.array(weights), max(1, round(share * len(weights)))
+    chances = design.chances_for_size(weights, size, np.ones(len(weights), dtype=bool))
+    assert chances.sum() == pytest.approx(size)
+    rows = design.draw_systematically(chances, weights > 1, np.random.default_rng(0))
+    assert len(set(rows)) == len(rows) == size
+
+
+@pytest.mark.parametrize("n_classes", [4, 60])
+def test_the_corrections_gradient(n_classes):
+    X, true, labels = many_classes(1000).part(slice(12))
+    true, labels = true % n_classes, np.r_[-1, labels[1:] % n_classes]
+    scores, candidates = X[:, :n_classes].astype(np.float32), CandidateClasses(n_classes)
+    if n_classes == 60:
+        candidates = candidates_from_scores(scores, labels, np.random.default_rng(0))
+    proba = candidates.softmax(candidates.select(scores))
+    rows = CorrectionInput(
+        ClassPosterior(candidates, proba, proba), labels, X[:, :3], (softmax(-scores),)
+    )
+    regression = training._Regression(rows, true, training._choose_landmarks(rows, X[:, :3]))
+    point, direction = np.random.default_rng(0).standard_normal((2, len(regression.units))) / 3
+    is_used = np.arange(12) != 3
+    ahead, behind = (
+        regression._loss(point + step * direction, is_used)[0] for step in (0.01, -0.01)
+    )
+    slope = regression._loss(point, is_used)[1] @ direction
+    assert (ahead - behind) / 0.02 == pytest.approx(slope, rel=0.01)
