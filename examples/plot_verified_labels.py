@@ -2,8 +2,8 @@
 How many rows to check
 ======================
 
-A rule labelled most of the digit 3 as 8, and a tenth of the other labels went to the next class. The
-labels alone can't show the first. Here the true labels stand in for a person who checks some
+A rule labelled most of the digit 3 as 8, and a tenth of the other labels went to the next class.
+The labels alone can't show the first. Here the true labels stand in for a person who checks some
 rows, and plain counting of as many random rows is shown beside the estimator.
 """
 

@@ -32,6 +32,10 @@ class Sample(NamedTuple):
     def noise_rate(self):
         return np.mean(self.true != self.noisy)
 
+    def is_in_range_of(self, estimator):
+        low, high = estimator.noise_rate_range_
+        return low <= self.noise_rate <= high
+
     def answers(self, rows):
         """The true classes of some rows, as ``verified`` takes them."""
         verified = np.full(len(self.true), None)

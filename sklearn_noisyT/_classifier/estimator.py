@@ -32,7 +32,7 @@ from .backbones import choose_backbone, fitted_backbone
 from .backbones.base import Backbone, FitTask
 from .class_weights import balanced_class_weights
 from .inputs import ClassifierInput, dataset_labels, read_new_input, read_training_input
-from .labels import TrainingLabels
+from .labels import TrainingLabels, naming_new_classes
 from .parameters import check_parameters, warn_of_unused_settings
 from .precomputed import refuse_bare_matrices
 from .prediction import Predictor
@@ -377,14 +377,15 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         if isinstance(self.transition, str):
             inputs, precomputed = inputs.split_precomputed(n_classes)
         are_embeddings = backbone.are_embeddings(inputs.features, n_classes)
-        given = given_noise(
-            self.transition,
-            self.labels,
-            precomputed,
-            inputs if are_embeddings else None,
-            self.classes_,
-            labels,
-        )
+        with naming_new_classes(targets):
+            given = given_noise(
+                self.transition,
+                self.labels,
+                precomputed,
+                inputs if are_embeddings else None,
+                self.classes_,
+                labels,
+            )
         template = self.transition if given is None else None
         if self.correction == "none":
             given = RowNoise.none(n_classes, labels)

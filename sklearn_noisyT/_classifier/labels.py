@@ -1,5 +1,7 @@
 """The classifier's labels: as they were given, and with the verified classes in their place."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +14,7 @@ from .._utils.validation.labels import (
     encode_labels,
     warn_of_column_vector,
 )
-from .._utils.validation.verified import Review, add_verified
+from .._utils.validation.verified import Review, add_verified, warn_if_reordered
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class TrainingLabels:
         warn_of_column_vector(y)
         check_class_count(classes, given)
         classes, given, review = add_verified(classes, given, verified, review_proba)
+        warn_if_reordered(y, verified)
         labels = given
         if review is not None:
             labels = np.where(review.is_verified, review.true_classes, given)
@@ -52,6 +55,11 @@ class TrainingLabels:
     def has_unlabeled(self) -> bool:
         return bool((self.given == NO_LABEL).any())
 
+    @property
+    def new_classes(self) -> np.ndarray:
+        """The classes that only verified rows have."""
+        return np.delete(self.classes, self.given[self.given != NO_LABEL])
+
     def given_values(self) -> np.ndarray:
         """Return y for a transition estimator, with None for a row without a label."""
         values = self.classes[self.given]
@@ -59,3 +67,17 @@ class TrainingLabels:
             values = values.astype(object)
             values[self.given == NO_LABEL] = None
         return values
+
+
+@contextmanager
+def naming_new_classes(targets: TrainingLabels) -> Iterator[None]:
+    """Explain an error about a noise model that was made for the classes of y alone."""
+    try:
+        yield
+    except ValueError as error:
+        if not len(targets.new_classes):
+            raise
+        raise ValueError(
+            f"verified adds the classes {first_few(targets.new_classes)} to those of y, so "
+            f"transition must have them too. {error}"
+        ) from error

@@ -98,7 +98,8 @@ def unreliability_message(
     if is_memorized:
         reasons.append(
             "class_proba predicts nearly every label, which the features do not. If its model was "
-            "trained on these rows, it hides their errors: pass out-of-fold probabilities."
+            "trained on these rows, it hides their errors: pass out-of-fold probabilities. The "
+            "same holds for the y_pred of estimate_accuracy."
         )
     if not is_informative(signal):
         reasons.append(

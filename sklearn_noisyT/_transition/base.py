@@ -51,7 +51,7 @@ from .._utils.validation.parameters import (
 )
 from .._utils.validation.probabilities import check_class_proba
 from .._utils.validation.tables import append_columns
-from .._utils.validation.verified import Review, add_verified
+from .._utils.validation.verified import Review, add_verified, warn_if_reordered
 from ..exceptions import UnreliableEstimateWarning
 from .estimate import noise_rate
 from .inputs import PLAIN_INPUT, InputModel, Inputs, check_class_model, find_key_columns, is_model
@@ -170,6 +170,7 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
         self.classes_, labels, review = self._encode_labels(
             y, params, None if X is None else count_rows(X if features is None else features)
         )
+        warn_if_reordered(y, params.verified)
         n_rows, n_classes = len(labels), len(self.classes_)
         groups = class_proba = None
         if params.label_groups is not None:

@@ -8,8 +8,9 @@ from .training_set import FitResult
 
 _FALSE_CHANCES = (
     "The estimate is unreliable. The verified rows can't have been drawn with the chances in "
-    "review_proba: they are too many, or too near the top of the list. So all were taken as picked "
-    "by hand, and the range has no guarantee. Give each row that was picked by hand the chance 1."
+    "review_proba: they are too many, too near the top of the list, or only the corrections. So "
+    "all were taken as picked by hand, and the range has no guarantee. Record the drawn rows whose "
+    "labels were right too, and give each row that was picked by hand the chance 1."
 )
 _HIDDEN_ERRORS = (
     "The estimate is unreliable. The verified rows show errors that the features and labels do "

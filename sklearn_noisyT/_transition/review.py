@@ -10,6 +10,9 @@ from .._utils.typing import FloatArray, IntArray
 from .._utils.validation.labels import NO_LABEL
 from .estimate import Verification
 
+# 1 marks a hand-picked row. A drawn one must not pass for that, since a review may stop before it.
+_MAX_DRAWN_CHANCE = 1 - 1e-6
+
 
 class ReviewState(TypedDict):
     """What the next round needs, in the order of X. It is stored in pickles, so its keys stay."""
@@ -69,6 +72,6 @@ def draw_round(
     chances = chances_for_size(review_weights(error_proba, is_labeled), size, is_open)
     classes = np.unique(suggested_labels, return_inverse=True)[1]
     rows = draw_systematically(chances * is_open, classes, rng)
-    if state["chances"] is not None:
-        chances = 1 - (1 - state["chances"]) * (1 - chances)
-    return rows, chances
+    earlier = np.zeros(len(chances)) if state["chances"] is None else state["chances"]
+    combined = np.minimum(1 - (1 - earlier) * (1 - chances), _MAX_DRAWN_CHANCE)
+    return rows, np.where(earlier == 1, 1, combined)

@@ -15,7 +15,7 @@ from .._neighbors.projection import (
 from .._neighbors.space import Rows
 from .._noise_model.posterior import ClassPosterior
 from .._noise_model.verified.correction import CorrectionInput, correct
-from .._noise_model.verified.sample import DrawnSample, contradicts_chances
+from .._noise_model.verified.sample import DrawnSample, contradicts_chances, lacks_confirmations
 from .._noise_model.verified.summary import VerifiedRows, shows_hidden_errors
 from .._noise_model.verified.training import fit_correction
 from .._utils import constants
@@ -45,10 +45,12 @@ def with_verified(result: FitResult, metric: str, rng: np.random.Generator) -> F
 
     sample, has_false_chances = None, False
     if review.chances is not None:
-        has_false_chances = contradicts_chances(review.chances, review.is_verified, error_proba)
+        chances, is_verified = review.chances, review.is_verified
+        is_wrong = (review.true_classes != labels) & (labels != NO_LABEL)
+        has_false_chances = contradicts_chances(chances, is_verified, error_proba)
+        has_false_chances |= lacks_confirmations(chances, is_verified, is_wrong)
         if not has_false_chances:
-            is_labeled = labels != NO_LABEL
-            sample = DrawnSample.from_chances(review.chances, review.is_verified, is_labeled)
+            sample = DrawnSample.from_chances(chances, is_verified, labels != NO_LABEL)
 
     projection = _correction_projection(estimate, X, order, metric, rng)
     given = tuple(proba[order.indices] for proba in result.data.rows.class_probas)

@@ -227,6 +227,9 @@ MIN_CHECKED_SHARE = 0.7
 # If a greater share of the other hand-picked rows is wrong, they were picked for that. Judgement:
 # hardly any data set is so noisy.
 MAX_WRONG_SHARE = 2 / 3
+# A part of a sample is taken for its corrections alone if it has this many, and no confirmation.
+# Judgement: even with half of all labels wrong, that happens by chance once in 32 times.
+MIN_TELLING_ANSWERS = 5
 # Hand-picked rows show hidden errors if more of the labels that seem right were corrected than this
 # factor on the errors expected among all those, plus so many. Judgement: far beyond chance.
 HIDDEN_ERROR_LIMIT = (2, 5)

@@ -115,3 +115,8 @@ def test_each_review_has_its_own_checkpoint(blobs, tmp_path):
     for params in ({}, {"verified": [None] * 1500}, {"verified": confirmed}, uniform, uniform):
         clone(model).fit(blobs.X, blobs.noisy, **params)
     assert len(list(tmp_path.iterdir())) == 3
+
+
+def test_a_matrix_must_have_a_new_class(blobs):
+    with pytest.raises(ValueError, match="verified adds the classes 7"):
+        classifier(transition=T3).fit(blobs.X, blobs.noisy, verified=[7] + [None] * 1499)

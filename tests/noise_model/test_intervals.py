@@ -11,6 +11,7 @@ from sklearn_noisyT import metrics
 from sklearn_noisyT._noise_model.posterior import ClassPosterior
 from sklearn_noisyT._noise_model.verified import design, training
 from sklearn_noisyT._noise_model.verified.correction import CorrectionInput
+from sklearn_noisyT._noise_model.verified.regression import Regression
 from sklearn_noisyT._noise_model.verified.sample import DrawnSample, contradicts_chances
 from sklearn_noisyT._noise_model.verified.summary import VerifiedRows
 from sklearn_noisyT._utils.algebra import softmax, transition_from_counts
@@ -111,11 +112,11 @@ def test_the_corrections_gradient(n_classes):
     rows = CorrectionInput(
         ClassPosterior(candidates, proba, proba), labels, X[:, :3], (softmax(-scores),)
     )
-    regression = training._Regression(rows, true, training._choose_landmarks(rows, X[:, :3]))
+    regression = Regression(rows, true, training._choose_landmarks(rows, X[:, :3]))
     point, direction = np.random.default_rng(0).standard_normal((2, len(regression.units))) / 3
     is_used = np.arange(12) != 3
     ahead, behind = (
-        regression._loss(point + step * direction, is_used)[0] for step in (0.01, -0.01)
+        regression.loss(point + step * direction, is_used)[0] for step in (0.01, -0.01)
     )
-    slope = regression._loss(point, is_used)[1] @ direction
+    slope = regression.loss(point, is_used)[1] @ direction
     assert (ahead - behind) / 0.02 == pytest.approx(slope, rel=0.01)

@@ -27,7 +27,6 @@ from sklearn_noisyT import (
     HOCTransitionEstimator,
     ManifoldTransitionEstimator,
     UnreliableEstimateWarning,
-    metrics,
 )
 
 HIDDEN = hidden_noise(2000)
@@ -46,18 +45,13 @@ def fit(sample, estimator=HOC, **params):
     return clone(estimator).fit(sample.X, sample.noisy, **params)
 
 
-def holds(fitted, sample):
-    low, high = fitted.noise_rate_range_
-    return low <= sample.noise_rate <= high
-
-
 @each_estimator
 def test_a_mostly_mislabelled_class_is_recovered(estimator):
     review = HIDDEN.review(150)
     fitted = fit(HIDDEN, estimator, **review)
     assert HIDDEN.error(fitted.transition_matrix_) < 0.12
     assert np.mean(fitted.suggested_labels_ == HIDDEN.true) > 0.95
-    assert holds(fitted, HIDDEN)
+    assert HIDDEN.is_in_range_of(fitted)
 
     rows = pd.notna(review["verified"])
     assert_array_equal(fitted.label_error_proba_[rows], (HIDDEN.true != HIDDEN.noisy)[rows])
@@ -146,7 +140,7 @@ def test_many_classes_and_a_new_one():
     assert_array_equal(fitted.suggested_labels_[rows], sample.true[rows])
     assert np.mean(fitted.suggested_labels_[:400] == 60) > 0.9
     assert np.mean(fitted.suggested_labels_[400:] == true[400:]) > 0.95
-    assert holds(fitted, sample)
+    assert sample.is_in_range_of(fitted)
     assert np.mean(fitted.predict_label_errors(X[:400], noisy[:400]).suggested_labels == 60) > 0.9
 
 
@@ -159,7 +153,7 @@ def test_unlabelled_rows_may_be_verified_and_are_corrected():
     assert_array_equal(fitted.suggested_labels_[rows], HIDDEN.true[rows])
     assert not fitted.label_error_proba_[~is_labeled].any()
     assert np.mean((fitted.suggested_labels_ == HIDDEN.true)[~is_labeled]) > 0.95
-    assert holds(fitted, HIDDEN.part(is_labeled))
+    assert HIDDEN.part(is_labeled).is_in_range_of(fitted)
 
 
 def test_a_local_estimate_keeps_its_regions():
@@ -183,9 +177,17 @@ def test_a_graph_and_probabilities_alone(blobs):
     review = blobs.review(100)
     graph = kneighbors_graph(blobs.X, 5, mode="distance")
     on_graph = HOCTransitionEstimator(metric="precomputed", refine=False, max_iter=200)
-    assert holds(on_graph.set_params(random_state=0).fit(graph, blobs.noisy, **review), blobs)
+    assert blobs.is_in_range_of(
+        on_graph.set_params(random_state=0).fit(graph, blobs.noisy, **review)
+    )
     proba = 0.1 + 0.7 * np.eye(3)[blobs.true]
-    assert holds(clone(HOC).fit(None, blobs.noisy, class_proba=proba, **review), blobs)
+    assert blobs.is_in_range_of(clone(HOC).fit(None, blobs.noisy, class_proba=proba, **review))
+
+
+def test_an_index_in_another_order_gets_a_warning(blobs):
+    verified = pd.Series(blobs.true).sort_values()
+    with pytest.warns(UserWarning, match="matched by position"):
+        clone(HOC).fit(blobs.X, pd.Series(blobs.noisy), verified=verified)
 
 
 def test_a_dask_array_gives_the_same_answer():
@@ -233,7 +235,7 @@ class TestHandPicked:
         }[kind]
         fitted = fit(sample, verified=sample.answers(rows))
         assert abs(fitted.noise_rate_ - sample.noise_rate) < 0.02
-        assert holds(fitted, sample)
+        assert sample.is_in_range_of(fitted)
         assert np.ptp(fitted.noise_rate_range_) > 0.8 * np.ptp(alone.noise_rate_range_)
         assert not np.isin(rows[~is_wrong[rows]], fitted.label_issues_).any()
 
@@ -258,7 +260,7 @@ class TestHandPicked:
             fit(self.SAMPLE, verified=verified, review_proba=review.proba)
         review.proba[top] = 1
         fitted = fit(self.SAMPLE, verified=verified, review_proba=review.proba)
-        assert holds(fitted, self.SAMPLE)
+        assert self.SAMPLE.is_in_range_of(fitted)
         assert np.ptp(fitted.noise_rate_range_) < 0.1
 
     @allow_doubts
@@ -269,98 +271,3 @@ class TestHandPicked:
         top = np.argsort(-alone.label_error_proba_)[:200]
         answers = sample.answers(top)
         assert fit(sample, estimator, verified=answers).noise_rate_ < 0.5 * alone.noise_rate_
-
-
-class TestSampleForReview:
-    def test_rows_are_drawn_with_the_stated_chances(self, blobs):
-        fitted = fit(blobs.part(slice(300)))
-        draws = [fitted.sample_for_review(60, random_state=seed) for seed in range(2000)]
-        proba = draws[0].proba
-        assert {len(set(draw.rows)) for draw in draws} == {60}
-        assert 0 < proba.min() < proba.max() <= 1
-        shares = np.bincount(np.concatenate([draw.rows for draw in draws])) / 2000
-        assert_allclose(shares, proba, atol=0.04)
-        doubt = fitted.label_error_proba_ * (1 - fitted.label_error_proba_)
-        assert proba[doubt.argmax()] > 2 * proba[doubt.argmin()]
-
-    def test_each_class_appears(self):
-        sample = noisy_blobs(1500, prior=[0.48, 0.48, 0.04])
-        fitted = fit(sample)
-        for seed in range(20):
-            rows = fitted.sample_for_review(50, random_state=seed).rows
-            assert set(fitted.suggested_labels_[rows]) == {0, 1, 2}
-
-    @allow_doubts
-    def test_a_second_round_adds_to_the_first(self):
-        first = fit(HIDDEN).sample_for_review(100, random_state=0)
-        once = fit(HIDDEN, verified=HIDDEN.answers(first.rows), review_proba=first.proba)
-        second = once.sample_for_review(300, random_state=0)
-        assert len(set(first.rows) | set(second.rows)) == 400
-        assert second.proba.sum() == pytest.approx(400, rel=0.03)
-        verified = HIDDEN.answers(np.r_[first.rows, second.rows])
-        twice = fit(HIDDEN, verified=verified, review_proba=second.proba)
-        assert holds(twice, HIDDEN)
-        assert np.ptp(twice.noise_rate_range_) < 0.6 * np.ptp(once.noise_rate_range_)
-
-    def test_hand_picked_rows_keep_the_chance_1(self, blobs):
-        review = fit(blobs, verified=blobs.answers(slice(100))).sample_for_review(50)
-        assert review.rows.min() >= 100
-        assert_array_equal(review.proba[:100], 1)
-        assert review.proba[100:].sum() == pytest.approx(50)
-
-    @allow_doubts
-    def test_a_review_may_stop_early(self):
-        review = fit(HIDDEN).sample_for_review(600, random_state=0)
-        fitted = fit(HIDDEN, verified=HIDDEN.answers(review.rows[:80]), review_proba=review.proba)
-        assert holds(fitted, HIDDEN)
-
-    def test_unlabelled_rows_take_few_places(self, blobs):
-        y = np.where(np.arange(1500) < 300, blobs.noisy, -1)
-        review = clone(HOC).set_params(unlabeled=[-1]).fit(blobs.X, y).sample_for_review(100)
-        assert 0 < review.proba[300:].sum() < 12
-
-    def test_all_rows_and_no_more(self, blobs):
-        fitted = fit(blobs)
-        review = fitted.sample_for_review(1500)
-        assert_array_equal(np.sort(review.rows), np.arange(1500))
-        assert_array_equal(review.proba, 1)
-        with pytest.raises(ValueError, match="only 1,500 rows"):
-            fitted.sample_for_review(1501)
-        with pytest.raises(ValueError, match="n must be an integer"):
-            fitted.sample_for_review(0.1)
-
-
-class TestEstimateAccuracy:
-    def test_random_noise_needs_no_review(self, blobs):
-        y_pred = NAMES[np.where(np.arange(1500) % 5, blobs.true, (blobs.true + 2) % 3)]
-        found = metrics.estimate_accuracy(y_pred, blobs.X, NAMES[blobs.noisy], random_state=0)
-        assert found.accuracy == pytest.approx(0.8, abs=0.01)
-        assert 0.7 < found.accuracy_range[0] < 0.8 < found.accuracy_range[1] < 0.9
-
-    @pytest.mark.parametrize("predicted", [[0, 1, 2], [1, 1, 2], [0, 1, 7]])
-    def test_a_review_sees_through_consistent_errors(self, predicted):
-        y_pred = np.array(predicted)[HIDDEN.true]
-        truth = np.mean(y_pred == HIDDEN.true)
-        found = metrics.estimate_accuracy(
-            y_pred, HIDDEN.X, HIDDEN.noisy, **HIDDEN.review(200), random_state=0
-        )
-        low, high = found.accuracy_range
-        assert low <= truth <= high < low + 0.08
-        assert found.accuracy == pytest.approx(truth, abs=0.03)
-
-    def test_a_model_that_knows_more_than_the_features(self):
-        sample = HIDDEN._replace(X=np.random.default_rng(0).standard_normal((2000, 4)))
-        found = metrics.estimate_accuracy(
-            sample.true, sample.X, sample.noisy, **sample.review(200), random_state=0
-        )
-        assert found.accuracy > 0.97
-
-    def test_all_rows_give_the_accuracy(self, blobs):
-        found = metrics.estimate_accuracy(blobs.noisy, blobs.X, blobs.noisy, verified=blobs.true)
-        assert_allclose([found.accuracy, *found.accuracy_range], 1 - blobs.noise_rate)
-
-    def test_predictions_must_be_labels(self, blobs):
-        with pytest.raises(ValueError, match="y with y_pred must be all text or all numbers"):
-            metrics.estimate_accuracy(NAMES[blobs.true], blobs.X, blobs.noisy)
-        with pytest.raises(ValueError, match="y_pred has 3 rows"):
-            metrics.estimate_accuracy([0, 1, 2], blobs.X, blobs.noisy)

@@ -114,3 +114,11 @@ def contradicts_chances(chances: FloatArray, is_verified: BoolArray, values: Flo
     centered = values - chances @ values / chances.sum()
     answered = chances * is_drawn.sum() / chances.sum()
     return is_too_great(np.ones(len(chances)), chances) or is_too_great(centered, answered)
+
+
+def lacks_confirmations(chances: FloatArray, is_verified: BoolArray, is_wrong: BoolArray) -> bool:
+    """Whether many drawn rows have no answer, and all the others are corrections."""
+    is_drawn = is_verified & (chances < 1)
+    n_answers, n_expected = is_drawn.sum(), chances[chances < 1].sum()
+    is_short = constants.MIN_TELLING_ANSWERS <= n_answers < constants.MAX_WRONG_SHARE * n_expected
+    return bool(is_short and is_wrong[is_drawn].all())

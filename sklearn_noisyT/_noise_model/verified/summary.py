@@ -79,12 +79,16 @@ class VerifiedRows:
             return held_out.candidates.sum_by_class_and_label(values * weights[:, None], labels)
 
         rest, rest_labels = posterior[sample.unverified], self.labels[sample.unverified]
-        chances = sample.chances[sample.unverified, None].astype(np.float32)
+        chances = sample.chances[sample.unverified, None]
         expected = rest.candidates.sum_by_class_and_label(
-            rest.proba * (1 - rest.proba) / chances, rest_labels
+            rest.proba * (1 - rest.proba) / chances.astype(np.float32), rest_labels
         )
         variances = np.maximum(sum_drawn(residuals**2, sample.variance_weights), expected)
         variances += sample.variance_weights.mean() / len(transition)
+        # A row that was certain to be checked, and was not, may be of any class.
+        variances += (
+            np.bincount(rest_labels[chances[:, 0] == 1], minlength=len(transition)) ** 2 / 4
+        )
 
         is_labeled = np.flatnonzero(self.labels != NO_LABEL)
         counts = posterior[is_labeled].counts(self.labels[is_labeled])

@@ -19,7 +19,7 @@ NO_LABEL = -1
 def as_values(values: ArrayLike) -> np.ndarray:
     """Convert to an array in which no NaN or number has been turned into text."""
     values = to_host(values)
-    if np.ma.is_masked(values):
+    if np.ma.isMaskedArray(values) and values.mask.any():
         return np.where(values.mask, np.array(None), values.data.astype(object))
     array = np.asarray(values)
     if array.dtype.kind in "US" and not hasattr(values, "dtype"):

@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..messages import first_few
+from ..messages import first_few, warn_caller
 from ..typing import ArrayLike, BoolArray, FloatArray, IntArray
 from .labels import NO_LABEL, as_column, encode_labels, missing_mask, recode
 
 # What a missing value turns into in an array of text or of integers.
 _BLANKS = ("", "nan", "NaN", "None", "<NA>", -1)
 _HOW_TO_LEAVE_OUT = "Rows that were not checked must hold None, NaN or pd.NA."
+_ENCODED_Y = "If y was encoded, as cross_val_predict does for probabilities, encode verified alike."
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,18 @@ def add_verified(
     return classes, labels, Review(recode(codes, found, classes), chances)
 
 
+def warn_if_reordered(y: ArrayLike, verified: ArrayLike) -> None:
+    """Notice two pandas objects with one index in different orders, as after a sort or a merge."""
+    first, second = (getattr(values, "index", None) for values in (y, verified))
+    if first is None or second is None or callable(first) or callable(second):  # as a list's is
+        return
+    if len(first) == len(second) and not first.equals(second) and second.isin(first).all():
+        warn_caller(
+            "y and verified have the same index in different orders, but rows are matched by "
+            "position. Pass verified.reindex(y.index), or verified.to_numpy() if that is meant."
+        )
+
+
 def _check_same_type(classes: np.ndarray, found: np.ndarray) -> None:
     def describe(values: np.ndarray) -> str:
         kinds = {"U": "text", "S": "bytes", "b": "booleans", "M": "dates", "m": "durations"}
@@ -70,10 +83,11 @@ def _check_same_type(classes: np.ndarray, found: np.ndarray) -> None:
     kinds = describe(classes), describe(found)
     # Beside NaN, booleans turn into numbers.
     if kinds[0] != kinds[1] and kinds != ("booleans", "numbers"):
+        hint = _ENCODED_Y if kinds == ("numbers", "text") else _HOW_TO_LEAVE_OUT
         raise ValueError(
             f"verified must hold true classes of the same type as y, but y holds {kinds[0]} "
             f"({first_few(classes, 3)}) and verified holds {kinds[1]} ({first_few(found, 3)}). "
-            + _HOW_TO_LEAVE_OUT
+            + hint
         )
 
 
@@ -92,13 +106,13 @@ def _refuse_markers(found: np.ndarray, codes: IntArray, is_new: BoolArray) -> No
 def _check_chances(review_proba: ArrayLike, is_verified: BoolArray) -> FloatArray | None:
     if review_proba is None:
         return None
-    if isinstance(review_proba, str):
-        if review_proba != "uniform":
-            raise ValueError(
-                "review_proba must be None, 'uniform' or each row's chance of being drawn; got "
-                f"{review_proba!r}."
-            )
+    if isinstance(review_proba, str) and review_proba == "uniform":
         return np.full(len(is_verified), is_verified.mean())
+    if np.isscalar(review_proba) or isinstance(review_proba, dict):
+        raise ValueError(
+            "review_proba must be None, 'uniform' or each row's chance of being drawn, as in "
+            f"sample_for_review(n).proba; got {review_proba!r:.40}."
+        )
 
     values = as_column(review_proba, "review_proba", len(is_verified))
     try:
