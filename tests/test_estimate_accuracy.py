@@ -1,6 +1,5 @@
 """A model's accuracy on the true classes, from a noisy test set."""
 
-
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose

@@ -122,6 +122,21 @@ def test_a_pickle_judges_a_table_as_it_did(path):
     assert_allclose(answer, data[path.stem], atol=1e-3)
 
 
+def test_a_pickle_keeps_what_verified_rows_taught():
+    folder = STORED / "1" / "verified"
+    data = np.load(folder / "data.npz")
+    stored = PublicOnly(io.BytesIO((folder / "hoc.pickle").read_bytes())).load()
+    given = {name: data[name] for name in ("X", "y", "sources", "class_proba")}
+    assert_allclose(stored.predict_label_errors(**given).posterior, data["posterior"], atol=1e-3)
+    assert_allclose(stored.predict_transition(data["X"]), data["matrices"], atol=1e-3)
+    assert not np.isin(stored.sample_for_review(500).rows, data["verified"]).any()
+
+
+def test_a_pickle_from_before_reviews_draws_rows():
+    stored = pickle.loads((STORED / "1" / "local.pickle").read_bytes())
+    assert stored.sample_for_review(20).proba.sum() == pytest.approx(20)
+
+
 def test_a_checkpoint_resumes(tmp_path):
     data, (path,) = np.load(STORED / "1" / "data.npz"), (STORED / "1").glob("*.pt")
     shutil.copy(path, tmp_path)

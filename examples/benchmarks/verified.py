@@ -30,9 +30,10 @@ def real_cases(folder: Path, min_rows: int = 0) -> Iterator[Case]:
             yield Case(name, data | first_rows, y[:MAX_ROWS])
 
 
-def fit(case: Case, **params: Any) -> HOCTransitionEstimator:
+def fit(case: Case, class_model: str | None = "auto", **params: Any) -> HOCTransitionEstimator:
     warnings.filterwarnings("ignore", "The estimate is unreliable")  # in joblib's processes
-    return HOCTransitionEstimator(random_state=0).fit(case.X, case.y, **params)
+    estimator = HOCTransitionEstimator(class_model=class_model, random_state=0)
+    return estimator.fit(case.X, case.y, **params)
 
 
 def answers(case: Case, rows: np.ndarray) -> np.ndarray:
@@ -102,11 +103,12 @@ def simulated_cases() -> Iterator[Case]:
 
 
 def coverage_of(case: Case) -> str:
+    """The automatic models are left out, as they would double the time."""
     true, draws = case.data["y_true"], []
-    alone, rate = fit(case), np.mean(true != case.y)
+    alone, rate = fit(case, class_model=None), np.mean(true != case.y)
     realised = metrics.realised_transition_matrix(true, case.y)
     for seed in range(N_SIMULATED_DRAWS):
-        fitted = fit(case, **review(case, alone, 200, seed))
+        fitted = fit(case, class_model=None, **review(case, alone, 200, seed))
         low, high = fitted.noise_rate_range_
         is_near = abs(fitted.transition_matrix_ - realised) <= 1.96 * fitted.transition_matrix_std_
         draws.append([low <= rate <= high, is_near.mean(), high - low, count(case, 200, seed)[1]])

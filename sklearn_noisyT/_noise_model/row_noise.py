@@ -81,10 +81,12 @@ class RowNoise:
 
     @property
     def is_unknown(self) -> bool:
-        """Whether the estimator says that any share of the unverified labels may be wrong."""
-        low, high = getattr(self.estimator, "noise_rate_range_", None) or (0, 0)
-        verified_share = 0 if self.is_verified is None else self.is_verified.mean()
-        return bool(high > low and high - low > 1 - verified_share - 1e-9)
+        """Whether the estimator says that any noise rate at all is plausible.
+
+        The confidence interval from a handful of verified rows is as wide, but means no such thing.
+        """
+        is_widest = getattr(self.estimator, "noise_rate_range_", None) == (0, 1)
+        return is_widest and self.is_verified is None
 
     def cautious_columns(self, rows: IntArray | slice) -> FloatArray:
         """As ``columns``, with the noise moved halfway to the low end of the estimator's range."""

@@ -120,3 +120,8 @@ def test_each_review_has_its_own_checkpoint(blobs, tmp_path):
 def test_a_matrix_must_have_a_new_class(blobs):
     with pytest.raises(ValueError, match="verified adds the classes 7"):
         classifier(transition=T3).fit(blobs.X, blobs.noisy, verified=[7] + [None] * 1499)
+
+
+@pytest.mark.parametrize("n_rows", [1, 2])
+def test_a_handful_of_rows_does_not_switch_the_correction_off(n_rows, blobs):
+    assert classifier().fit(blobs.X, blobs.noisy, **blobs.review(n_rows)).correction_ == "forward"
