@@ -144,7 +144,7 @@ def accuracy(folder: Path) -> None:
 
 
 def speed(folder: Path) -> None:
-    """The best of three fits with each number of verified rows, taken in turn."""
+    """The best of five fits with each number of verified rows, taken in turn."""
     print("case,seconds without,ratio with 200,ratio with 1000")
     wanted = (
         "labelme/real_crowd",
@@ -157,7 +157,7 @@ def speed(folder: Path) -> None:
         alone = fit(case)
         reviews = [{}, *(review(case, alone, size, seed=0) for size in (200, 1000))]
         seconds = np.full(len(reviews), np.inf)
-        for index in [0, 1, 2] * 3:
+        for index in [0, 1, 2] * 5:
             start = time.perf_counter()
             fit(case, **reviews[index])
             seconds[index] = min(seconds[index], time.perf_counter() - start)

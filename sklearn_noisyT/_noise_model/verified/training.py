@@ -63,14 +63,10 @@ def fit_correction(
             support=support,
         )
 
-    def predict_fold(fold: IntArray) -> ClassPosterior:
-        return correct(fit_without(fold), rows.select(fold))
-
-    correction = fit_without(np.empty(0, dtype=int))
-    if not len(drawn):
-        return FittedCorrection(correction, None)
-    folds = np.array_split(drawn, min(constants.N_FOLDS, len(drawn)))
-    return FittedCorrection(correction, ClassPosterior.concatenate(map_blocks(predict_fold, folds)))
+    folds = np.array_split(drawn, min(constants.N_FOLDS, len(drawn))) if len(drawn) else []
+    correction, *by_fold = map_blocks(fit_without, [np.empty(0, dtype=int), *folds])
+    parts = [correct(one, rows.select(fold)) for one, fold in zip(by_fold, folds, strict=True)]
+    return FittedCorrection(correction, ClassPosterior.concatenate(parts) if parts else None)
 
 
 def _choose_landmarks(verified: CorrectionInput, sample_points: FloatArray) -> Landmarks:
