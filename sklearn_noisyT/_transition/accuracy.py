@@ -38,7 +38,8 @@ def accuracy_with_range(
 
     low, high = 0.0, 1.0
     if estimate.verification is not None:
-        low, high = estimate.verification.rows.agreement_range(predicted)
+        least_right, most_right = estimate.verification.rows.count_range(predicted)
+        low, high = least_right / len(labels), most_right / len(labels)
     if estimate.verification is None or not estimate.verification.rows.has_guarantee:
         # Each label that is wrong beyond the estimate, or right, moves the accuracy by one row.
         rate, (least_noise, most_noise) = estimator.noise_rate_, estimator.noise_rate_range_

@@ -78,8 +78,9 @@ class Estimate:
             return noise_rate_range(self.bounds, rate, class_proba, order.n_classes)
 
         rows, before = self.verification.rows, self.verification.uncorrected
-        least_right, most_right = rows.agreement_range(order.labels)
-        low, high = 1 - most_right, 1 - least_right
+        least_right, most_right = rows.count_range(order.labels)
+        n_labeled = int(np.count_nonzero(order.labels != NO_LABEL))
+        low, high = (n_labeled - most_right) / n_labeled, (n_labeled - least_right) / n_labeled
         if not rows.has_guarantee:
             old_rate = noise_rate(*before.transition_and_prior(order))
             old_low, old_high = before.rate_range(order, old_rate)

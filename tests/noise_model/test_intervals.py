@@ -53,10 +53,10 @@ def test_the_interval_and_the_standard_errors_hold(name):
         assert not contradicts_chances(chances, answers >= 0, error_proba)
         sample = DrawnSample.from_chances(chances, answers >= 0, ALL)
         rows = VerifiedRows(LABELS, answers, model.with_facts(answers), sample, model[sample.rows])
-        low, high = rows.agreement_range(LABELS)
+        low, high = rows.count_range(LABELS)
         transition = transition_from_counts(rows.posterior.counts(LABELS))
         is_near = abs(transition - realised) <= 1.96 * rows.matrix_errors(transition)
-        draws.append([low <= 1 - is_wrong.mean() <= high, is_near.mean(), high - low])
+        draws.append([low <= np.sum(~is_wrong) <= high, is_near.mean(), (high - low) / N_ROWS])
     covered, entries_covered, width = np.mean(draws, axis=0)
     assert covered >= 0.94
     assert entries_covered >= 0.93

@@ -93,6 +93,7 @@ def test_with_all_rows_nothing_is_left_unknown_and_copies_count(blobs):
     fitted = fit(sample, estimator, verified=sample.true)
     assert sample.error(fitted.transition_matrix_) < 1e-6
     assert_allclose(fitted.noise_rate_range_, sample.noise_rate)
+    assert sample.is_in_range_of(fitted)
     assert not fitted.transition_matrix_std_.any()
     assert_array_equal(fitted.label_issues_, np.flatnonzero(sample.true != sample.noisy))
 

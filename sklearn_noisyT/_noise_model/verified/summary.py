@@ -46,8 +46,8 @@ class VerifiedRows:
     def has_guarantee(self) -> bool:
         return self.sample is not None or bool(self.is_verified[self.labels != NO_LABEL].all())
 
-    def agreement_range(self, classes: IntArray) -> tuple[float, float]:
-        """Bound the share of the labelled rows whose true class is the one in (n,) ``classes``.
+    def count_range(self, classes: IntArray) -> tuple[float, float]:
+        """Bound the number of labelled rows whose true class is the one in (n,) ``classes``.
 
         With a sample this is a 95% confidence interval, and otherwise all that is possible.
         """
@@ -59,7 +59,7 @@ class VerifiedRows:
             agrees = self.true_classes[rows] == classes[rows]
             residuals = agrees - self.held_out.chance_of(classes[rows])
             low, high = self.sample.total_interval(self.posterior.chance_of(classes), residuals)
-        return float((n_known + low) / is_labeled.sum()), float((n_known + high) / is_labeled.sum())
+        return float(n_known + low), float(n_known + high)
 
     def matrix_errors(self, transition: FloatArray) -> FloatArray:
         """Return (K, K) root mean square errors of an estimate of the realised matrix.
