@@ -43,12 +43,14 @@ class RowNoise:
         """Keep the one matrix for all rows, and nothing else that was estimated."""
         return replace(self, matrices=None, column_offsets=None, class_proba=None, posterior=None)
 
+    def _one_hot_labels(self, rows: IntArray | slice) -> FloatArray:
+        return (self.labels[rows, None] == np.arange(self.n_classes)).astype(np.float32)
+
     def _with_facts(self, values: FloatArray, rows: IntArray | slice) -> FloatArray:
         """Replace the (len(rows), K) values of verified rows by their one-hot classes."""
         if self.is_verified is None:
             return values
-        facts = self.labels[rows, None] == np.arange(self.n_classes)
-        return np.where(self.is_verified[rows, None], facts, values)
+        return np.where(self.is_verified[rows, None], self._one_hot_labels(rows), values)
 
     def with_matrices(
         self, matrices: RowFunction, column_offsets: "HostMatrix | None" = None
@@ -100,7 +102,7 @@ class RowNoise:
     def soft_labels(self, rows: IntArray | slice) -> FloatArray:
         """Return (len(rows), K): the posterior, or the one-hot label if there is none."""
         if self.posterior is None:
-            return (self.labels[rows, None] == np.arange(self.n_classes)).astype(np.float32)
+            return self._one_hot_labels(rows)
         posterior = normalize_rows(to_dense(self.posterior[rows]) + np.float32(1e-12))
         return self._with_facts(posterior, rows)
 

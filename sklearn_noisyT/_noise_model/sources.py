@@ -43,8 +43,12 @@ def count_by_source(
     posterior: ClassPosterior, labels: IntArray, sources: IntArray, n_sources: int
 ) -> FloatArray:
     """Return the expected (n_sources, K, K) numbers of rows by source, true class and label."""
-    n_classes, cells = posterior.candidates.n_classes, _cells(posterior, labels, sources)
-    sums = np.bincount(cells.ravel(), posterior.proba.ravel(), n_sources * n_classes**2)
+    cells = _cells(posterior, labels, sources)
+    return _sum_cells(cells, posterior.proba, n_sources, posterior.candidates.n_classes)
+
+
+def _sum_cells(cells: IntArray, proba: FloatArray, n_sources: int, n_classes: int) -> FloatArray:
+    sums = np.bincount(cells.ravel(), proba.ravel(), n_sources * n_classes**2)
     return sums.astype(float, copy=False).reshape(n_sources, n_classes, n_classes)
 
 
@@ -61,11 +65,10 @@ def fit_sources(
 ) -> SourceNoise:
     """Fit the sources' matrices by EM. ``sources`` numbers each row's source, in ``order``."""
     counted = slice(order.n_representatives)
+    cells = _cells(posterior[counted], order.labels[counted], sources[counted])
 
     def count(posterior: ClassPosterior) -> FloatArray:
-        return count_by_source(
-            posterior[counted], order.labels[counted], sources[counted], n_sources
-        )
+        return _sum_cells(cells, posterior.proba[counted], n_sources, order.n_classes)
 
     counts = count(posterior)
     pooled, pooled_rate = pool_sources(counts)

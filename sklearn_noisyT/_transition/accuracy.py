@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._utils.typing import ArrayLike, FloatArray, IntArray, RandomState
-from .._utils.validation.labels import NO_LABEL, encode_labels, recode
+from .._utils.validation.labels import NO_LABEL, encode_labels, recode_known
 from .hoc import HOCTransitionEstimator
 from .training_set import FitParams
 
@@ -24,16 +24,11 @@ def accuracy_with_range(
     found, codes = encode_labels(y_pred, len(labels), name="y_pred")
     encode_labels([*label_classes, *found], name="y with y_pred")  # which must be of one type
 
-    def predictions_among(classes: np.ndarray) -> IntArray:
-        is_known = np.isin(found, classes)
-        known_codes = np.where(is_known, np.cumsum(is_known) - 1, NO_LABEL)[codes]
-        return recode(known_codes, found[is_known], classes)
-
     estimator = HOCTransitionEstimator(random_state=random_state)
-    class_proba = _as_probabilities(predictions_among(label_classes), len(label_classes))
+    class_proba = _as_probabilities(recode_known(codes, found, label_classes), len(label_classes))
     result = estimator._fit(X, y, params._replace(class_proba=class_proba))
     estimate, order = result.estimate, result.data.order
-    predicted = predictions_among(estimator.classes_)[order.indices]
+    predicted = recode_known(codes, found, estimator.classes_)[order.indices]
     accuracy = float(estimate.posterior.chance_of(predicted).mean())
 
     low, high = 0.0, 1.0

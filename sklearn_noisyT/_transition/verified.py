@@ -41,11 +41,11 @@ def with_verified(result: FitResult, metric: str, rng: np.random.Generator) -> F
     if result.data.review is None:
         return result
     review, labels = result.data.review[order.indices], order.labels
-    error_proba = estimate.posterior.error_proba(labels)
 
     sample, has_false_chances = None, False
     if review.chances is not None:
         chances, is_verified = review.chances, review.is_verified
+        error_proba = estimate.posterior.error_proba(labels)
         is_wrong = (review.true_classes != labels) & (labels != NO_LABEL)
         has_false_chances = contradicts_chances(chances, is_verified, error_proba)
         has_false_chances |= lacks_confirmations(chances, is_verified, is_wrong)

@@ -17,7 +17,7 @@ from ..._utils.devices import training_device
 from ..._utils.memory import require_memory
 from ..._utils.threads import torch_threads
 from ..._utils.typing import ArrayLike, FloatArray, IntArray, Matrix, RandomState
-from ..._utils.validation.labels import NO_LABEL, as_values, encode_labels
+from ..._utils.validation.labels import NO_LABEL, as_values, encode_labels, recode_known
 from ..._utils.validation.parameters import (
     check_number,
     check_option,
@@ -428,10 +428,7 @@ class ManifoldTransitionEstimator(BaseTransitionEstimator):
 
         X = self._new_features(X)
         classes, codes = encode_labels(y, X.shape[0], unlabeled=self.unlabeled)
-        known = {label: index for index, label in enumerate(self.classes_.tolist())}
-        # The last entry serves the code NO_LABEL.
-        by_code = [*(known.get(label, NO_LABEL) for label in classes.tolist()), NO_LABEL]
-        labels = np.array(by_code)[codes]
+        labels = recode_known(codes, classes, self.classes_)
         if (labels == NO_LABEL).all():
             raise ValueError("None of the labels in y were seen in fit.")
         with self._predict_context(X), torch_threads(self.n_jobs):

@@ -176,3 +176,11 @@ def positions_in(labels: np.ndarray, classes: np.ndarray, where: str) -> np.ndar
 def recode(codes: np.ndarray, classes: np.ndarray, new_classes: np.ndarray) -> np.ndarray:
     """Turn indices into ``classes`` into those into ``new_classes``. ``NO_LABEL`` stays."""
     return np.append(positions_in(new_classes, classes, "classes_"), NO_LABEL)[codes]
+
+
+def recode_known(codes: np.ndarray, classes: np.ndarray, new_classes: np.ndarray) -> np.ndarray:
+    """As ``recode``, but a class that ``new_classes`` lacks becomes ``NO_LABEL``."""
+    position = {label: index for index, label in enumerate(new_classes.tolist())}
+    # The last entry serves the code NO_LABEL.
+    by_code = [*(position.get(label, NO_LABEL) for label in classes.tolist()), NO_LABEL]
+    return np.array(by_code)[codes]
