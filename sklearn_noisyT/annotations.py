@@ -1,99 +1,151 @@
-"""The transition matrix from several labels an item, with no features."""
+"""One consensus from several votes on each item, by people or by labelling rules."""
 
-import warnings
-from dataclasses import replace
-from itertools import combinations
-from math import comb
 from typing import Any
 
-import numpy as np
-import scipy.sparse as sp
 from sklearn.utils import Bunch
 
-from ._consensus.counts import Consensus, count_consensus
-from ._consensus.solver import solve_global
-from ._noise_model.diagnostics import unreliability_message
-from ._utils.algebra import softmax
-from ._utils.validation.labels import as_values, check_class_count, encode_labels, unlabeled_mask
+from ._neighbors.search import work_device
+from ._noise_model.votes.em import Evidence
+from ._noise_model.votes.relabel import relabel_order
+from ._noise_model.votes.summary import summarize_annotators
+from ._transition.votes import (
+    find_vote_doubts,
+    fit_with_features,
+    fit_without_features,
+    read_features,
+    score_features,
+)
+from ._utils.devices import check_device
+from ._utils.execution import execution_context
+from ._utils.memory import require_memory
+from ._utils.messages import warn_caller
+from ._utils.validation.items import add_gold_items, in_item_order
 from ._utils.validation.parameters import make_rng
+from ._utils.validation.votes import read_votes
 from .exceptions import UnreliableEstimateWarning
 
 __all__ = ["transition_from_annotations"]
 
-_TRIPLES_AN_ITEM = 120  # all triples of up to ten votes; of more, a sample
+_NEEDS_THREE_VOTES = (
+    "No item has three votes, and pairs alone don't determine a matrix. Pass the items' features "
+    "as X, or gold items as verified."
+)
+_USELESS_FEATURES = (
+    "X says little or nothing about the votes, and was left out. Check that its rows follow "
+    "item_ids, which is sorted for a long table."
+)
 
 
-def transition_from_annotations(votes: Any, *, unlabeled: Any = (), random_state: Any = 0) -> Bunch:
-    """Estimate one transition matrix for all annotators from their agreement.
+def transition_from_annotations(
+    votes: Any,
+    *,
+    unlabeled: Any = (),
+    random_state: Any = 0,
+    X: Any = None,
+    columns: Any = None,
+    verified: Any = None,
+) -> Bunch:
+    """Find each item's class and each annotator's errors, from votes and optionally features.
 
-    Votes on one item share its true class exactly, so they take the place of neighbours in the
-    consensus equations. They are taken to be independent given that class; where annotators all
-    err on the same hard items, the noise is under-reported.
+    Each annotator has a transition matrix, which is shrunk towards the pooled one where their votes
+    are few. One who only ever gives one label is taken for a labelling rule, whose silence is
+    evidence too. Errors that most annotators share can't be seen in the votes, so without gold
+    items the noise is under-reported and the posterior too sure. See :doc:`the manual </votes>`.
 
     Parameters
     ----------
-    votes : array-like of shape (n_items, n_annotators)
-        The labels. NaN, None and pd.NA mean "no vote". Some items need three votes or more.
+    votes : array-like of shape (n_items, n_annotators), or DataFrame with a row for each vote
+        The labels. NaN, None and pd.NA mean "no vote". Without ``X`` or ``verified``, some items
+        need three votes. In a long table, an annotator's repeated votes on an item count once, and
+        share that one vote if they differ.
     unlabeled : list, default=()
         Further values that mean "no vote", such as ``[-1]``.
     random_state : int, Generator or RandomState, default=0
-        Seeds the sample of triples from items with more than ten votes.
+        This seeds the sample of triples from items with many votes, and the use of ``X``.
+    X : array-like of shape (n_items, n_features), default=None
+        The items' features, dense, sparse or a DataFrame. The rows follow ``item_ids``, unless a
+        pandas index holds those ids. Each item's class scores, which are made without its own
+        votes, become its prior.
+    columns : sequence of length 3, default=None
+        The columns of a long table that hold the item, the annotator and the label, by name, or by
+        position in an array. None means "task", "worker" and "label" if the table has them, and
+        otherwise that it is wide.
+    verified : array-like of shape (n_items,), dict or Series, default=None
+        The true class of each gold item, and None, NaN or pd.NA for the others, in the order of the
+        rows of X. A dict or a shorter Series gives the classes by item id.
 
     Returns
     -------
     :class:`~sklearn.utils.Bunch`
-        ``transition_matrix`` of shape (n_classes, n_classes), ``class_prior`` and ``classes`` of
-        shape (n_classes,), and ``posterior`` of shape (n_items, n_classes): each item's true class
-        given its votes, which is the prior for an item without any.
+        classes : ndarray of shape (n_classes,)
+            The sorted labels, with any class that only gold items have.
+        item_ids : ndarray of shape (n_items,)
+            A long table's sorted items. For a wide one, its pandas index or its row numbers.
+        labels : ndarray of shape (n_items,)
+            Each item's likeliest class.
+        posterior : ndarray of shape (n_items, n_classes)
+            The chance of each class. An item without a vote has only its prior, and the silence
+            of any rules.
+        transition_matrix : ndarray of shape (n_classes, n_classes)
+            ``[i, j]`` is P(vote = ``classes[j]`` | true class = ``classes[i]``), over all votes.
+        class_prior : ndarray of shape (n_classes,)
+            The shares of the true classes.
+        annotators : ndarray of shape (n_annotators,)
+            A long table's sorted annotators. For a wide one, its column names or numbers.
+        annotator_transition_matrices : ndarray of shape (n_annotators, n_classes, n_classes)
+            Each annotator's matrix, given that they vote. It is None, with a warning, if it would
+            not fit in memory.
+        annotator_noise_rates : ndarray of shape (n_annotators,)
+            Each annotator's share of wrong votes, shrunk towards the pooled share.
+        relabel_order : ndarray of shape (n_items,)
+            Positions in ``item_ids``, first those of the items on which one more vote helps most.
 
     Examples
     --------
-    >>> votes = [["cat", "cat", "cat"], ["dog", "dog", "dog"], ["cat", "dog", None]] * 20
-    >>> transition_from_annotations(votes).classes.tolist()
-    ['cat', 'dog']
+    >>> votes = [["cat", "cat", "cat"], ["dog", "dog", "dog"], ["cat", "cat", "dog"]] * 20
+    >>> found = transition_from_annotations(votes)
+    >>> found.labels[:3].tolist()
+    ['cat', 'dog', 'cat']
+    >>> int(found.annotator_noise_rates.argmax())
+    2
     """
-    if sp.issparse(votes):
-        raise ValueError("votes must be dense: in a sparse table, 0 can't be told from no vote.")
-    table = as_values(votes)
-    if table.ndim != 2:
-        raise ValueError(f"votes must be a table of items by annotators; got shape {table.shape}.")
-    cells = table.ravel()
-    cast = np.flatnonzero(~(unlabeled_mask(cells, unlabeled) | unlabeled_mask(cells, [None])))
-    classes, labels = encode_labels(cells[cast], name="votes")
-    check_class_count(classes, labels, "votes")
-    items = cast // table.shape[1]
-    counts = sp.csr_array((np.ones(len(items)), (items, labels)), shape=(len(table), len(classes)))
+    rng = make_rng(random_state)
+    table = read_votes(votes, columns, unlabeled)
+    table, true_classes = add_gold_items(table, verified, unlabeled)
+    n_items, n_classes = len(table.item_ids), len(table.classes)
+    require_memory(
+        100 * n_items * n_classes,
+        f"The posterior of {n_items:,} items and {n_classes:,} classes",
+        "Split the items, or merge classes.",
+    )
+    evidence = Evidence.of(table.votes, true_classes)
+    if X is None and evidence.n_observers.max() < 3 and not evidence.is_gold.any():
+        raise ValueError(_NEEDS_THREE_VOTES)
 
-    T, prior = solve_global(_vote_consensus(counts, labels, make_rng(random_state)))
-    if message := unreliability_message(T, classes, labels):
-        warnings.warn(message, UnreliableEstimateWarning, stacklevel=2)
-    posterior = softmax(counts @ np.log(T).T + np.log(prior))
-    return Bunch(transition_matrix=T, class_prior=prior, classes=classes, posterior=posterior)
+    has_scores = False
+    with execution_context(None, device=work_device("auto", check_device("auto", X))):
+        if X is not None:
+            X = read_features(in_item_order(X, table.item_ids, "X"), n_classes)
+        fit = fit_without_features(evidence, rng)
+        if X is not None:
+            scores = score_features(X, evidence, fit, rng)
+            if has_scores := scores.are_informative:
+                fit = fit_with_features(evidence, fit, scores)
+            else:
+                warn_caller(_USELESS_FEATURES)
 
-
-def _vote_consensus(
-    counts: sp.csr_array, labels: np.ndarray, rng: np.random.Generator
-) -> Consensus:
-    """Count consensus among ``labels``, which lists the votes item by item."""
-    n_votes = counts.sum(axis=1).astype(int)
-    if n_votes.max() < 3:
-        raise ValueError(
-            "No item has three votes, and pairs alone don't determine a matrix. With features, use "
-            "HOCTransitionEstimator."
-        )
-    starts = np.cumsum(n_votes) - n_votes
-    triples, weights = [], []
-    for size in np.unique(n_votes[n_votes >= 3]):
-        if comb(size, 3) <= _TRIPLES_AN_ITEM:
-            picks = np.array(list(combinations(range(size), 3)))
-        else:
-            picks = rng.random((_TRIPLES_AN_ITEM, size)).argsort(axis=1)[:, :3]
-        triples.append(labels[starts[n_votes == size, None, None] + picks].reshape(-1, 3))
-        weights.append(np.full(len(triples[-1]), size / len(picks)))
-    consensus = count_consensus(np.vstack(triples), counts.shape[1], np.concatenate(weights))
-
-    # Items with one or two votes count in the lower orders. Every item weighs as its votes do.
-    weighted = counts.multiply(((n_votes > 1) / np.maximum(n_votes - 1, 1))[:, None])
-    pairs = (counts.T @ weighted).toarray() - np.diag(weighted.sum(axis=0))
-    first = counts.sum(axis=0) / len(labels)
-    return replace(consensus, first=first[None], second=(pairs / pairs.sum())[None])
+    summary = summarize_annotators(evidence, fit)
+    if message := find_vote_doubts(evidence, summary.pooled, table.classes, has_scores):
+        warn_caller(message, UnreliableEstimateWarning)
+    return Bunch(
+        transition_matrix=summary.pooled,
+        class_prior=fit.class_prior,
+        classes=table.classes,
+        posterior=fit.proba,
+        item_ids=table.item_ids,
+        labels=table.classes[fit.proba.argmax(axis=1)],
+        annotators=table.annotator_ids,
+        annotator_transition_matrices=summary.matrices,
+        annotator_noise_rates=summary.rates,
+        relabel_order=relabel_order(fit.proba, summary.pooled, evidence.is_gold),
+    )

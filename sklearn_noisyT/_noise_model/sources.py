@@ -20,23 +20,52 @@ class SourceNoise(NamedTuple):
 
 
 def shrink_sources(
-    counts: FloatArray, pooled: FloatArray, pooled_rate: float
+    counts: FloatArray, pooled: FloatArray, pooled_rate: float, n_pseudo: float | None = None
 ) -> tuple[FloatArray, FloatArray]:
     """From (n_sources, K, K) counts, return each source's matrix and noise rate.
 
-    A source's rate is shrunk towards the pooled rate. Each row of its matrix is shrunk towards the
-    pooled row with the odds of a flip scaled to that rate: a small source shows its rate long
-    before its pattern.
+    A source's rate is shrunk towards the pooled rate. Each row of its matrix is shrunk, by
+    ``n_pseudo`` rows, towards the pooled row with the odds of a flip scaled to that rate: a small
+    source shows its rate long before its pattern.
     """
-    n_pseudo = constants.SOURCE_PSEUDO_ROWS
-    sizes = counts.sum(axis=(1, 2))
-    n_wrong = sizes - np.trace(counts, axis1=1, axis2=2)
-    rates = (n_wrong + n_pseudo * pooled_rate) / (sizes + n_pseudo)
+    n_sources, n_classes, _ = counts.shape
+    rates = shrink_rates(counts.sum(axis=(1, 2)), np.trace(counts, axis1=1, axis2=2), pooled_rate)
+    sources, labels = np.divmod(np.arange(n_sources * n_classes), n_classes)
+    columns = expected_columns(pooled, pooled_rate, rates[sources], labels)
+    expected = columns.reshape(counts.shape).transpose(0, 2, 1)
+    return normalize_rows(counts + (n_pseudo or constants.SOURCE_PSEUDO_ROWS) * expected), rates
 
-    odds_ratios = np.maximum(rates / pooled_rate * (1 - pooled_rate) / (1 - rates), 1e-9)
-    identity = np.eye(len(pooled))
-    expected = normalize_rows(pooled * (identity + (1 - identity) * odds_ratios[:, None, None]))
-    return normalize_rows(counts + n_pseudo * expected), rates
+
+def shrink_rates(sizes: FloatArray, n_right: FloatArray, pooled_rate: float) -> FloatArray:
+    """Return each source's share of wrong labels, shrunk towards the pooled one."""
+    n_pseudo = constants.SOURCE_PSEUDO_ROWS
+    return (sizes - n_right + n_pseudo * pooled_rate) / (sizes + n_pseudo)
+
+
+def expected_columns(
+    pooled: FloatArray, pooled_rate: float, rates: FloatArray, labels: IntArray
+) -> FloatArray:
+    """Return (p, K): column ``labels[j]`` of the matrix to expect at the noise rate ``rates[j]``.
+
+    With r the odds of that rate over the pooled rate's, and T the pooled matrix::
+
+        E[c, l] = T[c, l] (1 if l = c else r) / (T[c, c] + r (1 - T[c, c]))
+    """
+    odds_ratios = _odds_ratios(rates, pooled_rate)
+    is_right = labels[:, None] == np.arange(len(pooled))
+    kept = np.diag(pooled)
+    columns = pooled.T[labels] * np.where(is_right, 1, odds_ratios)
+    return columns / (kept + odds_ratios * (1 - kept))
+
+
+def expected_diagonals(pooled: FloatArray, pooled_rate: float, rates: FloatArray) -> FloatArray:
+    """Return (n_sources, K): ``E[c, c]`` of ``expected_columns`` at each source's rate."""
+    kept = np.diag(pooled)
+    return kept / (kept + _odds_ratios(rates, pooled_rate) * (1 - kept))
+
+
+def _odds_ratios(rates: FloatArray, pooled_rate: float) -> FloatArray:
+    return np.maximum(rates / pooled_rate * (1 - pooled_rate) / (1 - rates), 1e-9)[:, None]
 
 
 def count_by_source(

@@ -256,6 +256,26 @@ SOURCE_PSEUDO_ROWS = 10
 # The steps of EM on the sources' matrices. Cost.
 SOURCE_STEPS = 10
 
+# Votes
+
+# An annotator with one label is a rule if chance would make fewer than this many annotators seem
+# so. Judgement: a small rule that is missed is just shrunk towards the other annotators.
+RULE_MAX_CHANCE = 0.01
+# The consensus solution and the shares of votes weigh alike in the start if there are this many
+# items with three votes for each cell of T. Judgement: a cell's error is then about a tenth.
+CONSENSUS_PSEUDO_ITEMS = 100
+# The strengths of an annotator's shrinkage among which held-out votes choose. Judgement: two a
+# decade, around that of a source.
+ANNOTATOR_PSEUDO_VOTES = (1.0, 3.0, 10.0, 30.0, 100.0)
+# EM ends after this many steps, or once no probability moves by so much. The features' weight is
+# fitted again at these steps. Cost.
+VOTE_STEPS = 100
+VOTE_TOLERANCE = 1e-3
+VOTE_CALIBRATION_STEPS = (0, 3, 10)
+# Gold items overrule the votes if they gain this many standard errors, or so much log likelihood.
+# Judgement: either is the usual level of a test.
+GOLD_MIN_GAIN = 2.0
+
 # The classifier
 
 # The share of the loss that recipe="auto" gives to the estimator's posterior. With few rows a

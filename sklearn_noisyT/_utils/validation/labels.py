@@ -156,6 +156,10 @@ def check_class_count(classes: np.ndarray, codes: np.ndarray, name: str = "y") -
 def encode_ids(ids: ArrayLike, name: str, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the sorted distinct values of a per-row identifier, and each row's index."""
     values = as_column(ids, name, n_rows)
+    if values.dtype == object and set(map(type, values)) == {str}:
+        # NumPy would pad every row's text to the length of the longest.
+        position = {text: index for index, text in enumerate(sorted(set(values)))}
+        return np.array(list(position)), np.array([position[text] for text in values])
     _refuse_missing(missing_mask(values), name, "Give every row a value.")
     return np.unique(_one_type(values, np.arange(n_rows), name), return_inverse=True)
 

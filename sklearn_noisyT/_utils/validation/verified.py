@@ -37,6 +37,7 @@ def add_verified(
     verified: ArrayLike,
     review_proba: ArrayLike,
     unlabeled: ArrayLike = (),
+    name: str = "y",
 ) -> tuple[np.ndarray, IntArray, Review | None]:
     """Take what ``encode_labels`` returned for y, and add the classes that only ``verified`` has.
 
@@ -53,10 +54,10 @@ def add_verified(
     if not len(found):
         return classes, labels, None
 
-    _check_same_type(classes, found)
+    _check_same_type(classes, found, name)
     is_new = ~np.isin(found, classes)
     if is_new.any():
-        _refuse_markers(found, codes, is_new)
+        _refuse_markers(found, codes, is_new, name)
         is_whole = classes.dtype.kind in "iub"
         extended = np.union1d(classes, found[is_new].astype(int) if is_whole else found[is_new])
         classes, labels = extended, recode(labels, classes, extended)
@@ -75,7 +76,7 @@ def warn_if_reordered(y: ArrayLike, verified: ArrayLike) -> None:
         )
 
 
-def _check_same_type(classes: np.ndarray, found: np.ndarray) -> None:
+def _check_same_type(classes: np.ndarray, found: np.ndarray, name: str) -> None:
     def describe(values: np.ndarray) -> str:
         kinds = {"U": "text", "S": "bytes", "b": "booleans", "M": "dates", "m": "durations"}
         return kinds.get(values.dtype.kind, "numbers")
@@ -83,22 +84,22 @@ def _check_same_type(classes: np.ndarray, found: np.ndarray) -> None:
     kinds = describe(classes), describe(found)
     # Beside NaN, booleans turn into numbers.
     if kinds[0] != kinds[1] and kinds != ("booleans", "numbers"):
-        hint = _ENCODED_Y if kinds == ("numbers", "text") else _HOW_TO_LEAVE_OUT
+        hint = _ENCODED_Y if (name, *kinds) == ("y", "numbers", "text") else _HOW_TO_LEAVE_OUT
         raise ValueError(
-            f"verified must hold true classes of the same type as y, but y holds {kinds[0]} "
-            f"({first_few(classes, 3)}) and verified holds {kinds[1]} ({first_few(found, 3)}). "
-            + hint
+            f"verified must hold true classes of the same type as {name}, but {name} holds "
+            f"{kinds[0]} ({first_few(classes, 3)}) and verified holds {kinds[1]} "
+            f"({first_few(found, 3)}). {hint}"
         )
 
 
-def _refuse_markers(found: np.ndarray, codes: IntArray, is_new: BoolArray) -> None:
+def _refuse_markers(found: np.ndarray, codes: IntArray, is_new: BoolArray, name: str) -> None:
     """Refuse a new class that is far more likely to stand for "not checked"."""
     sizes = np.bincount(codes[codes != NO_LABEL])
     for value, size in zip(found[is_new].tolist(), sizes[is_new], strict=True):
         if value in _BLANKS or size > len(codes) / 2:
             raise ValueError(
-                f"verified holds {value!r} in {size:,} of {len(codes):,} rows, but y has no such "
-                f"class. {_HOW_TO_LEAVE_OUT} An array that holds them beside text needs "
+                f"verified holds {value!r} in {size:,} of {len(codes):,} rows, but {name} has no "
+                f"such class. {_HOW_TO_LEAVE_OUT} An array that holds them beside text needs "
                 "dtype=object."
             )
 

@@ -1,0 +1,102 @@
+"""The posterior of each item's class, by EM on the annotators' and the rules' models."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..._utils import constants
+from ..._utils.algebra import normalize_rows, softmax
+from ..._utils.typing import BoolArray, FloatArray, IntArray
+from ..._utils.validation.labels import NO_LABEL
+from ..._utils.votes import Votes
+from .annotators import AnnotatorModel
+from .dependence import correlation_from_gold, discount, error_correlation
+from .prior import calibrate_prior
+from .rules import RuleModel, find_rules
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """The votes, parted by who cast them, and the gold items."""
+
+    votes: Votes
+    is_rule: BoolArray  # (n_annotators,)
+    by_rules: Votes
+    by_others: Votes
+    true_classes: IntArray  # (n,): NO_LABEL unless the item is gold
+
+    @classmethod
+    def of(cls, votes: Votes, true_classes: IntArray) -> "Evidence":
+        is_rule = find_rules(votes)
+        from_rule = is_rule[votes.annotators]
+        by_others = votes.select(~from_rule) if is_rule.any() else votes
+        return cls(votes, is_rule, votes.select(from_rule), by_others, true_classes)
+
+    @property
+    def is_gold(self) -> BoolArray:
+        return self.true_classes != NO_LABEL
+
+    @property
+    def n_observers(self) -> IntArray:
+        """The (n,) number of votes on each item, with every rule's silence as one."""
+        return self.by_others.per_item + np.count_nonzero(self.is_rule)
+
+    def with_facts(self, proba: FloatArray) -> FloatArray:
+        """Return a copy in which each gold item is certain of its class."""
+        gold, proba = np.flatnonzero(self.is_gold), proba.copy()
+        proba[gold] = 0
+        proba[gold, self.true_classes[gold]] = 1
+        return proba
+
+
+@dataclass(frozen=True)
+class VoteFit:
+    proba: FloatArray  # (n, K)
+    predicted_classes: IntArray  # (n,): the likeliest classes, for gold items without their own
+    class_prior: FloatArray  # (K,)
+    n_pseudo: float  # by which the annotators' matrices are shrunk
+
+
+def fit_votes(evidence: Evidence, start: FloatArray, scores: FloatArray | None = None) -> VoteFit:
+    """Run EM from the (n, K) posterior ``start``. ``scores`` are log probabilities from features.
+
+    As for sources, what the annotators are shrunk towards is counted once, at the start. Left free,
+    it drifts until a class stands for the hard items.
+    """
+    proba = evidence.with_facts(start)
+    annotators = AnnotatorModel.pool(evidence.by_others, evidence.votes.counts(proba))
+    rules = RuleModel.pool(evidence.by_rules, proba)
+    is_observed = (evidence.n_observers > 0) | evidence.is_gold
+
+    def class_shares(proba: FloatArray) -> FloatArray:
+        return normalize_rows(is_observed @ proba + 1)
+
+    log_prior = np.log(class_shares(proba)) if scores is None else scores
+    annotators = annotators.with_best_shrinkage(proba, log_prior + rules.log_likelihood(proba))
+
+    for step in range(constants.VOTE_STEPS):
+        # M step.
+        log_likelihood = annotators.log_likelihood(proba) + rules.log_likelihood(proba)
+        if scores is None:
+            log_prior = np.log(class_shares(proba))
+        elif step in constants.VOTE_CALIBRATION_STEPS:
+            log_prior = calibrate_prior(scores, log_likelihood)
+
+        # E step.
+        previous, proba = proba, evidence.with_facts(softmax(log_prior + log_likelihood))
+        if np.abs(proba - previous).max() < constants.VOTE_TOLERANCE:
+            break
+
+    log_likelihood = annotators.left_out_log_likelihood(proba) + rules.log_likelihood(proba)
+    n_votes, correlation = evidence.votes.per_item, error_correlation(annotators, proba)
+    if scores is not None:
+        log_prior = calibrate_prior(scores, discount(log_likelihood, n_votes, correlation))
+    log_prior = np.broadcast_to(log_prior, proba.shape)
+    correlation = correlation_from_gold(
+        log_likelihood, log_prior, n_votes, evidence.true_classes, correlation
+    )
+    proba = softmax(log_prior + discount(log_likelihood, n_votes, correlation))
+    class_prior = np.exp(log_prior).mean(axis=0)
+    return VoteFit(
+        evidence.with_facts(proba), proba.argmax(axis=1), class_prior, annotators.n_pseudo
+    )

@@ -1,0 +1,180 @@
+"""Reading a table of votes, be it wide (items by annotators) or long (a row for each vote)."""
+
+import numbers
+import sys
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from ..messages import first_few
+from ..typing import ArrayLike, IntArray
+from ..votes import Votes
+from .labels import (
+    NO_LABEL,
+    as_values,
+    check_class_count,
+    encode_ids,
+    encode_labels,
+    missing_mask,
+    unlabeled_mask,
+)
+
+_USUAL_COLUMNS = ("task", "worker", "label")
+_SAMPLED_ROWS = 2000
+_NAME_THE_COLUMNS = (
+    "If votes has a row for each vote, pass columns=(item, annotator, label) with those columns' "
+    "names, or an array's positions. If it has a column for each annotator, drop any other column."
+)
+
+
+class VoteTable(NamedTuple):
+    votes: Votes
+    item_ids: np.ndarray
+    annotator_ids: np.ndarray
+    classes: np.ndarray
+
+
+def read_votes(table: ArrayLike, columns: Any, unlabeled: Any) -> VoteTable:
+    if sp.issparse(table):
+        raise ValueError("votes must be dense: in a sparse table, 0 can't be told from no vote.")
+    unlabeled_mask(np.empty(0), unlabeled)  # which checks the markers
+    if not _is_frame(table):
+        table = as_values(table)
+        if table.ndim != 2:
+            raise ValueError(
+                "votes must be a table of items by annotators, or one with a row for each vote; "
+                f"got shape {table.shape}."
+            )
+    if columns is None and all(name in _column_names(table) for name in _USUAL_COLUMNS):
+        columns = _USUAL_COLUMNS
+    if columns is None:
+        return _read_wide(table, unlabeled)
+    return _read_long(table, _find_columns(table, columns), unlabeled)
+
+
+def _is_frame(table: ArrayLike) -> bool:
+    libraries = (sys.modules.get(name) for name in ("pandas", "polars"))
+    return any(library and isinstance(table, library.DataFrame) for library in libraries)
+
+
+def _column_names(table: ArrayLike) -> list[Any]:
+    return list(table.columns) if _is_frame(table) else list(range(table.shape[1]))
+
+
+def _find_columns(table: ArrayLike, columns: Any) -> list[int]:
+    """Return the positions of the item, the annotator and the label."""
+    is_listed = isinstance(columns, Sequence) or hasattr(columns, "shape")
+    if not is_listed or isinstance(columns, str) or not len(columns) == len(set(columns)) == 3:
+        raise ValueError(
+            "columns must list three different columns: the item, the annotator and the label; "
+            f"got {columns!r:.80}."
+        )
+    names = _column_names(table)
+    for name in columns:
+        if names.count(name) > 1:
+            raise ValueError(f"votes has {names.count(name)} columns named {name!r}.")
+        if name not in names:
+            in_index = name in getattr(getattr(table, "index", None), "names", ())
+            hint = " It is in the index: pass votes.reset_index()." if in_index else ""
+            raise ValueError(
+                f"columns names {name!r}, but the columns of votes are {first_few(names, 10)}."
+                + hint
+            )
+    return [names.index(name) for name in columns]
+
+
+def _read_long(table: ArrayLike, positions: list[int], unlabeled: Any) -> VoteTable:
+    """A row without a label casts no vote, but still lists its item and its annotator."""
+    by_position = getattr(table, "iloc", table)
+    items, annotators, labels = (by_position[:, position] for position in positions)
+    if _is_frame(table):
+        items, annotators, labels = items.to_numpy(), annotators.to_numpy(), labels.to_numpy()
+    item_name, annotator_name, label_name = (
+        f"The column {_column_names(table)[position]!r} of votes" for position in positions
+    )
+    classes, labels = encode_labels(labels, unlabeled=[None, *unlabeled], name=label_name)
+    check_class_count(classes, labels, label_name)
+    item_ids, items = encode_ids(items, item_name, len(table))
+    annotator_ids, annotators = encode_ids(annotators, annotator_name, len(table))
+
+    cast = labels != NO_LABEL
+    shape = len(item_ids), len(annotator_ids), len(classes)
+    votes = _count_once(items[cast], annotators[cast], labels[cast], shape)
+    return VoteTable(votes, item_ids, annotator_ids, classes)
+
+
+def _count_once(
+    items: IntArray, annotators: IntArray, labels: IntArray, shape: tuple[int, int, int]
+) -> Votes:
+    """Drop repeated votes. Different labels from one annotator on one item share one vote."""
+    cells = np.unique(np.ravel_multi_index((items, annotators, labels), shape))
+    n_labels = np.unique(cells // shape[2], return_counts=True)[1]
+    items, annotators, labels = np.unravel_index(cells, shape)
+    return Votes(items, annotators, labels, np.repeat(1 / n_labels, n_labels), *shape)
+
+
+def _read_wide(table: ArrayLike, unlabeled: Any) -> VoteTable:
+    names = _column_names(table)
+    step = len(table) // _SAMPLED_ROWS + 1
+    if (column := _find_id_column(as_values(table[::step]), unlabeled)) is not None:
+        raise ValueError(
+            f"The column {names[column]!r} of votes does not seem to hold labels. "
+            + _NAME_THE_COLUMNS
+        )
+
+    cells = as_values(table).ravel()
+    cast = np.flatnonzero(~unlabeled_mask(cells, [None, *unlabeled]))
+    try:
+        classes, labels = encode_labels(cells[cast], name="votes")
+        check_class_count(classes, labels, "votes")
+    except ValueError as error:
+        raise ValueError(f"{error} {_NAME_THE_COLUMNS}") from None
+    items, annotators = np.divmod(cast, len(names))
+    shape = len(table), len(names), len(classes)
+    votes = Votes(items, annotators, labels, np.ones(len(cast)), *shape)
+
+    item_ids = np.array(getattr(table, "index", np.arange(len(table))))
+    annotator_ids = np.array(table.columns) if _is_frame(table) else np.arange(len(names))
+    return VoteTable(votes, item_ids, annotator_ids, classes)
+
+
+def _find_id_column(sample: np.ndarray, unlabeled: Any) -> int | None:
+    """Return a column that holds identifiers rather than labels, if there is one.
+
+    Identifiers fill their column, and have many more values than the labels. Either no other column
+    has those values, or one other has them but next to never in the same row.
+    """
+    is_vote = ~unlabeled_mask(sample.ravel(), [None, *unlabeled]).reshape(sample.shape)
+    full = np.flatnonzero(~missing_mask(sample.ravel()).reshape(sample.shape).any(axis=0))
+    if not len(full) or sample.shape[1] < 3:
+        return None
+    numbers_by_value: dict[Any, int] = {}
+    codes = np.full(sample.shape, NO_LABEL)
+    codes[is_vote] = [
+        numbers_by_value.setdefault(_hashable(value), len(numbers_by_value))
+        for value in sample[is_vote].tolist()
+    ]
+    values = [np.unique(column[column != NO_LABEL]) for column in codes.T]
+    n_values = np.array([len(distinct) for distinct in values])
+    n_columns_with = np.bincount(np.concatenate(values))
+
+    for column in full:
+        own_values = values[column][n_columns_with[values[column]] == 1]
+        if len(own_values) > 1 and np.isin(codes[:, column], own_values).mean() > 0.5:
+            return int(column)
+
+    # Items and annotators may both be numbered from 0.
+    if len(full) < 2:
+        return None
+    second, first = full[np.argsort(n_values[full], kind="stable")[-2:]]
+    has_label_column = (n_values > 1) & (2 * n_values <= n_values[second])
+    n_pairs = len(np.unique(codes[:, [first, second]], axis=0))
+    seldom_agree = np.mean(codes[:, first] == codes[:, second]) <= 2 / n_values[first]
+    is_long = has_label_column.any() and seldom_agree and n_pairs > 0.9 * len(sample)
+    return int(first) if is_long else None
+
+
+def _hashable(value: Any) -> Any:
+    return value if isinstance(value, str | numbers.Number) else repr(value)
