@@ -5,11 +5,11 @@ from typing import Any
 from sklearn.utils import Bunch
 
 from ._neighbors.search import work_device
+from ._noise_model.votes.doubts import find_vote_doubts
 from ._noise_model.votes.em import Evidence
 from ._noise_model.votes.relabel import relabel_order
 from ._noise_model.votes.summary import summarize_annotators
 from ._transition.votes import (
-    find_vote_doubts,
     fit_with_features,
     fit_without_features,
     read_features,
@@ -135,7 +135,7 @@ def transition_from_annotations(
                 warn_caller(_USELESS_FEATURES)
 
     summary = summarize_annotators(evidence, fit)
-    if message := find_vote_doubts(evidence, summary.pooled, table.classes, has_scores):
+    if message := find_vote_doubts(evidence, fit.proba, summary.rates, table.classes, has_scores):
         warn_caller(message, UnreliableEstimateWarning)
     return Bunch(
         transition_matrix=summary.pooled,

@@ -7,6 +7,8 @@ from .._utils.messages import first_few
 from .._utils.typing import BoolArray, FloatArray, IntArray
 from .posterior import ClassPosterior
 
+UNRELIABLE = "The estimate is unreliable."
+
 
 def signal_rows(n_classes: int) -> slice:
     """Return the first rows, which are enough for ``signal_strength``."""
@@ -80,6 +82,20 @@ def inseparable_classes(posterior: ClassPosterior, labels: IntArray) -> BoolArra
     return np.any(is_alike & is_alike.T, axis=1)
 
 
+def matrix_doubts(transition: FloatArray, classes: np.ndarray) -> list[str]:
+    """Return each reason for doubt that T itself gives."""
+    reasons = []
+    not_dominant = classes[np.diag(transition) < transition.max(axis=1)]
+    if len(not_dominant):
+        reasons.append(
+            f"The matrix is not diagonal-dominant: classes {first_few(not_dominant)} get another "
+            "label more often than their own, so classes may have been mistaken for one another."
+        )
+    if np.linalg.svd(transition, compute_uv=False)[-1] < constants.MIN_SINGULAR_VALUE:
+        reasons.append("The matrix is nearly singular: the labels can't tell some classes apart.")
+    return reasons
+
+
 def unreliability_message(
     transition: FloatArray,
     classes: np.ndarray,
@@ -111,14 +127,7 @@ def unreliability_message(
             f"The features can't tell the labels {first_few(classes[is_alike])} from some other "
             "label, so the noise between them is unknown."
         )
-    not_dominant = classes[np.diag(transition) < transition.max(axis=1)]
-    if len(not_dominant):
-        reasons.append(
-            f"The matrix is not diagonal-dominant: classes {first_few(not_dominant)} get another "
-            "label more often than their own, so classes may have been mistaken for one another."
-        )
-    if np.linalg.svd(transition, compute_uv=False)[-1] < constants.MIN_SINGULAR_VALUE:
-        reasons.append("The matrix is nearly singular: the labels can't tell some classes apart.")
+    reasons += matrix_doubts(transition, classes)
     if class_sizes is None:
         class_sizes = np.bincount(labels, minlength=len(classes))
     small = classes[class_sizes < constants.MIN_CLASS_SIZE]
@@ -127,4 +136,4 @@ def unreliability_message(
             f"Classes {first_few(small)} have too few rows: under {constants.MIN_CLASS_SIZE}, "
             "copies aside."
         )
-    return " ".join(["The estimate is unreliable.", *reasons]) if reasons else None
+    return " ".join([UNRELIABLE, *reasons]) if reasons else None

@@ -1,4 +1,4 @@
-"""The estimate from votes: its starts, the features' part in it, and the doubts about it."""
+"""The estimate from votes: choosing its start, and the features' part in it."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator
 from .._class_scores.automatic import agreement_gain
 from .._class_scores.reference import default_reference_size
 from .._neighbors.projection import is_wide_sparse
-from .._noise_model.diagnostics import is_informative, signal_strength, unreliability_message
+from .._noise_model.diagnostics import is_informative
 from .._noise_model.votes.em import Evidence, VoteFit, fit_votes
 from .._noise_model.votes.start import start_from_agreement, start_from_gold
 from .._utils import constants
@@ -18,7 +18,6 @@ from .._utils.execution import current_context
 from .._utils.typing import ArrayLike, FloatArray, Matrix
 from .._utils.validation.encoding import fit_encoding
 from .._utils.validation.labels import NO_LABEL
-from .._utils.votes import Votes
 from .inputs import Inputs
 from .memory import refined_memory, require_fit_memory
 from .refined import ScoreSettings, estimate_refined
@@ -51,7 +50,7 @@ def fit_without_features(evidence: Evidence, rng: np.random.Generator) -> VoteFi
     gain = agreement_gain(
         other.predicted_classes[gold], fit.predicted_classes[gold], evidence.true_classes[gold]
     )
-    return other if gain > constants.GOLD_MIN_GAIN else fit
+    return other if gain > constants.GOLD_START_GAIN else fit
 
 
 def score_features(
@@ -85,31 +84,3 @@ def fit_with_features(evidence: Evidence, fit: VoteFit, scores: FeatureScores) -
     start = np.where(evidence.n_observers[:, None] >= 3, fit.proba, scores.proba)
     floor = constants.PROBABILITY_FLOOR
     return fit_votes(evidence, start, np.log(normalize_rows(scores.class_proba + floor)))
-
-
-def find_vote_doubts(
-    evidence: Evidence, transition: FloatArray, classes: np.ndarray, has_scores: bool
-) -> str | None:
-    """Return a warning's text, or None. ``has_scores`` says that features have been of use."""
-    votes = evidence.votes
-    is_checked = (evidence.n_observers >= 3) | evidence.is_gold | has_scores
-    class_sizes = np.bincount(votes.labels[is_checked[votes.items]], minlength=len(classes))
-    class_sizes += np.bincount(evidence.true_classes[evidence.is_gold], minlength=len(classes))
-    reasons = []
-    if (class_sizes < constants.MIN_CLASS_SIZE).any() and not is_checked[votes.items].all():
-        reasons.append("Only gold items, and those with three votes, count as rows here.")
-    if not (has_scores or evidence.is_gold.any() or is_informative(_agreement(votes))):
-        reasons.append("The votes on an item agree little or no more often than by chance.")
-    message = unreliability_message(transition, classes, votes.labels, class_sizes=class_sizes)
-    return " ".join([message or "The estimate is unreliable.", *reasons]) if reasons else message
-
-
-def _agreement(votes: Votes) -> float:
-    """Return by how many standard errors the other votes on an item favour each vote's label."""
-    votes = votes.select(votes.per_item[votes.items] > 1)
-    votes = votes.sample_items(2**22 // votes.n_classes)
-    if not len(votes):
-        return 0.0
-    others = votes.tallies()[votes.items].toarray()
-    others[np.arange(len(votes)), votes.labels] -= votes.weights
-    return signal_strength(normalize_rows(others), votes.labels)

@@ -267,14 +267,15 @@ CONSENSUS_PSEUDO_ITEMS = 100
 # The strengths of an annotator's shrinkage among which held-out votes choose. Judgement: two a
 # decade, around that of a source.
 ANNOTATOR_PSEUDO_VOTES = (1.0, 3.0, 10.0, 30.0, 100.0)
-# EM ends after this many steps, or once no probability moves by so much. The features' weight is
-# fitted again at these steps. Cost.
+# EM ends after this many steps, or once the mean item's posterior moves by less than so much. The
+# features' weight is fitted again at these steps. Cost.
 VOTE_STEPS = 100
-VOTE_TOLERANCE = 1e-3
+VOTE_TOLERANCE = 1e-4
 VOTE_CALIBRATION_STEPS = (0, 3, 10)
-# Gold items overrule the votes if they gain this many standard errors, or so much log likelihood.
-# Judgement: either is the usual level of a test.
-GOLD_MIN_GAIN = 2.0
+# A simpler model gives way if another gains this much log likelihood, and the start from agreement
+# if that from gold items gains so many standard errors. Judgement: the usual level of a test.
+CLEAR_LIKELIHOOD_GAIN = 2.0
+GOLD_START_GAIN = 2.0
 
 # The classifier
 

@@ -12,7 +12,7 @@ import numpy as np
 from ..._utils import constants
 from ..._utils.algebra import softmax
 from ..._utils.arrays import group_sums
-from ..._utils.blocks import row_blocks
+from ..._utils.blocks import iter_blocks, row_blocks, sum_blocks
 from ..._utils.typing import FloatArray
 from ..._utils.votes import Votes
 from ..sources import (
@@ -23,21 +23,24 @@ from ..sources import (
     shrink_sources,
 )
 
+_BLOCK_SIZE = 2**16
+
 
 class AnnotatorCounts(NamedTuple):
     """Expected numbers of votes by true class."""
 
     by_pair: FloatArray  # (p, K)
     by_annotator: FloatArray  # (n_annotators, K)
-    rates: FloatArray  # (n_annotators,): the shrunk shares of wrong votes
-    expected: FloatArray  # (p, K): the columns towards which the counts are shrunk
+    right: FloatArray  # (n_annotators, K): those that name their class
+    sizes: FloatArray  # (n_annotators,): the sums of by_annotator
+    n_right: FloatArray  # (n_annotators,): the sums of right
 
 
 @dataclass(frozen=True)
 class AnnotatorModel:
     """``P(annotator a votes l | class c) = (N[a, c, l] + s E[a, c, l]) / (Σ_l N[a, c, l] + s)``.
 
-    N counts the votes, E is ``expected_columns``, and s is ``n_pseudo``.
+    N counts the votes, E is ``expected_columns`` at the annotator's rate, and s is ``n_pseudo``.
     """
 
     votes: Votes
@@ -47,38 +50,27 @@ class AnnotatorModel:
 
     @classmethod
     def pool(cls, votes: Votes, pooled_counts: FloatArray) -> "AnnotatorModel":
-        return cls(votes, *pool_sources(pooled_counts[None]))
+        """Take (K, K) counts. They are smoothed, since the odds of a rate of 0 can't be scaled."""
+        return cls(votes, *pool_sources(pooled_counts[None] + 0.1 / votes.n_classes))
 
     def count(self, proba: FloatArray) -> AnnotatorCounts:
-        pairs, n_annotators = self.votes.pairs, self.votes.n_annotators
-        by_pair = pairs.by_item.T @ proba
-        by_annotator = group_sums(by_pair, pairs.annotators, n_annotators)
-        right_by_pair = by_pair[np.arange(len(by_pair)), pairs.labels]
-        n_right = np.bincount(pairs.annotators, right_by_pair, n_annotators)
-        rates = shrink_rates(by_annotator.sum(axis=1), n_right, self.pooled_rate)
-        expected = expected_columns(
-            self.pooled, self.pooled_rate, rates[pairs.annotators], pairs.labels
-        )
-        return AnnotatorCounts(by_pair, by_annotator, rates, expected)
-
-    def columns(self, counts: AnnotatorCounts) -> FloatArray:
-        """Return (p, K): the chance of each pair's label under each class."""
-        sizes = counts.by_annotator[self.votes.pairs.annotators]
-        return (counts.by_pair + self.n_pseudo * counts.expected) / (sizes + self.n_pseudo)
-
-    def diagonals(self, counts: AnnotatorCounts) -> FloatArray:
-        """Return (n_annotators, K): the chance of a right vote on each class."""
         pairs = self.votes.pairs
-        n_right = np.zeros_like(counts.by_annotator)
-        n_right[pairs.annotators, pairs.labels] = counts.by_pair[
-            np.arange(len(pairs.labels)), pairs.labels
-        ]
-        expected = expected_diagonals(self.pooled, self.pooled_rate, counts.rates)
-        return (n_right + self.n_pseudo * expected) / (counts.by_annotator + self.n_pseudo)
+        by_pair = pairs.by_item.T @ proba
+        by_annotator = group_sums(by_pair, pairs.annotators, self.votes.n_annotators)
+        right = np.zeros_like(by_annotator)
+        right[pairs.annotators, pairs.labels] = by_pair[np.arange(len(by_pair)), pairs.labels]
+        return AnnotatorCounts(
+            by_pair, by_annotator, right, by_annotator.sum(axis=1), right.sum(axis=1)
+        )
 
     def log_likelihood(self, proba: FloatArray) -> FloatArray:
         """Fit the matrices to ``proba``, and return the (n, K) log chance of each item's votes."""
-        return self.votes.pairs.by_item @ np.log(self.columns(self.count(proba)))
+        counts, pairs = self.count(proba), self.votes.pairs
+        rates = self.rates(counts)[pairs.annotators]
+        expected = expected_columns(self.pooled, self.pooled_rate, rates, pairs.labels)
+        sizes = counts.by_annotator[pairs.annotators]
+        columns = (counts.by_pair + self.n_pseudo * expected) / (sizes + self.n_pseudo)
+        return pairs.by_item @ np.log(columns)
 
     def left_out_log_likelihood(self, proba: FloatArray) -> FloatArray:
         """As ``log_likelihood``, but each item is judged by matrices that were counted without it.
@@ -86,41 +78,68 @@ class AnnotatorModel:
         Otherwise a vote for a rare confusion would be its own evidence.
         """
         counts, total = self.count(proba), np.zeros_like(proba)
-        for block in row_blocks(len(self.votes), self.votes.n_classes):
+
+        def sum_by_item(block: slice) -> tuple[slice, FloatArray]:
             items, weights = self.votes.items[block], self.votes.weights[block, None]
             logs = weights * np.log(self._left_out_columns(counts, proba, block))
-            first, last = items[0], items[-1]
-            total[first : last + 1] += group_sums(logs, items - first, last + 1 - first)
+            span = slice(items[0], items[-1] + 1)
+            return span, group_sums(logs, items - span.start, span.stop - span.start)
+
+        for span, sums in iter_blocks(sum_by_item, self._blocks()):
+            total[span] += sums
         return total
+
+    def _blocks(self) -> list[slice]:
+        return row_blocks(len(self.votes), self.votes.n_classes, _BLOCK_SIZE)
 
     def _left_out_columns(
         self, counts: AnnotatorCounts, proba: FloatArray, block: slice
     ) -> FloatArray:
-        """Return (v, K) for a block of the votes."""
+        """Return (v, K) for a block of the votes: the chance of each vote under each class."""
         votes, pairs = self.votes.select(block), self.votes.pairs.of_vote[block]
-        own = proba[votes.items]
-        with_label = np.maximum(counts.by_pair[pairs] - votes.weights[:, None] * own, 0)
-        sizes = counts.by_annotator[votes.annotators] - own
-        return (with_label + self.n_pseudo * counts.expected[pairs]) / (sizes + self.n_pseudo)
+        own = votes.weights[:, None] * proba.take(votes.items, axis=0)
+        own_right = own[np.arange(len(own)), votes.labels]
+        rates = shrink_rates(
+            counts.sizes[votes.annotators] - own.sum(axis=1),
+            counts.n_right[votes.annotators] - own_right,
+            self.pooled_rate,
+        )
+        expected = expected_columns(self.pooled, self.pooled_rate, rates, votes.labels)
+        with_label = np.maximum(counts.by_pair.take(pairs, axis=0) - own, 0)
+        sizes = counts.by_annotator.take(votes.annotators, axis=0) - own
+        return (with_label + self.n_pseudo * expected) / (sizes + self.n_pseudo)
 
     def with_best_shrinkage(self, proba: FloatArray, other_logits: FloatArray) -> "AnnotatorModel":
         """Choose ``n_pseudo`` by how well an item's other votes predict each vote.
 
-        ``other_logits`` is the (n, K) evidence besides these votes, the prior included.
+        ``other_logits`` is the (n, K) evidence besides these votes, the prior included. Of those
+        that predict about as well as the best, the greatest is taken. With very small annotators
+        all do, and a weak shrinkage would let each vote confirm itself in EM.
         """
         counts = self.count(proba)
 
-        def log_likelihood(model: AnnotatorModel) -> float:
-            logits, total = other_logits + model.left_out_log_likelihood(proba), 0.0
-            for block in row_blocks(len(self.votes), self.votes.n_classes):
+        def held_out_log_likelihood(model: AnnotatorModel) -> float:
+            logits = other_logits + model.left_out_log_likelihood(proba)
+
+            def of_block(block: slice) -> float:
                 items, weights = self.votes.items[block], self.votes.weights[block]
                 columns = model._left_out_columns(counts, proba, block)
                 from_others = softmax(logits[items] - weights[:, None] * np.log(columns))
-                total += weights @ np.log((from_others * columns).sum(axis=1))
-            return total
+                return float(weights @ np.log((from_others * columns).sum(axis=1)))
+
+            return sum_blocks(of_block, self._blocks())
 
         models = [replace(self, n_pseudo=value) for value in constants.ANNOTATOR_PSEUDO_VOTES]
-        return max(models, key=log_likelihood)
+        fits = np.array([held_out_log_likelihood(model) for model in models])
+        return models[np.flatnonzero(fits >= fits.max() - constants.CLEAR_LIKELIHOOD_GAIN)[-1]]
+
+    def rates(self, counts: AnnotatorCounts) -> FloatArray:
+        return shrink_rates(counts.sizes, counts.n_right, self.pooled_rate)
+
+    def diagonals(self, counts: AnnotatorCounts) -> FloatArray:
+        """Return (n_annotators, K): the chance of a right vote on each class."""
+        expected = expected_diagonals(self.pooled, self.pooled_rate, self.rates(counts))
+        return (counts.right + self.n_pseudo * expected) / (counts.by_annotator + self.n_pseudo)
 
     def matrices(self, counts: AnnotatorCounts) -> FloatArray:
         """Return the whole (n_annotators, K, K) matrices."""

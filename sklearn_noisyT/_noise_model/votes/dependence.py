@@ -52,4 +52,4 @@ def correlation_from_gold(
 
     best = max(np.linspace(correlation, 1, 21), key=fit_to_gold)
     gain = fit_to_gold(best) - fit_to_gold(correlation)
-    return float(best) if gain > constants.GOLD_MIN_GAIN else correlation
+    return float(best) if gain > constants.CLEAR_LIKELIHOOD_GAIN else correlation

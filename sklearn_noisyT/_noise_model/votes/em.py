@@ -84,7 +84,7 @@ def fit_votes(evidence: Evidence, start: FloatArray, scores: FloatArray | None =
 
         # E step.
         previous, proba = proba, evidence.with_facts(softmax(log_prior + log_likelihood))
-        if np.abs(proba - previous).max() < constants.VOTE_TOLERANCE:
+        if np.abs(proba - previous).sum() / is_observed.sum() < constants.VOTE_TOLERANCE:
             break
 
     log_likelihood = annotators.left_out_log_likelihood(proba) + rules.log_likelihood(proba)

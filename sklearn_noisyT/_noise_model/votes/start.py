@@ -19,12 +19,13 @@ def start_from_agreement(evidence: Evidence, rng: np.random.Generator) -> FloatA
     """
     proba = _vote_shares(evidence)
     whole_votes = evidence.by_others.select(evidence.by_others.weights == 1)
-    if n_items := np.count_nonzero(whole_votes.per_item >= 3):
-        transition, prior = solve_global(count_vote_consensus(whole_votes, rng))
-        n_pseudo = constants.CONSENSUS_PSEUDO_ITEMS * transition.size
-        solved = _pooled_posterior(evidence.by_others, transition, prior)
-        proba = (n_items * solved + n_pseudo * proba) / (n_items + n_pseudo)
-    return proba
+    n_items = np.count_nonzero(whole_votes.per_item >= 3)
+    n_cells = whole_votes.n_classes**2
+    if n_items < n_cells:  # where the solver is slow, and its weight next to 0
+        return proba
+    transition, prior = solve_global(count_vote_consensus(whole_votes, rng))
+    weight = n_items / (n_items + constants.CONSENSUS_PSEUDO_ITEMS * n_cells)
+    return weight * _pooled_posterior(evidence.by_others, transition, prior) + (1 - weight) * proba
 
 
 def _vote_shares(evidence: Evidence) -> FloatArray:

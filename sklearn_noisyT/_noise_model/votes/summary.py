@@ -29,9 +29,9 @@ def summarize_annotators(evidence: Evidence, fit: VoteFit) -> AnnotatorSummary:
             f"annotator_transition_matrices is None, as it would take {describe_size(n_bytes)}. "
             "All other results are complete."
         )
-        return AnnotatorSummary(model.pooled, None, counts.rates)
+        return AnnotatorSummary(model.pooled, None, model.rates(counts))
     matrices = model.matrices(counts)
     # When a rule votes, its label is certain.
     rules = evidence.by_rules.pairs
     matrices[rules.annotators] = np.eye(votes.n_classes)[rules.labels, None]
-    return AnnotatorSummary(model.pooled, matrices, counts.rates)
+    return AnnotatorSummary(model.pooled, matrices, model.rates(counts))
