@@ -267,6 +267,9 @@ CONSENSUS_PSEUDO_ITEMS = 100
 # The strengths of an annotator's shrinkage among which held-out votes choose. Judgement: two a
 # decade, around that of a source.
 ANNOTATOR_PSEUDO_VOTES = (1.0, 3.0, 10.0, 30.0, 100.0)
+# That choice, the votes' correlation and the test of their agreement read at most about this many
+# votes times classes. Cost.
+SAMPLED_VOTE_CELLS = 2**21
 # EM ends after this many steps, or once the mean item's posterior moves by less than so much. The
 # features' weight is fitted again at these steps. Cost.
 VOTE_STEPS = 100

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
+from . import constants
 from .typing import BoolArray, FloatArray, IntArray
 
 
@@ -67,10 +68,8 @@ class Votes:
         """Return the (K, K) votes by true class and label, given the items' (n, K) classes."""
         return (self.tallies().T @ proba).T
 
-    def sample_items(self, n_votes: int) -> "Votes":
-        """Keep all votes of evenly spaced items, which together have about ``n_votes`` at most."""
-        if len(self) <= n_votes:
-            return self
-        rank = np.cumsum(self.per_item > 0)[self.items] - 1
+    def sample(self) -> BoolArray:
+        """Mark all votes of items from all over, which are enough to fit a few parameters."""
+        share = constants.SAMPLED_VOTE_CELLS / max(len(self) * self.n_classes, 1)
         # A multiple of an irrational number does not fall in step with a pattern in the items.
-        return self.select(rank * np.sqrt(2) % 1 < n_votes / len(self))
+        return self.items * np.sqrt(2) % 1 < share

@@ -12,8 +12,8 @@ import numpy as np
 from ..._utils import constants
 from ..._utils.algebra import softmax
 from ..._utils.arrays import group_sums
-from ..._utils.blocks import iter_blocks, row_blocks, sum_blocks
-from ..._utils.typing import FloatArray
+from ..._utils.blocks import iter_blocks, map_blocks, row_blocks
+from ..._utils.typing import BoolArray, FloatArray, IntArray
 from ..._utils.votes import Votes
 from ..sources import (
     expected_columns,
@@ -66,11 +66,23 @@ class AnnotatorModel:
     def log_likelihood(self, proba: FloatArray) -> FloatArray:
         """Fit the matrices to ``proba``, and return the (n, K) log chance of each item's votes."""
         counts, pairs = self.count(proba), self.votes.pairs
-        rates = self.rates(counts)[pairs.annotators]
-        expected = expected_columns(self.pooled, self.pooled_rate, rates, pairs.labels)
-        sizes = counts.by_annotator[pairs.annotators]
-        columns = (counts.by_pair + self.n_pseudo * expected) / (sizes + self.n_pseudo)
-        return pairs.by_item @ np.log(columns)
+        rates, logs = self.rates(counts), counts.by_pair
+
+        # In place, since among many classes this is the largest array.
+        def to_logs(block: slice) -> None:
+            annotators, labels = pairs.annotators[block], pairs.labels[block]
+            sizes = counts.by_annotator.take(annotators, axis=0)
+            logs[block] = np.log(self._shrink(logs[block], sizes, rates[annotators], labels))
+
+        map_blocks(to_logs, row_blocks(len(logs), self.votes.n_classes, _BLOCK_SIZE))
+        return pairs.by_item @ logs
+
+    def _shrink(
+        self, with_label: FloatArray, sizes: FloatArray, rates: FloatArray, labels: IntArray
+    ) -> FloatArray:
+        """Apply the equation above to the columns of some labels."""
+        expected = expected_columns(self.pooled, self.pooled_rate, rates, labels)
+        return (with_label + self.n_pseudo * expected) / (sizes + self.n_pseudo)
 
     def left_out_log_likelihood(self, proba: FloatArray) -> FloatArray:
         """As ``log_likelihood``, but each item is judged by matrices that were counted without it.
@@ -85,17 +97,15 @@ class AnnotatorModel:
             span = slice(items[0], items[-1] + 1)
             return span, group_sums(logs, items - span.start, span.stop - span.start)
 
-        for span, sums in iter_blocks(sum_by_item, self._blocks()):
+        blocks = row_blocks(len(self.votes), self.votes.n_classes, _BLOCK_SIZE)
+        for span, sums in iter_blocks(sum_by_item, blocks):
             total[span] += sums
         return total
 
-    def _blocks(self) -> list[slice]:
-        return row_blocks(len(self.votes), self.votes.n_classes, _BLOCK_SIZE)
-
     def _left_out_columns(
-        self, counts: AnnotatorCounts, proba: FloatArray, block: slice
+        self, counts: AnnotatorCounts, proba: FloatArray, block: slice | BoolArray
     ) -> FloatArray:
-        """Return (v, K) for a block of the votes: the chance of each vote under each class."""
+        """Return (v, K) for some of the votes: the chance of each vote under each class."""
         votes, pairs = self.votes.select(block), self.votes.pairs.of_vote[block]
         own = votes.weights[:, None] * proba.take(votes.items, axis=0)
         own_right = own[np.arange(len(own)), votes.labels]
@@ -104,10 +114,9 @@ class AnnotatorModel:
             counts.n_right[votes.annotators] - own_right,
             self.pooled_rate,
         )
-        expected = expected_columns(self.pooled, self.pooled_rate, rates, votes.labels)
         with_label = np.maximum(counts.by_pair.take(pairs, axis=0) - own, 0)
         sizes = counts.by_annotator.take(votes.annotators, axis=0) - own
-        return (with_label + self.n_pseudo * expected) / (sizes + self.n_pseudo)
+        return self._shrink(with_label, sizes, rates, votes.labels)
 
     def with_best_shrinkage(self, proba: FloatArray, other_logits: FloatArray) -> "AnnotatorModel":
         """Choose ``n_pseudo`` by how well an item's other votes predict each vote.
@@ -116,18 +125,15 @@ class AnnotatorModel:
         that predict about as well as the best, the greatest is taken. With very small annotators
         all do, and a weak shrinkage would let each vote confirm itself in EM.
         """
-        counts = self.count(proba)
+        counts, is_sampled = self.count(proba), self.votes.sample()
+        votes = self.votes.select(is_sampled)
 
         def held_out_log_likelihood(model: AnnotatorModel) -> float:
-            logits = other_logits + model.left_out_log_likelihood(proba)
-
-            def of_block(block: slice) -> float:
-                items, weights = self.votes.items[block], self.votes.weights[block]
-                columns = model._left_out_columns(counts, proba, block)
-                from_others = softmax(logits[items] - weights[:, None] * np.log(columns))
-                return float(weights @ np.log((from_others * columns).sum(axis=1)))
-
-            return sum_blocks(of_block, self._blocks())
+            columns = model._left_out_columns(counts, proba, is_sampled)
+            logs = votes.weights[:, None] * np.log(columns)
+            logits = other_logits + group_sums(logs, votes.items, votes.n_items)
+            from_others = softmax(logits[votes.items] - logs)
+            return float(votes.weights @ np.log((from_others * columns).sum(axis=1)))
 
         models = [replace(self, n_pseudo=value) for value in constants.ANNOTATOR_PSEUDO_VOTES]
         fits = np.array([held_out_log_likelihood(model) for model in models])

@@ -22,7 +22,7 @@ def error_correlation(model: AnnotatorModel, proba: FloatArray) -> float:
 
         mean((Σ r)^2 - Σ r^2) / mean((m - 1) Σ r^2)
     """
-    votes = model.votes.select(model.votes.weights == 1)
+    votes = model.votes.select(model.votes.sample() & (model.votes.weights == 1))
     counts, pairs = model.count(proba), votes.pairs
     residuals = -model.diagonals(counts)[pairs.annotators]
     residuals[np.arange(len(residuals)), pairs.labels] += 1

@@ -30,7 +30,8 @@ def find_vote_doubts(
         others = evidence.by_others
         own_rates = rates[others.annotators]
         better_half = others.select(own_rates <= np.median(own_rates))
-        reasons += matrix_doubts(transition_from_counts(better_half.counts(proba)), classes)
+        if matrix_doubts(transition_from_counts(better_half.counts(proba)), classes):
+            reasons += matrix_doubts(transition_from_counts(others.counts(proba)), classes)
 
     is_checked = (evidence.n_observers >= 3) | evidence.is_gold | has_scores
     sizes = n_gold + np.bincount(votes.labels[is_checked[votes.items]], minlength=len(classes))
@@ -46,7 +47,7 @@ def find_vote_doubts(
 def _agreement(votes: Votes) -> float:
     """Return by how many standard errors the other votes on an item favour each vote's label."""
     votes = votes.select(votes.per_item[votes.items] > 1)
-    votes = votes.sample_items(2**22 // votes.n_classes)
+    votes = votes.select(votes.sample())
     if not len(votes):
         return 0.0
     others = votes.tallies()[votes.items].toarray()

@@ -66,29 +66,35 @@ def fit_votes(evidence: Evidence, start: FloatArray, scores: FloatArray | None =
     proba = evidence.with_facts(start)
     annotators = AnnotatorModel.pool(evidence.by_others, evidence.votes.counts(proba))
     rules = RuleModel.pool(evidence.by_rules, proba)
-    is_observed = (evidence.n_observers > 0) | evidence.is_gold
 
-    def class_shares(proba: FloatArray) -> FloatArray:
-        return normalize_rows(is_observed @ proba + 1)
+    # Without features, a lone vote says nothing of its annotator, and would only let EM drift.
+    has_vote = evidence.votes.per_item > 0
+    is_counted = (evidence.n_observers > 1) | evidence.is_gold | (scores is not None)
+    uncounted_sizes = (has_vote & ~is_counted) @ proba
+    counted = proba * is_counted[:, None]
 
-    log_prior = np.log(class_shares(proba)) if scores is None else scores
-    annotators = annotators.with_best_shrinkage(proba, log_prior + rules.log_likelihood(proba))
+    def log_class_shares(counted: FloatArray) -> FloatArray:
+        return np.log(normalize_rows(counted.sum(axis=0) + uncounted_sizes + 1))
+
+    log_prior = log_class_shares(counted) if scores is None else scores
+    annotators = annotators.with_best_shrinkage(counted, log_prior + rules.log_likelihood(counted))
 
     for step in range(constants.VOTE_STEPS):
         # M step.
-        log_likelihood = annotators.log_likelihood(proba) + rules.log_likelihood(proba)
+        log_likelihood = annotators.log_likelihood(counted) + rules.log_likelihood(counted)
         if scores is None:
-            log_prior = np.log(class_shares(proba))
+            log_prior = log_class_shares(counted)
         elif step in constants.VOTE_CALIBRATION_STEPS:
             log_prior = calibrate_prior(scores, log_likelihood)
 
         # E step.
-        previous, proba = proba, evidence.with_facts(softmax(log_prior + log_likelihood))
-        if np.abs(proba - previous).sum() / is_observed.sum() < constants.VOTE_TOLERANCE:
+        proba = evidence.with_facts(softmax(log_prior + log_likelihood))
+        previous, counted = counted, proba * is_counted[:, None]
+        if np.abs(counted - previous).sum() <= constants.VOTE_TOLERANCE * is_counted.sum():
             break
 
-    log_likelihood = annotators.left_out_log_likelihood(proba) + rules.log_likelihood(proba)
-    n_votes, correlation = evidence.votes.per_item, error_correlation(annotators, proba)
+    log_likelihood = annotators.left_out_log_likelihood(counted) + rules.log_likelihood(counted)
+    n_votes, correlation = evidence.votes.per_item, error_correlation(annotators, counted)
     if scores is not None:
         log_prior = calibrate_prior(scores, discount(log_likelihood, n_votes, correlation))
     log_prior = np.broadcast_to(log_prior, proba.shape)

@@ -53,7 +53,7 @@ class RuleModel:
         n_pseudo = constants.SOURCE_PSEUDO_ROWS * dispersions
         class_shares = normalize_rows(counts + n_pseudo * self.pooled_shares)
         chances = class_shares * counts.sum(axis=1, keepdims=True) / (proba.sum(axis=0) + 1)
-        per_trial = np.minimum(chances / dispersions, constants.NEARLY_ALL)
+        per_trial = np.clip(chances / dispersions, 1e-12, constants.NEARLY_ALL)
 
         log_silence = np.log1p(-per_trial)
         all_silent = (dispersions * log_silence).sum(axis=0)

@@ -66,9 +66,10 @@ def _is_missing(value: Any) -> bool:
 
 
 def missing_mask(values: np.ndarray) -> np.ndarray:
-    if values.dtype == object:
-        return np.fromiter(map(_is_missing, values), dtype=bool, count=len(values))
-    return values != values
+    if values.dtype != object:
+        return values != values
+    is_missing = (type(value) is not str and _is_missing(value) for value in values)
+    return np.fromiter(is_missing, dtype=bool, count=len(values))
 
 
 def unlabeled_mask(values: np.ndarray, unlabeled: Any) -> np.ndarray:
@@ -96,8 +97,8 @@ def _refuse_missing(missing: np.ndarray, name: str, advice: str) -> None:
 
 
 def _one_type(values: np.ndarray, rows: np.ndarray, name: str) -> np.ndarray:
-    """Turn an object array into text or numbers, refusing a mixture."""
-    if values.dtype != object or not len(values):
+    """Refuse a mixture of text and numbers. Only plain strings, or none, stay objects."""
+    if values.dtype != object or set(map(type, values)) <= {str}:
         return values
     is_text = np.fromiter((isinstance(value, str | bytes) for value in values), dtype=bool)
     is_number = np.fromiter((isinstance(v, numbers.Real | np.bool_) for v in values), dtype=bool)
@@ -108,6 +109,17 @@ def _one_type(values: np.ndarray, rows: np.ndarray, name: str) -> np.ndarray:
         f"Unknown label type: {name} must be all text or all numbers, one value a row, but rows "
         f"{first_few(rows[odd])} hold {first_few(values[odd])}."
     )
+
+
+def _factorize(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the sorted distinct values of ``_one_type``'s result, and each row's index."""
+    if values.dtype != object or not len(values):
+        return np.unique(values, return_inverse=True)
+    # An array of text would pad every row to the length of the longest.
+    position: dict[str, int] = {}
+    codes = np.fromiter((position.setdefault(text, len(position)) for text in values), dtype=int)
+    distinct, ranks = np.unique(list(position), return_inverse=True)
+    return distinct, ranks[codes]
 
 
 def encode_labels(
@@ -135,7 +147,7 @@ def encode_labels(
                 f"Rows {first_few(rows[fractional])} hold {first_few(given[fractional])}."
             )
     codes = np.full(len(values), NO_LABEL)
-    classes, codes[rows] = np.unique(given, return_inverse=True)
+    classes, codes[rows] = _factorize(given)
     return classes, codes
 
 
@@ -156,12 +168,8 @@ def check_class_count(classes: np.ndarray, codes: np.ndarray, name: str = "y") -
 def encode_ids(ids: ArrayLike, name: str, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the sorted distinct values of a per-row identifier, and each row's index."""
     values = as_column(ids, name, n_rows)
-    if values.dtype == object and set(map(type, values)) == {str}:
-        # NumPy would pad every row's text to the length of the longest.
-        position = {text: index for index, text in enumerate(sorted(set(values)))}
-        return np.array(list(position)), np.array([position[text] for text in values])
     _refuse_missing(missing_mask(values), name, "Give every row a value.")
-    return np.unique(_one_type(values, np.arange(n_rows), name), return_inverse=True)
+    return _factorize(_one_type(values, np.arange(n_rows), name))
 
 
 def positions_in(labels: np.ndarray, classes: np.ndarray, where: str) -> np.ndarray:

@@ -63,6 +63,11 @@ def _column_names(table: ArrayLike) -> list[Any]:
     return list(table.columns) if _is_frame(table) else list(range(table.shape[1]))
 
 
+def _column(table: ArrayLike, position: int) -> np.ndarray:
+    values = getattr(table, "iloc", table)[:, position]
+    return values.to_numpy() if _is_frame(table) else values
+
+
 def _find_columns(table: ArrayLike, columns: Any) -> list[int]:
     """Return the positions of the item, the annotator and the label."""
     is_listed = isinstance(columns, Sequence) or hasattr(columns, "shape")
@@ -87,17 +92,13 @@ def _find_columns(table: ArrayLike, columns: Any) -> list[int]:
 
 def _read_long(table: ArrayLike, positions: list[int], unlabeled: Any) -> VoteTable:
     """A row without a label casts no vote, but still lists its item and its annotator."""
-    by_position = getattr(table, "iloc", table)
-    items, annotators, labels = (by_position[:, position] for position in positions)
-    if _is_frame(table):
-        items, annotators, labels = items.to_numpy(), annotators.to_numpy(), labels.to_numpy()
-    item_name, annotator_name, label_name = (
-        f"The column {_column_names(table)[position]!r} of votes" for position in positions
-    )
-    classes, labels = encode_labels(labels, unlabeled=[None, *unlabeled], name=label_name)
-    check_class_count(classes, labels, label_name)
-    item_ids, items = encode_ids(items, item_name, len(table))
-    annotator_ids, annotators = encode_ids(annotators, annotator_name, len(table))
+    item, annotator, label = positions
+    names = [f"The column {name!r} of votes" for name in _column_names(table)]
+    markers = [None, *unlabeled]
+    classes, labels = encode_labels(_column(table, label), unlabeled=markers, name=names[label])
+    check_class_count(classes, labels, names[label])
+    item_ids, items = encode_ids(_column(table, item), names[item], len(table))
+    annotator_ids, annotators = encode_ids(_column(table, annotator), names[annotator], len(table))
 
     cast = labels != NO_LABEL
     shape = len(item_ids), len(annotator_ids), len(classes)
@@ -109,7 +110,8 @@ def _count_once(
     items: IntArray, annotators: IntArray, labels: IntArray, shape: tuple[int, int, int]
 ) -> Votes:
     """Drop repeated votes. Different labels from one annotator on one item share one vote."""
-    cells = np.unique(np.ravel_multi_index((items, annotators, labels), shape))
+    cells = np.sort(np.ravel_multi_index((items, annotators, labels), shape))
+    cells = cells[np.diff(cells, prepend=-1) > 0]  # as np.unique hashes, which is far slower here
     n_labels = np.unique(cells // shape[2], return_counts=True)[1]
     items, annotators, labels = np.unravel_index(cells, shape)
     return Votes(items, annotators, labels, np.repeat(1 / n_labels, n_labels), *shape)

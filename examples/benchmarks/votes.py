@@ -1,0 +1,161 @@
+"""The consensus of votes: accuracy, the order of relabelling, training on it, and speed."""
+
+import json
+import sys
+import time
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from common import in_fresh_process, peak_megabytes, run_parts
+
+MAX_ITEMS = 10_000
+N_DRAWS = 10
+Data = dict[str, np.ndarray]
+
+
+def vote_sets(folder: Path) -> Iterator[tuple[str, Data]]:
+    for path in sorted(folder.glob("*.npz")):
+        data = np.load(path)
+        if "annotations" in data:
+            names = [
+                name for name in ("annotations", "y_true", "X", "X_test", "y_test") if name in data
+            ]
+            types = {name: "f4" if name.startswith("X") else int for name in names}
+            yield path.stem, {name: data[name][:MAX_ITEMS].astype(types[name]) for name in names}
+
+
+def consensus(votes: np.ndarray, **given: Any) -> Any:
+    from sklearn_noisyT.annotations import transition_from_annotations
+
+    return transition_from_annotations(votes, unlabeled=[-1], **given)
+
+
+def show(*cells: object) -> None:
+    print(*(f"{c:.1f}" if isinstance(c, float) else c for c in cells), sep=", ", flush=True)
+
+
+def accuracy(folder: Path) -> None:
+    peers = json.loads((folder / "peers.json").read_text())
+    show("set", "majority", "Dawid-Skene", "votes alone", "CROWDLAB", "with features")
+    for name, data in vote_sets(folder):
+        peer, y = peers[f"{name}/votes"]["accuracy"], data["y_true"]
+        cells = [peer["majority"], peer["dawid_skene"]]
+        cells.append(100 * np.mean(consensus(data["annotations"]).labels == y))
+        if "X" in data:
+            found = consensus(data["annotations"], X=data["X"])
+            cells += [peer["crowdlab"], 100 * np.mean(found.labels == y)]
+        show(name, *cells)
+
+
+def honesty(folder: Path) -> None:
+    """How far the mean confidence exceeds the accuracy, and the errors of the matrix and rates."""
+    from sklearn_noisyT import metrics
+
+    show("set", "excess", "with 100 gold items", "matrix error", "error of an annotator's rate")
+    for name, data in vote_sets(folder):
+        votes, y = data["annotations"], data["y_true"]
+        found, with_gold = consensus(votes), []
+        excess = found.posterior.max(axis=1) - (found.labels == y)
+        for seed in range(N_DRAWS):
+            is_gold = np.random.default_rng(seed).permutation(len(y)) < min(100, len(y) // 2)
+            checked = consensus(votes, verified=np.where(is_gold, y, -1))
+            with_gold.append(
+                np.mean((checked.posterior.max(axis=1) - (checked.labels == y))[~is_gold])
+            )
+
+        items, annotators = np.nonzero(votes >= 0)
+        labels = votes[items, annotators]
+        realised = metrics.realised_transition_matrix(y[items], labels)
+        error = metrics.transition_matrix_error(realised, found.transition_matrix)
+        sizes = np.bincount(annotators)
+        rates = np.bincount(annotators, labels != y[items]) / np.maximum(sizes, 1)
+        rate_error = np.average(np.abs(found.annotator_noise_rates - rates), weights=sizes)
+        show(name, 100 * excess.mean(), 100 * np.mean(with_gold), f"{error:.3f}", 100 * rate_error)
+
+
+def relabel(folder: Path) -> None:
+    """Hide all but three votes an item, or one with features. Then show one more on a fifth."""
+    show("set", "before", "random order", "relabel_order")
+    for name, data in vote_sets(folder):
+        votes, y, given = data["annotations"], data["y_true"], {"X": data.get("X")}
+        n_shown, results = 3 if given["X"] is None else 1, []
+        if all(len(set(column) - {-1}) == 1 for column in votes.T):
+            continue  # as rules can't be asked again
+        for seed in range(N_DRAWS):
+            rng = np.random.default_rng(seed)
+            turn = (rng.random(votes.shape) + (votes < 0)).argsort(axis=1).argsort(axis=1)
+            before = consensus(np.where(turn < n_shown, votes, -1), **given)
+            has_more = (votes >= 0).sum(axis=1) > n_shown
+            results.append([np.mean(before.labels == y)])
+            for order in rng.permutation(len(y)), before.relabel_order:
+                is_asked = np.isin(np.arange(len(y)), order[has_more[order]][: len(y) // 5])
+                after = consensus(np.where(turn < n_shown + is_asked[:, None], votes, -1), **given)
+                results[-1].append(np.mean(after.labels == y))
+        show(name, *100 * np.mean(results, axis=0))
+
+
+def training(folder: Path) -> None:
+    """The default classifier's accuracy on clean test labels."""
+    from sklearn_noisyT import NoiseCorrectedClassifier
+
+    show("set", "majority", "votes alone", "with features", "true classes")
+    for name, data in vote_sets(folder):
+        if "X" not in data:
+            continue
+        votes, X, y = data["annotations"], data["X"], data["y_true"]
+        tallies = (votes[:, :, None] == np.unique(y)).sum(axis=1)
+        majority = (tallies + np.random.default_rng(0).random(tallies.shape)).argmax(axis=1)
+        scores = []
+        for labels in majority, consensus(votes).labels, consensus(votes, X=X).labels, y:
+            classifier = NoiseCorrectedClassifier(random_state=0).fit(X, labels)
+            scores.append(100 * classifier.score(data["X_test"], data["y_test"]))
+        show(name, *scores)
+
+
+def speed(_folder: Path) -> None:
+    """A million generated votes from 10,000 workers, with text for ids and labels."""
+    show("classes", "method", "seconds", "peak MB", "accuracy")
+    for n_classes in 2, 10:
+        for method in "ours", "crowd-kit":
+            show(n_classes, method, *in_fresh_process(__file__, "--time", method, n_classes)[1])
+
+
+def time_one(method: str, n_classes: int) -> None:
+    import pandas as pd
+
+    rng = np.random.default_rng(0)
+    y = rng.integers(n_classes, size=200_000)
+    items = rng.permutation(np.arange(len(y)).repeat(5))
+    workers = rng.integers(10_000, size=len(items))
+    is_careful = rng.random(len(items)) < rng.beta(3, 2, 10_000)[workers]
+    labels = np.where(is_careful, y[items], rng.integers(n_classes, size=len(items)))
+    columns = {"task": items, "worker": workers, "label": labels}
+    table = pd.DataFrame(columns)
+    for name in columns:
+        table[name] = f"{name}-" + table[name].astype(str).str.zfill(6)
+
+    if method == "ours":
+        from sklearn_noisyT.annotations import transition_from_annotations
+
+        start = time.perf_counter()
+        found = transition_from_annotations(table).labels
+    else:
+        from crowdkit.aggregation import DawidSkene
+
+        warnings.simplefilter("ignore")
+        start = time.perf_counter()
+        found = DawidSkene().fit_predict(table).sort_index()
+    seconds = time.perf_counter() - start
+    right = np.mean(np.array([int(label[-6:]) for label in found]) == y)
+    print(f"{seconds:.1f} {peak_megabytes():.0f} {100 * right:.1f}")
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["--time"]:
+        time_one(sys.argv[2], int(sys.argv[3]))
+    else:
+        run_parts(__doc__, [accuracy, honesty, relabel, training, speed])
