@@ -1,10 +1,14 @@
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 from samples import NAMES, T3
-from sklearn_noisyT import noise
+from sklearn_noisyT import UnreliableEstimateWarning, annotations, metrics, noise
+from sklearn_noisyT._noise_model.votes import summary
 from sklearn_noisyT.annotations import transition_from_annotations
 
 PRIOR = [0.5, 0.3, 0.2]
@@ -53,3 +57,224 @@ def test_every_way_to_say_no_vote():
 def test_votes_that_determine_nothing_are_refused(votes, message):
     with pytest.raises(ValueError, match=message):
         transition_from_annotations(votes)
+
+
+def crowd(accuracies, n_items=3000, n_classes=2, seed=0):
+    rng = np.random.default_rng(seed)
+    true = rng.integers(n_classes, size=n_items)
+    shape = n_items, len(accuracies)
+    shifts = (rng.random(shape) > accuracies) * rng.integers(1, n_classes, shape)
+    return true, (true[:, None] + shifts) % n_classes
+
+
+def long_table(items, workers, labels):
+    return pd.DataFrame({"task": items, "worker": workers, "label": labels})
+
+
+def features_of(true):
+    return np.random.default_rng(1).normal(size=(len(true), 8)) + 2.5 * np.eye(8)[true]
+
+
+def accuracy(found, true):
+    return np.mean(found.labels == true)
+
+
+def excess_confidence(found, true):
+    return found.posterior.max(axis=1).mean() - accuracy(found, true)
+
+
+@pytest.mark.parametrize(
+    ("accuracies", "n_classes"),
+    [([0.97, 0.85, 0.55, 0.55, 0.55], 2), ([0.9, 0.9, *[0.5] * 20], 2), ([0.95, 0.6, 0.5], 4)],
+)
+@pytest.mark.filterwarnings("ignore:.*by chance")  # as twenty guessers do agree that little
+def test_experts_are_told_from_guessers(accuracies, n_classes):
+    true, votes = crowd(accuracies, n_classes=n_classes)
+    found = transition_from_annotations(votes)
+    assert accuracy(found, true) > max(accuracies) - 0.03
+    assert_allclose(found.annotator_noise_rates, 1 - np.array(accuracies), atol=0.06)
+    assert abs(excess_confidence(found, true)) < 0.03
+
+
+def test_each_annotator_gets_their_own_matrix():
+    rng = np.random.default_rng(0)
+    true = rng.choice(3, 6000, p=PRIOR)
+    matrices = [T3, T3[::-1, ::-1], 0.85 * np.eye(3) + 0.05, T3]
+    votes = [NAMES[noise.flip_by_matrix(true, T, random_state=rng)] for T in matrices]
+    table = pd.DataFrame(dict(zip("dcba", votes, strict=True)), index=np.arange(6000) + 7)
+    table["new"] = table.d.where(np.arange(6000) < 2)
+    found = transition_from_annotations(table)
+    assert found.annotators.tolist() == [*"dcba", "new"]
+    assert_array_equal(found.item_ids, table.index)
+    assert_allclose(found.annotator_transition_matrices[:4], matrices, atol=0.04)
+    assert_allclose(found.annotator_transition_matrices[4], found.transition_matrix, atol=0.15)
+
+
+@pytest.mark.parametrize("share_with_three", [1, 0.1])
+def test_annotators_with_one_vote_each_do_not_confirm_themselves(share_with_three):
+    true, votes = make_votes(3000, 3, 0)
+    votes[int(3000 * share_with_three) :, 1:] = -1
+    items, slots = np.nonzero(votes >= 0)
+    found = transition_from_annotations(
+        long_table(items, np.arange(len(items)), votes[items, slots])
+    )
+    assert accuracy(found, true) > np.mean(votes[:, 0] == true) - 0.01
+    assert_allclose(found.class_prior, PRIOR, atol=0.1)
+    assert abs(excess_confidence(found, true)) < 0.05
+
+
+def test_lone_votes_do_not_drive_a_class_out():
+    """Each annotator sees mostly one class, which is no sign of their errors."""
+    true, votes = crowd([0.8] * 3, 1500, 5)
+    workers = np.where(np.arange(1500) % 3, true, np.arange(1500) % 5)
+    table = long_table(np.arange(1500), workers, votes[:, 0])
+    more = [long_table(np.arange(150), 5 + slot, votes[:150, slot]) for slot in (1, 2)]
+    assert accuracy(transition_from_annotations(pd.concat([table, *more])), true) > 0.79
+
+
+def fire_rules(n_items=4000):
+    rng = np.random.default_rng(0)
+    true, says = rng.integers(2, size=n_items), np.array([1, 1, 1, 1, 0, 0])
+    chances = np.where(np.arange(2)[:, None] == says, 0.4, [0.02, 0.02, 0.02, 0.2, 0.02, 0.02])
+    return true, says, chances, rng.random((n_items, 6)) < chances[true]
+
+
+def test_rules_get_the_posterior_of_bayes_rule_with_their_silence():
+    true, says, chances, fired = fire_rules()
+    found = transition_from_annotations(np.where(fired, says, -1), unlabeled=[-1])
+    joint = np.exp(fired @ np.log(chances).T + ~fired @ np.log1p(-chances).T)
+    assert np.abs(found.posterior - joint / joint.sum(axis=1, keepdims=True)).mean() < 0.02
+    assert (found.labels[~fired.any(axis=1)] == 0).all()
+
+    wrong_shares = (fired & (true[:, None] != says)).sum(axis=0) / fired.sum(axis=0)
+    assert_allclose(found.annotator_noise_rates, wrong_shares, atol=0.03)
+    assert_array_equal(found.annotator_transition_matrices[0], [[0, 1], [0, 1]])
+    items, rules = np.nonzero(fired)
+    realised = metrics.realised_transition_matrix(true[items], says[rules])
+    assert_allclose(found.transition_matrix, realised, atol=0.04)
+
+
+def test_copies_of_a_rule_do_not_take_over():
+    true, says, _, fired = fire_rules()
+    votes = np.where(fired, says, -1)[:, [0, 1, 2, 3, 3, 4, 5]]
+    assert accuracy(transition_from_annotations(votes, unlabeled=[-1]), true) > 0.82
+
+
+def test_someone_who_always_gives_one_label_changes_little():
+    true, votes = crowd([0.8] * 3)
+    found = transition_from_annotations(np.column_stack([votes, np.ones((3000, 2), int)]))
+    assert np.mean(found.labels == transition_from_annotations(votes).labels) > 0.99
+    assert_allclose(found.annotator_noise_rates[3:], np.mean(true == 0), atol=0.05)
+
+
+@pytest.mark.parametrize("n_votes", [1, 2, 3])
+def test_features_give_the_matrix_with_any_number_of_votes(n_votes):
+    true, votes = make_votes(3000, n_votes, 0.05)
+    found = transition_from_annotations(votes, unlabeled=[-1], X=features_of(true))
+    assert accuracy(found, true) > 0.93
+    assert_allclose(found.transition_matrix, T3, atol=0.06)
+    assert abs(excess_confidence(found, true)) < 0.03
+    is_unvoted = (votes < 0).all(axis=1)
+    assert n_votes > 1 or np.mean(found.labels[is_unvoted] == true[is_unvoted]) > 0.85
+
+
+def test_an_items_votes_stay_out_of_its_class_scores(monkeypatch):
+    scores, score_features = [], annotations.score_features
+
+    def record(*arguments):
+        scores.append(score_features(*arguments))
+        return scores[-1]
+
+    monkeypatch.setattr(annotations, "score_features", record)
+    true, votes = crowd([0.9] * 3, 600, 3)
+    # With so many columns, a model that saw an item's label would fit it.
+    X = np.column_stack([features_of(true), np.random.default_rng(2).normal(size=(600, 400)) / 4])
+    votes[:30] = (true[:30, None] + 1) % 3
+    transition_from_annotations(votes, X=X)
+    assert scores[0].class_proba[np.arange(30), votes[:30, 0]].mean() < 0.15
+
+
+@pytest.mark.parametrize("convert", [sp.csr_array, pd.DataFrame, np.ndarray.tolist])
+def test_features_in_other_forms(convert):
+    true, votes = crowd([0.7] * 2, 500, 3)
+    assert accuracy(transition_from_annotations(votes, X=convert(features_of(true))), true) > 0.9
+
+
+def test_features_on_a_gpu(cuda):
+    torch = pytest.importorskip("torch")
+    true, votes = crowd([0.7] * 2, 500, 3)
+    X = torch.as_tensor(features_of(true)).to(cuda)
+    assert accuracy(transition_from_annotations(votes, X=X), true) > 0.9
+
+
+def test_features_in_the_wrong_order_are_left_out():
+    true, votes = crowd([0.8] * 3, 600, 3)
+    with pytest.warns(UserWarning, match="follow item_ids"):
+        found = transition_from_annotations(votes, X=features_of(true)[::-1])
+    assert_allclose(found.posterior, transition_from_annotations(votes).posterior)
+
+
+def test_gold_items_are_facts_and_overturn_a_wrong_majority():
+    true, votes = crowd([0.9, 0.9, 0.15, 0.15, 0.15])
+    found = transition_from_annotations(votes, verified=dict(enumerate(true[:20])))
+    assert_array_equal(found.posterior[:20], np.eye(2)[true[:20]])
+    assert accuracy(found, true) > 0.97
+    assert set(found.relabel_order[-20:]) == set(range(20))
+
+
+def test_shared_errors_lower_the_confidence_and_gold_items_more():
+    true, votes = crowd([0.9] * 9)
+    rng = np.random.default_rng(1)
+    is_hard = rng.random(3000) < 0.3
+    votes[is_hard] = rng.integers(2, size=(is_hard.sum(), 9))
+    found = transition_from_annotations(votes)
+    # Independent votes that are right 78% of the time would put six against three at 0.978.
+    assert found.posterior[votes.sum(axis=1) == 6, 1].mean() < 0.96
+    checked = transition_from_annotations(votes, verified=dict(enumerate(true[:300])))
+    assert abs(excess_confidence(checked, true)) < excess_confidence(found, true) / 2
+
+
+def test_relabel_order_beats_a_random_one():
+    true, votes = crowd([0.9, 0.7, 0.6, 0.8], n_classes=3)
+    order = transition_from_annotations(votes[:, :3]).relabel_order
+    assert_array_equal(np.sort(order), np.arange(3000))
+
+    def accuracy_after(asked):
+        shown = votes.copy()
+        shown[~np.isin(np.arange(3000), asked), 3] = -1
+        return accuracy(transition_from_annotations(shown, unlabeled=[-1]), true)
+
+    assert accuracy_after(order[:600]) > accuracy_after(np.arange(600)) + 0.015
+
+
+def test_votes_that_show_nothing_warn():
+    random_rules = np.where(np.random.default_rng(0).random((2000, 6)) < 0.3, [0, 1] * 3, -1)
+    for votes in crowd([0.5] * 5)[1], random_rules:
+        with pytest.warns(UnreliableEstimateWarning, match="by chance"):
+            transition_from_annotations(votes, unlabeled=[-1])
+    votes = crowd([0.8] * 3)[1]
+    votes[2:, 2] = -1
+    with pytest.warns(UnreliableEstimateWarning, match="have three votes"):
+        transition_from_annotations(votes, unlabeled=[-1])
+
+
+def test_nothing_has_the_size_of_items_by_annotators():
+    true, votes = crowd([0.8] * 3, 20_000)
+    workers = np.random.default_rng(0).integers(10_000, size=votes.size)
+    table = long_table(np.arange(20_000).repeat(3), workers, votes.ravel())
+    tracemalloc.start()
+    found = transition_from_annotations(table)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 20_000 * 10_000 / 4
+    assert accuracy(found, true) > 0.88
+
+
+def test_matrices_that_would_not_fit_are_left_out(monkeypatch):
+    votes = crowd([0.8] * 3, 300)[1]
+    expected = transition_from_annotations(votes)
+    monkeypatch.setattr(summary, "available_memory", lambda: 100)
+    with pytest.warns(UserWarning, match="annotator_transition_matrices is None"):
+        found = transition_from_annotations(votes)
+    assert found.annotator_transition_matrices is None
+    assert_allclose(found.annotator_noise_rates, expected.annotator_noise_rates)

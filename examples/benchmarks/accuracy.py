@@ -11,8 +11,7 @@ from sklearn.metrics import average_precision_score, f1_score, log_loss
 from sklearn.preprocessing import scale
 
 from common import Case, cases, cleanlab_matrix, run_parts
-from sklearn_noisyT import HOCTransitionEstimator, NoiseCorrectedClassifier, metrics, noise
-from sklearn_noisyT.annotations import transition_from_annotations
+from sklearn_noisyT import HOCTransitionEstimator, NoiseCorrectedClassifier, noise
 
 FIGURE = Path(__file__).parents[2] / "doc" / "images" / "reliability.png"
 
@@ -132,20 +131,6 @@ def reliability(folder: Path) -> None:
     figure.savefig(FIGURE, dpi=90)
 
 
-def annotations(folder: Path) -> None:
-    print("set,consensus,against the majority vote")
-    for name in ("cifar10n", "dogs"):
-        data = np.load(folder / f"{name}.npz")
-        votes = data["annotations"].astype(int)
-        items, given = np.nonzero(votes >= 0)[0], votes[votes >= 0]
-        case = Case(name, {"y_true": data["y_true"][items]}, given)
-        tallies = (votes[:, :, None] == np.unique(given)).sum(axis=1)
-        majority = (tallies + np.random.default_rng(0).random(tallies.shape)).argmax(axis=1)
-        found = transition_from_annotations(votes, unlabeled=[-1]).transition_matrix
-        baseline = metrics.realised_transition_matrix(majority[items], given)
-        show(name, case.matrix_error(found), case.matrix_error(baseline))
-
-
 def tables(_folder: Path) -> None:
     """scikit-learn's own sets: unscaled for us, standardised for cleanlab. Means of three draws."""
     print("set,noise,default,cleanlab")
@@ -173,5 +158,5 @@ def tables(_folder: Path) -> None:
 if __name__ == "__main__":
     run_parts(
         __doc__,
-        [estimate, classify, new_rows, weak_features, search, reliability, annotations, tables],
+        [estimate, classify, new_rows, weak_features, search, reliability, tables],
     )

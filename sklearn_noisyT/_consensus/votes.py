@@ -20,7 +20,7 @@ def count_vote_consensus(votes: Votes, rng: np.random.Generator) -> Consensus:
     """
     n_votes, tallies = votes.per_item, votes.tallies()
     starts = np.cumsum(n_votes) - n_votes
-    n_kept = max(min(_TRIPLES_PER_ITEM, _MAX_TRIPLES // np.count_nonzero(n_votes >= 3)), 1)
+    n_kept = int(np.clip(_MAX_TRIPLES // np.count_nonzero(n_votes >= 3), 1, _TRIPLES_PER_ITEM))
     triples, weights = [], []
     for size in np.unique(n_votes[n_votes >= 3]):
         if comb(size, 3) <= n_kept:

@@ -193,8 +193,9 @@ def one_hot(codes: IntArray, n_columns: int, weights: FloatArray | None = None) 
     return sp.csr_array((data, codes, np.arange(len(codes) + 1)), shape=(len(codes), n_columns))
 
 
-def group_sums(values: Array, codes: Array, n_groups: int) -> Array:
+def group_sums(values: ArrayT, codes: Array, n_groups: int) -> ArrayT:
     """Sum the rows of (n, d) values that share a code, into (n_groups, d)."""
     if is_tensor(values) and is_tensor(codes):
-        return values.new_zeros((n_groups, values.shape[1])).index_add_(0, codes, values)
+        sums: Any = values.new_zeros((n_groups, values.shape[1]))
+        return sums.index_add_(0, codes, values)
     return one_hot(to_host(codes), n_groups).T @ values

@@ -261,6 +261,8 @@ SOURCE_STEPS = 10
 # An annotator with one label is a rule if chance would make fewer than this many annotators seem
 # so. Judgement: a small rule that is missed is just shrunk towards the other annotators.
 RULE_MAX_CHANCE = 0.01
+# Rules count as independent up to this mean dispersion. Judgement: twice that of chance.
+RULE_MAX_DISPERSION = 2.0
 # The consensus solution and the shares of votes weigh alike in the start if there are this many
 # items with three votes for each cell of T. Judgement: a cell's error is then about a tenth.
 CONSENSUS_PSEUDO_ITEMS = 100

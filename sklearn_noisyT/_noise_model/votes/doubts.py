@@ -16,17 +16,18 @@ def find_vote_doubts(
 ) -> str | None:
     """Return a warning's text, or None. ``has_scores`` says that features have been of use."""
     votes, reasons = evidence.votes, []
-    is_mostly_rules = len(evidence.by_rules) > len(evidence.by_others)
     n_gold = np.bincount(evidence.true_classes[evidence.is_gold], minlength=len(classes))
     if not has_scores and n_gold.sum() < constants.MIN_CLASS_SIZE:
         signal = (
-            _avoidance(evidence.by_rules) if is_mostly_rules else _agreement(evidence.by_others)
+            _avoidance(evidence.by_rules)
+            if evidence.is_mostly_rules
+            else _agreement(evidence.by_others)
         )
         if not is_informative(signal):
             reasons.append("The votes on an item agree little or no more often than by chance.")
 
     # The pooled matrix may well be poor, if there are many guessers or one class has most rules.
-    if not is_mostly_rules:
+    if not evidence.is_mostly_rules:
         others = evidence.by_others
         own_rates = rates[others.annotators]
         better_half = others.select(own_rates <= np.median(own_rates))

@@ -37,6 +37,10 @@ class Evidence:
         return self.true_classes != NO_LABEL
 
     @property
+    def is_mostly_rules(self) -> bool:
+        return len(self.by_rules) > len(self.by_others)
+
+    @property
     def n_observers(self) -> IntArray:
         """The (n,) number of votes on each item, with every rule's silence as one."""
         return self.by_others.per_item + np.count_nonzero(self.is_rule)
@@ -64,9 +68,22 @@ def fit_votes(evidence: Evidence, start: FloatArray, scores: FloatArray | None =
     it drifts until a class stands for the hard items.
     """
     proba = evidence.with_facts(start)
-    annotators = AnnotatorModel.pool(evidence.by_others, evidence.votes.counts(proba))
+    pooled_votes = evidence.votes if evidence.is_mostly_rules else evidence.by_others
+    annotators = AnnotatorModel.pool(evidence.by_others, pooled_votes.counts(proba))
     rules = RuleModel.pool(evidence.by_rules, proba)
+    fit = _run_em(evidence, annotators, rules.as_independent(), proba, scores)
+    if rules.are_independent(fit.proba):
+        return fit
+    return _run_em(evidence, annotators, rules, proba, scores)
 
+
+def _run_em(
+    evidence: Evidence,
+    annotators: AnnotatorModel,
+    rules: RuleModel,
+    proba: FloatArray,
+    scores: FloatArray | None,
+) -> VoteFit:
     # Without features, a lone vote says nothing of its annotator, and would only let EM drift.
     has_vote = evidence.votes.per_item > 0
     is_counted = (evidence.n_observers > 1) | evidence.is_gold | (scores is not None)
@@ -93,7 +110,10 @@ def fit_votes(evidence: Evidence, start: FloatArray, scores: FloatArray | None =
         if np.abs(counted - previous).sum() <= constants.VOTE_TOLERANCE * is_counted.sum():
             break
 
-    log_likelihood = annotators.left_out_log_likelihood(counted) + rules.log_likelihood(counted)
+    # The start was blurred, and so favoured too weak a shrinkage.
+    from_rules = rules.log_likelihood(counted)
+    annotators = annotators.with_best_shrinkage(counted, log_prior + from_rules)
+    log_likelihood = annotators.left_out_log_likelihood(counted) + from_rules
     n_votes, correlation = evidence.votes.per_item, error_correlation(annotators, counted)
     if scores is not None:
         log_prior = calibrate_prior(scores, discount(log_likelihood, n_votes, correlation))

@@ -1,6 +1,6 @@
 """Rules: annotators who vote for one class only, so that all their evidence is in when they do."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -45,6 +45,14 @@ class RuleModel:
     def pool(cls, votes: Votes, proba: FloatArray) -> "RuleModel":
         shares = normalize_rows(votes.counts(proba).T + 0.1)
         return cls(votes, shares[votes.pairs.labels], _dispersions(votes, proba))
+
+    def as_independent(self) -> "RuleModel":
+        return replace(self, dispersions=np.ones_like(self.dispersions))
+
+    def are_independent(self, proba: FloatArray) -> bool:
+        """Whether the classes in ``proba`` explain how often the rules fire together."""
+        dispersions = _dispersions(self.votes, proba)
+        return bool(dispersions.sum() <= constants.RULE_MAX_DISPERSION * len(dispersions))
 
     def log_likelihood(self, proba: FloatArray) -> FloatArray:
         """Fit f to ``proba``, and return the (n, K) log chance of the rules that fired or not."""

@@ -20,7 +20,9 @@ class AnnotatorSummary(NamedTuple):
 
 def summarize_annotators(evidence: Evidence, fit: VoteFit) -> AnnotatorSummary:
     votes = evidence.votes
-    model = replace(AnnotatorModel.pool(votes, votes.counts(fit.proba)), n_pseudo=fit.n_pseudo)
+    model = AnnotatorModel.pool(votes, votes.counts(fit.proba))
+    # At least as strong as for a source, so that a vote or two never look like a pattern.
+    model = replace(model, n_pseudo=max(fit.n_pseudo, model.n_pseudo))
     counts = model.count(fit.proba)
 
     n_bytes = 8 * votes.n_annotators * votes.n_classes**2

@@ -64,7 +64,7 @@ def _column_names(table: ArrayLike) -> list[Any]:
 
 
 def _column(table: ArrayLike, position: int) -> np.ndarray:
-    values = getattr(table, "iloc", table)[:, position]
+    values = (table.iloc if hasattr(table, "iloc") else table)[:, position]
     return values.to_numpy() if _is_frame(table) else values
 
 
