@@ -20,6 +20,7 @@ from ._utils.execution import execution_context
 from ._utils.memory import require_memory
 from ._utils.messages import warn_caller
 from ._utils.validation.items import add_gold_items, in_item_order
+from ._utils.validation.labels import check_class_count
 from ._utils.validation.parameters import make_rng
 from ._utils.validation.votes import read_votes
 from .exceptions import UnreliableEstimateWarning
@@ -28,7 +29,7 @@ __all__ = ["transition_from_annotations"]
 
 _NEEDS_THREE_VOTES = (
     "No item has three votes, and pairs alone don't determine a matrix. Pass the items' features "
-    "as X, or gold items as verified."
+    "as X, or gold items as verified. If votes has a row for each vote, pass columns=."
 )
 _USELESS_FEATURES = (
     "X says little or nothing about the votes, and was left out. Check that its rows follow "
@@ -72,7 +73,7 @@ def transition_from_annotations(
         otherwise that it is wide.
     verified : array-like of shape (n_items,), dict or Series, default=None
         The true class of each gold item, and None, NaN or pd.NA for the others, in the order of the
-        rows of X. A dict or a shorter Series gives the classes by item id.
+        rows of X. A dict, or a Series that is indexed by item id, may list the gold items alone.
 
     Returns
     -------
@@ -112,6 +113,7 @@ def transition_from_annotations(
     rng = make_rng(random_state)
     table = read_votes(votes, columns, unlabeled)
     table, true_classes = add_gold_items(table, verified, unlabeled)
+    check_class_count(table.classes, table.votes.labels, "votes")
     n_items, n_classes = len(table.item_ids), len(table.classes)
     require_memory(
         100 * n_items * n_classes,
@@ -129,8 +131,9 @@ def transition_from_annotations(
         fit = fit_without_features(evidence, rng)
         if X is not None:
             scores = score_features(X, evidence, fit, rng)
-            if has_scores := scores.are_informative:
+            if scores.are_informative:
                 fit = fit_with_features(evidence, fit, scores)
+                has_scores = scores.are_varied
             else:
                 warn_caller(_USELESS_FEATURES)
 

@@ -154,10 +154,29 @@ def test_rules_get_the_posterior_of_bayes_rule_with_their_silence():
     assert_allclose(found.transition_matrix, realised, atol=0.04)
 
 
-def test_copies_of_a_rule_do_not_take_over():
-    true, says, _, fired = fire_rules()
-    votes = np.where(fired, says, -1)[:, [0, 1, 2, 3, 3, 4, 5]]
-    assert accuracy(transition_from_annotations(votes, unlabeled=[-1]), true) > 0.82
+@pytest.mark.parametrize("share", [1, 0.7])
+def test_a_copy_or_a_narrower_version_of_a_rule_changes_little(share):
+    rng = np.random.default_rng(0)
+    true, says = rng.integers(2, size=2000), np.array([0, 0, 0, 1, 1, 1])
+    votes = np.where(
+        rng.random((2000, 6)) < np.where(true[:, None] == says, 0.3, 0.04), says, np.nan
+    )
+    narrower = np.where(rng.random(2000) < share, votes[:, 0], np.nan)
+    found = transition_from_annotations(np.column_stack([votes, narrower]))
+    assert accuracy(found, true) > accuracy(transition_from_annotations(votes), true) - 0.02
+    assert_allclose(found.class_prior, 0.5, atol=0.05)
+    assert_allclose(found.annotator_noise_rates, 0.04 / 0.34, atol=0.07)
+
+
+def test_gold_items_add_the_class_that_no_rule_names():
+    true, _, _, fired = fire_rules()
+    votes = np.where(fired[:, :3], 1, np.nan)
+    with pytest.raises(ValueError, match="only one class"):
+        transition_from_annotations(votes)
+    assert (
+        accuracy(transition_from_annotations(votes, verified=dict(enumerate(true[:200]))), true)
+        > 0.8
+    )
 
 
 def test_someone_who_always_gives_one_label_changes_little():
@@ -207,10 +226,17 @@ def test_features_on_a_gpu(cuda):
     assert accuracy(transition_from_annotations(votes, X=X), true) > 0.9
 
 
-def test_features_in_the_wrong_order_are_left_out():
+def test_one_category_can_not_check_one_vote():
+    votes = crowd([0.8, 0.65], 2000, 3)[1]
+    with pytest.warns(UnreliableEstimateWarning):
+        transition_from_annotations(votes[:, :1], X=np.eye(3)[votes[:, 1]])
+
+
+@pytest.mark.parametrize("spoil", [np.flipud, np.zeros_like])
+def test_useless_features_are_left_out(spoil):
     true, votes = crowd([0.8] * 3, 600, 3)
     with pytest.warns(UserWarning, match="follow item_ids"):
-        found = transition_from_annotations(votes, X=features_of(true)[::-1])
+        found = transition_from_annotations(votes, X=spoil(features_of(true)))
     assert_allclose(found.posterior, transition_from_annotations(votes).posterior)
 
 

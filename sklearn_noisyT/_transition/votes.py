@@ -28,6 +28,8 @@ class FeatureScores(NamedTuple):
     class_proba: FloatArray  # (n, K): each item's, made without its own votes
     proba: FloatArray  # (n, K): given its consensus label too
     are_informative: bool
+    # A few distinct rows are like one more annotator, and can't show which of two is wrong.
+    are_varied: bool
 
 
 def read_features(X: ArrayLike, n_classes: int) -> Matrix:
@@ -72,10 +74,12 @@ def score_features(
     settings = ScoreSettings(metric="auto", algorithm="auto", try_models=True)
     estimate = estimate_refined(data.rows, data.order, settings, rng, size)
     posterior = estimate.posterior[data.order.positions()]
+    n_distinct = len(np.unique(data.row_keys))
     return FeatureScores(
         posterior.candidates.to_distribution(posterior.class_proba),
         posterior.candidates.to_distribution(posterior.proba),
-        is_informative(estimate.signal),
+        are_informative=n_distinct > 1 and is_informative(estimate.signal),
+        are_varied=n_distinct >= constants.MIN_CLASS_SIZE * n_classes,
     )
 
 

@@ -261,6 +261,9 @@ SOURCE_STEPS = 10
 # An annotator with one label is a rule if chance would make fewer than this many annotators seem
 # so. Judgement: a small rule that is missed is just shrunk towards the other annotators.
 RULE_MAX_CHANCE = 0.01
+# A rule is a narrower version of another that fires on this share of its items. Judgement:
+# independent rules overlap so much only if they find nearly all of a class, and then one is enough.
+RULE_NESTED_SHARE = 0.9
 # Rules count as independent up to this mean dispersion. Judgement: twice that of chance.
 RULE_MAX_DISPERSION = 2.0
 # The consensus solution and the shares of votes weigh alike in the start if there are this many

@@ -50,6 +50,8 @@ def test_every_form_of_a_table_gives_the_same_votes():
         (messy, None),
         (messy.astype("category"), None),
         (messy.convert_dtypes(), None),
+        (messy.set_index(["task", "worker"]), None),
+        (renamed.set_index("image"), ("image", "who", "answer")),
         (pl.DataFrame(messy.to_dict("list")), None),
         (renamed, ("image", "who", "answer")),
         (renamed.to_numpy(), [3, 2, 1]),
@@ -101,11 +103,11 @@ def test_guessers_and_narrow_annotators_do_not_make_a_table_look_long(n_items, n
         (lambda t: t, "abc", "three different columns"),
         (lambda t: t, ("task", "task", "label"), "three different columns"),
         (lambda t: t, ("item", "worker", "label"), "'item', but the columns"),
-        (lambda t: t.set_index("task"), ("task", "worker", "label"), "reset_index"),
         (lambda t: pd.concat([t, t.label], axis=1), None, "2 columns named 'label'"),
         (lambda t: t.assign(worker=t.worker.where(t.index > 0)), None, "'worker'.*missing"),
         (lambda t: t.assign(label=t.label + 0.5), None, "'label'.*continuous"),
         (lambda t: t[:0], None, "no labelled row"),
+        (lambda t: t.to_numpy()[:0], None, "no labelled row"),
     ],
 )
 def test_a_bad_long_table_names_its_fault(change, columns, message):
@@ -122,6 +124,8 @@ def test_rows_follow_an_index_of_ids():
     assert_allclose(in_item_order(numbered.rename_axis("task"), np.arange(3), "X").x, [1, 2, 3])
     with pytest.raises(ValueError, match="may just number"):
         in_item_order(numbered, np.arange(3), "X")
+    with pytest.raises(ValueError, match="only some"):
+        in_item_order(X.rename({"a": "A"}), ids, "X")
     with pytest.raises(ValueError, match="2 rows, but votes has 3 items"):
         in_item_order(X[:2], ids, "X")
 
@@ -144,9 +148,34 @@ def test_every_form_of_gold_items():
         (pd.Series(["cat", "dog"], index=["t1", "t1"]), "twice"),
         ({"t1": 0}, "same type as votes"),
         (["cat"], "1 rows"),
+        (pd.Series("cat", index=pd.RangeIndex(4, name="task")), "names the items 0, 1"),
+        (pd.Series("cat", index=["t0", "t1", "t2", "T3"]), "names the items 'T3'"),
         ("cat", "one row for each item"),
     ],
 )
 def test_bad_gold_items_name_their_fault(verified, message):
     with pytest.raises(ValueError, match=message):
         add_gold_items(read(with_text(long_table(4))), verified, ())
+
+
+def test_an_annotator_may_have_labels_of_their_own():
+    fine = np.arange(600) % 8
+    for table in [
+        np.column_stack([fine, np.minimum(fine, 1), np.minimum(fine, 1)]),
+        np.column_stack([fine, *[np.where(fine == 0, 0, np.nan)] * 2]),
+        [["a", "a", "b"], ["a", "a", "c"], ["a", "a", "a"]],
+    ]:
+        assert len(read(table).annotator_ids) == 3
+
+
+def test_blank_text_as_a_class_warns():
+    table = [["a", "", "b"], ["a", "a", ""]]
+    with pytest.warns(UserWarning, match="pass unlabeled"):
+        read(table)
+    assert read(table, unlabeled=[""]).classes.tolist() == ["a", "b"]
+
+
+def test_gold_items_by_time():
+    times = pd.date_range("2020", periods=4, unit="ns")
+    table = read(pd.DataFrame(np.eye(4, 3), index=times))
+    assert add_gold_items(table, pd.Series(1, index=times[2:]), ())[1].tolist() == [-1, -1, 1, 1]

@@ -14,7 +14,7 @@ from .em import Evidence
 def find_vote_doubts(
     evidence: Evidence, proba: FloatArray, rates: FloatArray, classes: np.ndarray, has_scores: bool
 ) -> str | None:
-    """Return a warning's text, or None. ``has_scores`` says that features have been of use."""
+    """Return a warning's text, or None. ``has_scores`` says that features can check a lone vote."""
     votes, reasons = evidence.votes, []
     n_gold = np.bincount(evidence.true_classes[evidence.is_gold], minlength=len(classes))
     if not has_scores and n_gold.sum() < constants.MIN_CLASS_SIZE:

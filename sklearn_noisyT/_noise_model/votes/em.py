@@ -12,7 +12,7 @@ from ..._utils.votes import Votes
 from .annotators import AnnotatorModel
 from .dependence import correlation_from_gold, discount, error_correlation
 from .prior import calibrate_prior
-from .rules import RuleModel, find_rules
+from .rules import RuleModel, find_rules, without_nested
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Evidence:
 
     votes: Votes
     is_rule: BoolArray  # (n_annotators,)
-    by_rules: Votes
+    by_rules: Votes  # without those that repeat a narrower rule
     by_others: Votes
     true_classes: IntArray  # (n,): NO_LABEL unless the item is gold
 
@@ -30,7 +30,7 @@ class Evidence:
         is_rule = find_rules(votes)
         from_rule = is_rule[votes.annotators]
         by_others = votes.select(~from_rule) if is_rule.any() else votes
-        return cls(votes, is_rule, votes.select(from_rule), by_others, true_classes)
+        return cls(votes, is_rule, without_nested(votes.select(from_rule)), by_others, true_classes)
 
     @property
     def is_gold(self) -> BoolArray:

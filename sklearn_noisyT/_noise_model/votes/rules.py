@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import scipy.sparse as sp
 
 from ..._utils import constants
 from ..._utils.algebra import normalize_rows
@@ -18,9 +19,31 @@ def find_rules(votes: Votes) -> BoolArray:
     label_shares = np.bincount(pairs.labels, sizes) / sizes.sum()
     n_labels = np.bincount(pairs.annotators, minlength=votes.n_annotators)
     chances = np.count_nonzero(n_labels) * label_shares[pairs.labels] ** sizes
+    if np.ptp(pairs.labels) == 0:  # then only the silences can tell anything
+        return n_labels == 1
     is_rule = np.zeros(votes.n_annotators, dtype=bool)
     is_rule[pairs.annotators] = chances < constants.RULE_MAX_CHANCE
     return is_rule & (n_labels == 1)
+
+
+def without_nested(votes: Votes) -> Votes:
+    """Where a narrower version of a rule fires, or a copy, drop the rule's own vote.
+
+    It is no second opinion there. Counted as one, the pair would seem never to be wrong.
+    """
+    if not len(votes):
+        return votes
+    pairs = votes.pairs
+    together = (pairs.by_item.T @ pairs.by_item).tocoo()
+    narrow, wide, sizes = together.row, together.col, together.diagonal()
+    rank = np.argsort(np.argsort(sizes, kind="stable"))
+    is_nested = together.data >= constants.RULE_NESTED_SHARE * sizes[narrow]
+    is_nested &= (rank[narrow] < rank[wide]) & (pairs.labels[narrow] == pairs.labels[wide])
+    is_nested &= sizes[wide] < constants.RULE_NESTED_SHARE * votes.n_items  # or all are in it
+    nesting = sp.csr_array((is_nested.astype(float), (narrow, wide)), shape=together.shape)
+    nesting.eliminate_zeros()
+    n_narrower = (pairs.by_item @ nesting)[votes.items, pairs.of_vote]
+    return votes.select(np.ravel(n_narrower) == 0)
 
 
 @dataclass(frozen=True)

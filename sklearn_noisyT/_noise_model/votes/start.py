@@ -31,7 +31,8 @@ def start_from_agreement(evidence: Evidence, rng: np.random.Generator) -> FloatA
 def _vote_shares(evidence: Evidence) -> FloatArray:
     """Return each item's shares of votes. A lone vote is trusted as far as votes are elsewhere."""
     votes = evidence.votes
-    proba = evidence.with_facts(normalize_rows(votes.tallies().toarray() + 1e-9))
+    tallies = evidence.by_others.tallies() + evidence.by_rules.tallies()
+    proba = evidence.with_facts(normalize_rows(tallies.toarray() + 1e-9))
     is_checked = (votes.per_item > 1) | evidence.is_gold
     is_lone = (evidence.n_observers <= 1) & ~evidence.is_gold
     if is_checked.any():

@@ -34,6 +34,7 @@ def summarize_annotators(evidence: Evidence, fit: VoteFit) -> AnnotatorSummary:
         return AnnotatorSummary(model.pooled, None, model.rates(counts))
     matrices = model.matrices(counts)
     # When a rule votes, its label is certain.
-    rules = evidence.by_rules.pairs
-    matrices[rules.annotators] = np.eye(votes.n_classes)[rules.labels, None]
+    pairs = votes.pairs
+    is_rule = evidence.is_rule[pairs.annotators]
+    matrices[pairs.annotators[is_rule]] = np.eye(votes.n_classes)[pairs.labels[is_rule], None]
     return AnnotatorSummary(model.pooled, matrices, model.rates(counts))

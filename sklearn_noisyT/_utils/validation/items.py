@@ -23,18 +23,34 @@ def in_item_order(values: ArrayLike, item_ids: np.ndarray, name: str) -> ArrayLi
             f"{name} has {count_rows(values):,} rows, but votes has {len(item_ids):,} items. It "
             f"needs one row for each, in the order {first_few(item_ids)}"
         )
-    if not hasattr(values, "iloc") or values.index.tolist() == item_ids.tolist():
+    if not hasattr(values, "iloc") or values.index.tolist() == _as_list(item_ids):
         return values
-    index = values.index
-    if not (index.is_unique and index.isin(item_ids).all()):
-        return values
-    if index.dtype.kind in "iu" and index.name is None:
+    is_known = values.index.isin(item_ids)
+    has_same_ids = values.index.is_unique and is_known.all()
+    if _may_number_rows(values):
+        if has_same_ids:
+            raise ValueError(
+                f"The index of {name} holds the items' ids in another order, but it may just "
+                f"number the rows. If it does name the items, pass {name}.rename_axis('item'). If "
+                f"the rows are already in the order of the items, pass {name}.to_numpy()."
+            )
+    elif has_same_ids:
+        return values.loc[item_ids]
+    elif is_known.any():
         raise ValueError(
-            f"The index of {name} holds the items' ids in another order, but it may just number "
-            f"the rows. If it does name the items, pass {name}.rename_axis('item'). If the rows "
-            f"are already in the order of the items, pass {name}.to_numpy()."
+            f"The index of {name} holds only some of the items' ids. Index it by all of them, or "
+            f"pass {name}.to_numpy() in the order {first_few(item_ids)}"
         )
-    return values.loc[item_ids]
+    return values
+
+
+def _may_number_rows(values: Any) -> bool:
+    return values.index.dtype.kind in "iu" and values.index.name is None
+
+
+def _as_list(item_ids: np.ndarray) -> list[Any]:
+    """Nanoseconds would turn into integers."""
+    return (item_ids.astype("M8[us]") if item_ids.dtype.kind == "M" else item_ids).tolist()
 
 
 def add_gold_items(
@@ -56,12 +72,16 @@ def add_gold_items(
 
 
 def _names_items(verified: ArrayLike, item_ids: np.ndarray) -> bool:
-    """Whether this is a pandas Series for some of the items, which only its index can tell."""
-    return hasattr(verified, "iloc") and verified.ndim == 1 and len(verified) != len(item_ids)
+    """Whether this is a pandas Series whose index has to say which items it is about."""
+    if not (hasattr(verified, "iloc") and verified.ndim == 1):
+        return False
+    if len(verified) != len(item_ids):
+        return True
+    return not _may_number_rows(verified) and verified.index.tolist() != _as_list(item_ids)
 
 
 def _list_by_item(verified: Any, item_ids: np.ndarray) -> np.ndarray:
-    position = {item: index for index, item in enumerate(item_ids.tolist())}
+    position = {item: index for index, item in enumerate(_as_list(item_ids))}
     if len(position) < len(item_ids):
         raise ValueError("The index of votes repeats, so verified needs one entry for each row.")
     items, classes = (

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from ..messages import first_few
+from ..messages import first_few, warn_caller
 from ..typing import ArrayLike, IntArray
 from ..votes import Votes
 from .labels import (
@@ -47,11 +47,30 @@ def read_votes(table: ArrayLike, columns: Any, unlabeled: Any) -> VoteTable:
                 "votes must be a table of items by annotators, or one with a row for each vote; "
                 f"got shape {table.shape}."
             )
-    if columns is None and all(name in _column_names(table) for name in _USUAL_COLUMNS):
+    index_names = getattr(getattr(table, "index", None), "names", ())
+    names = [*_column_names(table), *index_names]
+    if columns is None and all(name in names for name in _USUAL_COLUMNS):
         columns = _USUAL_COLUMNS
     if columns is None:
-        return _read_wide(table, unlabeled)
-    return _read_long(table, _find_columns(table, columns), unlabeled)
+        found = _read_wide(table, unlabeled)
+    else:
+        if levels := [n for n in index_names if n is not None and n not in table.columns]:
+            table = table.reset_index(levels)
+        found = _read_long(table, _find_columns(table, columns), unlabeled)
+
+    if blanks := [name for name in found.classes.tolist() if not str(name).strip()]:
+        warn_caller(
+            f'Blank text is taken for a class. If it means "no vote", pass unlabeled={blanks}.'
+        )
+    return found
+
+
+def _encode_votes(values: np.ndarray, unlabeled: Any, name: str) -> tuple[np.ndarray, IntArray]:
+    """A single class passes for now, as gold items may add another."""
+    classes, labels = encode_labels(values, unlabeled=[None, *unlabeled], name=name)
+    if len(classes) != 1:
+        check_class_count(classes, labels, name)
+    return classes, labels
 
 
 def _is_frame(table: ArrayLike) -> bool:
@@ -81,11 +100,8 @@ def _find_columns(table: ArrayLike, columns: Any) -> list[int]:
         if names.count(name) > 1:
             raise ValueError(f"votes has {names.count(name)} columns named {name!r}.")
         if name not in names:
-            in_index = name in getattr(getattr(table, "index", None), "names", ())
-            hint = " It is in the index: pass votes.reset_index()." if in_index else ""
             raise ValueError(
                 f"columns names {name!r}, but the columns of votes are {first_few(names, 10)}."
-                + hint
             )
     return [names.index(name) for name in columns]
 
@@ -94,9 +110,7 @@ def _read_long(table: ArrayLike, positions: list[int], unlabeled: Any) -> VoteTa
     """A row without a label casts no vote, but still lists its item and its annotator."""
     item, annotator, label = positions
     names = [f"The column {name!r} of votes" for name in _column_names(table)]
-    markers = [None, *unlabeled]
-    classes, labels = encode_labels(_column(table, label), unlabeled=markers, name=names[label])
-    check_class_count(classes, labels, names[label])
+    classes, labels = _encode_votes(_column(table, label), unlabeled, names[label])
     item_ids, items = encode_ids(_column(table, item), names[item], len(table))
     annotator_ids, annotators = encode_ids(_column(table, annotator), names[annotator], len(table))
 
@@ -129,8 +143,7 @@ def _read_wide(table: ArrayLike, unlabeled: Any) -> VoteTable:
     cells = as_values(table).ravel()
     cast = np.flatnonzero(~unlabeled_mask(cells, [None, *unlabeled]))
     try:
-        classes, labels = encode_labels(cells[cast], name="votes")
-        check_class_count(classes, labels, "votes")
+        classes, labels = _encode_votes(cells[cast], (), "votes")
     except ValueError as error:
         raise ValueError(f"{error} {_NAME_THE_COLUMNS}") from None
     items, annotators = np.divmod(cast, len(names))
@@ -145,12 +158,12 @@ def _read_wide(table: ArrayLike, unlabeled: Any) -> VoteTable:
 def _find_id_column(sample: np.ndarray, unlabeled: Any) -> int | None:
     """Return a column that holds identifiers rather than labels, if there is one.
 
-    Identifiers fill their column, and have many more values than the labels. Either no other column
-    has those values, or one other has them but next to never in the same row.
+    Identifiers fill their column, and alone or with a second one they tell most rows apart. Either
+    no other column has their values, or that second one does but seldom in the same row.
     """
     is_vote = ~unlabeled_mask(sample.ravel(), [None, *unlabeled]).reshape(sample.shape)
     full = np.flatnonzero(~missing_mask(sample.ravel()).reshape(sample.shape).any(axis=0))
-    if not len(full) or sample.shape[1] < 3:
+    if not len(full) or min(sample.shape) < 3:
         return None
     numbers_by_value: dict[Any, int] = {}
     codes = np.full(sample.shape, NO_LABEL)
@@ -162,20 +175,23 @@ def _find_id_column(sample: np.ndarray, unlabeled: Any) -> int | None:
     n_values = np.array([len(distinct) for distinct in values])
     n_columns_with = np.bincount(np.concatenate(values))
 
-    for column in full:
+    def distinct_share(first: int, second: int) -> float:
+        return len(np.unique(codes[:, [first, second]], axis=0)) / len(codes)
+
+    for column in full.tolist():
         own_values = values[column][n_columns_with[values[column]] == 1]
-        if len(own_values) > 1 and np.isin(codes[:, column], own_values).mean() > 0.5:
-            return int(column)
+        is_apart = len(own_values) > 2 and np.isin(codes[:, column], own_values).mean() >= 0.5
+        if is_apart and any(distinct_share(column, other) > 0.5 for other in full.tolist()):
+            return column
 
     # Items and annotators may both be numbered from 0.
     if len(full) < 2:
         return None
-    second, first = full[np.argsort(n_values[full], kind="stable")[-2:]]
+    second, first = full[np.argsort(n_values[full], kind="stable")[-2:]].tolist()
     has_label_column = (n_values > 1) & (2 * n_values <= n_values[second])
-    n_pairs = len(np.unique(codes[:, [first, second]], axis=0))
     seldom_agree = np.mean(codes[:, first] == codes[:, second]) <= 2 / n_values[first]
-    is_long = has_label_column.any() and seldom_agree and n_pairs > 0.9 * len(sample)
-    return int(first) if is_long else None
+    is_long = has_label_column.any() and seldom_agree and distinct_share(first, second) > 0.9
+    return first if is_long else None
 
 
 def _hashable(value: Any) -> Any:
