@@ -1,132 +1,92 @@
 """From a dataset to its findings."""
 
-import warnings
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from .. import __version__
-from .._transition.hoc import HOCTransitionEstimator
-from .._utils.persistence import FORMAT_VERSION
+from .._utils.persistence import FORMAT_VERSION, naming_the_file
+from .._utils.typing import IntArray
 from .._utils.validation.labels import NO_LABEL
 from ..embedding import ImageEmbedder, TextEmbedder
-from ..exceptions import UnreliableEstimateWarning
 from .categories import Categories, merge_spellings, read_classes
 from .dataset import Dataset, Request, counted, shorten
+from .findings import Findings, Fit
+from .label_fit import fit_labels
+from .leaks import leave_out_leaks
+from .readers.answers import Answers, read_answers
+from .review import Review
+from .summary import summarise_noise
+from .vote_fit import VoteList, fit_votes
+from .vote_items import describes_items, number_items, to_items
 
-_N_PAIRS = 20
-_DIGITS = 6
-
-
-@dataclass(frozen=True)
-class Issue:
-    row: int
-    given: str
-    suggested: str
-    probability: float
-
-
-@dataclass(frozen=True)
-class Findings:
-    summary: dict[str, Any]  # as in summary.json
-    issues: list[Issue]
+_MAX_DUPLICATES = 10_000  # in the summary
 
 
-def _rounded(values: Any) -> Any:
-    return np.round(np.asarray(values, dtype=float), _DIGITS).tolist()
-
-
-def _usable_rows(data: Dataset, notes: list[str]) -> np.ndarray:
-    if data.empty_rows:
-        content = "text" if data.features is None else "any number"
+def _usable_rows(data: Dataset, notes: list[str]) -> IntArray:
+    if data.empty_rows and not (data.images and data.features is None):
+        content = "text" if data.features is None else "any feature"
         notes.append(f"Left out {counted(len(data.empty_rows), 'row')} without {content}.")
-    return np.delete(np.arange(len(data.labels)), list(data.empty_rows))
+    return np.delete(np.arange(len(data)), list(data.empty_rows))
 
 
-def _features(
-    data: Dataset, rows: np.ndarray, request: Request, verbose: bool
-) -> tuple[Any, str | None]:
-    """Return the features, and the model that made them."""
-    if data.features is not None:
+def _features(data: Dataset, request: Request, verbose: bool) -> tuple[Any, str | None]:
+    """Return the features, and the model that made them. Votes may have neither."""
+    items: Any = data.images or data.texts
+    if data.features is not None or not items:
         if request.model or request.save_embeddings:
             raise ValueError("--model and --save-embeddings need images or a --text-column.")
-        return data.features[rows] if data.empty_rows else data.features, None
-    items: Any = data.images or data.texts
+        return data.features, None
     embedder = (ImageEmbedder if data.images else TextEmbedder)(
         device=request.device, verbose=verbose
     )
     embedder.set_params(model=request.model or embedder.model)
-    items = [items[row] for row in rows]
     if request.save_embeddings is None:
         return embedder.transform(items), embedder.model
-    request.save_embeddings.parent.mkdir(parents=True, exist_ok=True)
-    return embedder.transform_to_file(items, request.save_embeddings), embedder.model
+    with naming_the_file(request.save_embeddings):
+        request.save_embeddings.parent.mkdir(parents=True, exist_ok=True)
+        return embedder.transform_to_file(items, request.save_embeddings), embedder.model
 
 
-def _fit(estimator: Any, X: Any, classes: Categories, sources: Any) -> list[str]:
-    """Fit, and return the warnings that concern the estimate."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", UnreliableEstimateWarning)
-        estimator.fit(X, classes.values(), sources=sources)
-    return [str(warning.message) for warning in caught]
+def _read_sources(data: Dataset, notes: list[str]) -> np.ndarray | None:
+    if data.sources is None:
+        return None
+    return merge_spellings(data.sources, "source", notes).values("(none)")
 
 
-def _confused_pairs(T: np.ndarray, sizes: np.ndarray, names: list[str]) -> list[dict[str, Any]]:
-    flips = sizes[:, None] * T * (1 - np.eye(len(T)))
-    largest = np.argsort(-flips, axis=None, kind="stable")[:_N_PAIRS]
-    return [
-        {
-            "true_class": names[true],
-            "given_label": names[given],
-            "rate": _rounded(T[true, given]),
-            "n_rows": round(flips[true, given]),
-        }
-        for true, given in zip(*np.unravel_index(largest, T.shape), strict=True)
-        if flips[true, given] > 0.5
-    ]
-
-
-def _by_source(estimator: Any, sources: np.ndarray, labelled: np.ndarray) -> list[dict[str, Any]]:
-    codes = np.searchsorted(estimator.sources_, sources.astype(str))
-    counts = np.bincount(codes[labelled], minlength=len(estimator.sources_))
-    return [
-        {
-            "name": str(estimator.sources_[index]),
-            "n_labels": int(counts[index]),
-            "noise_rate": _rounded(estimator.source_noise_rates_[index]),
-        }
-        for index in np.argsort(-estimator.source_noise_rates_, kind="stable")
-        if counts[index]
-    ]
+def _read_votes(data: Dataset, request: Request, notes: list[str]) -> VoteList | None:
+    if not (data.are_votes and describes_items(data)):
+        return None
+    sources = _read_sources(data, notes)
+    assert sources is not None
+    return VoteList(number_items(data), sources, read_classes(data.labels, request, notes))
 
 
 def analyse(data: Dataset, request: Request, notes: list[str], *, verbose: bool) -> Findings:
+    if votes := _read_votes(data, request, notes):
+        data = replace(to_items(data, notes), labels=votes.commonest().values("").tolist())
     rows = _usable_rows(data, notes)
-    classes = read_classes([data.labels[row] for row in rows], request.unlabeled, notes)
-    names, labelled = classes.names, classes.codes != NO_LABEL
-    sources = None
-    if data.sources is not None:
-        typed = [data.sources[row] for row in rows]
-        sources = merge_spellings(typed, "source", notes).values("(none)")
-    X, model = _features(data, rows, request, verbose)
+    used = data.take(rows.tolist()) if data.empty_rows else data
+    sources: np.ndarray | None
+    if votes:
+        votes = votes.select(rows)
+        classes, sources = votes.commonest(), votes.sources
+    else:
+        classes, sources = read_classes(used.labels, request, notes), _read_sources(used, notes)
+    given = _given_labels(data, rows, classes, request)
+    answers = read_answers(data, given, classes.names, request, notes)
+    review = Review.of(answers, rows)
 
-    estimator = HOCTransitionEstimator(
-        unlabeled=[None], device=request.device, random_state=request.seed, verbose=verbose
-    )
-    doubts = _fit(estimator, X, classes, sources)
-    order = np.searchsorted(estimator.classes_, names)
-    T, prior = estimator.transition_matrix_[np.ix_(order, order)], estimator.class_prior_[order]
-    counts = np.bincount(classes.codes[labelled], minlength=len(names))
-    issues = [
-        Issue(
-            int(rows[index]),
-            names[classes.codes[index]],
-            str(estimator.suggested_labels_[index]),
-            float(estimator.label_error_proba_[index]),
-        )
-        for index in estimator.label_issues_
-    ]
+    if not votes:
+        leave_out_leaks(used, classes, request, notes)
+    X, model = _features(used, request, verbose)
+    if votes:
+        fit = fit_votes(X, votes, review, request)
+    else:
+        fit = fit_labels(X, classes.values(), sources, review, request, verbose=verbose)
+
+    figures, T = summarise_noise(fit, votes.classes if votes else classes, sources)
     summary = {
         "format_version": FORMAT_VERSION,
         "sklearn_noisyT_version": __version__,
@@ -134,19 +94,76 @@ def analyse(data: Dataset, request: Request, notes: list[str], *, verbose: bool)
         "model": model,
         "seed": request.seed,
         "n_rows": len(rows),
-        "n_unlabeled": int((~labelled).sum()),
-        "n_features": X.shape[1],
-        "feature_columns": data.feature_names,
-        "noise_rate": _rounded(estimator.noise_rate_),
-        "noise_rate_range": _rounded(estimator.noise_rate_range_),
-        "n_label_issues": len(issues),
-        "warnings": doubts,
+        "n_votes": sum(figures["class_counts"]) if votes else None,
+        "n_unlabeled": int((classes.codes == NO_LABEL).sum()),
+        "n_features": 0 if X is None else X.shape[1],
+        "feature_columns": used.feature_names,
+        "n_verified": len(answers.true_labels),
+        "n_drawn": fit.n_drawn,
+        "n_unanswered": len(set().union(*answers.samples) - set(answers.true_labels)),
+        "warnings": [*used.doubts, *fit.warnings],
         "notes": notes,
-        "confused_pairs": _confused_pairs(T, prior * labelled.sum(), names),
-        "sources": [] if sources is None else _by_source(estimator, sources, labelled),
-        "classes": names,
-        "class_counts": counts.tolist(),
-        "class_prior": _rounded(prior),
-        "transition_matrix": _rounded(T),
+        **figures,
     }
-    return Findings(summary, issues)
+    return _findings(data, rows, given, answers, fit, summary, T)
+
+
+def _given_labels(
+    data: Dataset, rows: IntArray, classes: Categories, request: Request
+) -> list[str]:
+    """Name each row's label by its class. A row that was left out may have one of its own."""
+    labels = np.empty(len(data), dtype=object)
+    labels[rows] = classes.values("")
+    if left_out := list(data.empty_rows):
+        typed = [*classes.names, *(data.labels[row] for row in left_out)]
+        merged = merge_spellings(typed, "label", [], request.unlabeled, exact=request.exact_labels)
+        names = np.array([*merged.names, ""], dtype=object)
+        names[merged.codes[: len(classes.names)]] = classes.names
+        labels[left_out] = names[merged.codes[len(classes.names) :]]
+    return labels.tolist()
+
+
+def _findings(
+    data: Dataset,
+    rows: IntArray,
+    given: list[str],
+    answers: Answers,
+    fit: Fit,
+    summary: dict[str, Any],
+    T: np.ndarray,
+) -> Findings:
+    """Give the fit's results the dataset's rows. Without an estimate, no row gets a verdict."""
+    suggested, error_proba = np.full(len(data), "", dtype=object), np.full(len(data), np.nan)
+    chances = np.ones(len(data))
+    chances[rows] = fit.chances
+    issues = [row for row, name in answers.true_labels.items() if given[row] not in ("", name)]
+    if fit.has_estimate:
+        suggested[rows], error_proba[rows] = fit.suggested, fit.error_proba
+        issues = rows[fit.issues].tolist()
+    for row, name in answers.true_labels.items():
+        suggested[row], error_proba[row] = name, given[row] != name
+    error_proba[np.equal(np.array(given, dtype=object), "")] = np.nan
+
+    duplicates, numbers = rows[fit.duplicates].tolist(), data.numbers()
+    summary |= {
+        "n_label_issues": len(issues),
+        "n_outliers": len(fit.outliers),
+        "n_near_duplicates": len(duplicates),
+        "near_duplicates": [[numbers[a], numbers[b]] for a, b in duplicates[:_MAX_DUPLICATES]],
+    }
+    return Findings(
+        data=data,
+        summary=summary,
+        transition=T,
+        given=given,
+        suggested=suggested.tolist(),
+        error_proba=error_proba,
+        true_labels=answers.true_labels,
+        chances=chances,
+        issues=issues,
+        sample=rows[fit.sample].tolist(),
+        outliers=dict(
+            zip(rows[fit.outliers].tolist(), fit.outlier_distances.tolist(), strict=True)
+        ),
+        duplicates=duplicates,
+    )

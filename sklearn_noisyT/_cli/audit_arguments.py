@@ -5,13 +5,14 @@ import textwrap
 from pathlib import Path
 from typing import Any
 
-from .dataset import LIMITS
+from .dataset import LIMITS, REVIEW_SIZE
 
 _EPILOG = f"""\
 examples:
   noisyt audit photos/ --out audit
   noisyt audit tickets.xlsx --text-column message --label-column topic --out audit
   noisyt audit embeddings.npy labels.npy --out audit
+  noisyt audit photos/ --out audit --verified audit/review.csv
 
 limits:
 {textwrap.fill(LIMITS, initial_indent="  ", subsequent_indent="  ")}
@@ -28,8 +29,8 @@ def add_audit_command(commands: Any) -> None:
     parser = commands.add_parser(
         "audit",
         help="find the confused classes and the wrong labels in a data set",
-        description="Estimate the label noise in a data set, and write transition_matrix.csv,\n"
-        "label_issues.csv, summary.json and report.html.",
+        description="Estimate the label noise in a data set, and write report.html, the labels\n"
+        "to use, the likeliest errors, and a random sample to check.",
         usage="%(prog)s INPUT [LABELS] --out DIR [options]",
         epilog=_EPILOG,
         formatter_class=argparse.RawDescriptionHelpFormatter,
@@ -40,8 +41,9 @@ def add_audit_command(commands: Any) -> None:
         "input",
         metavar="INPUT",
         type=_path,
-        help="embeddings (.npy, .npz, .pt, .safetensors), a table (.csv, .tsv, .xlsx, .parquet), "
-        "or a folder of images with a subfolder for each class",
+        help="embeddings (.npy, .npz, .pt, .safetensors), a table (.csv, .tsv or .jsonl, each also "
+        "as .gz; .xlsx; .parquet, or a folder of it), or a folder of images "
+        "with a subfolder for each class",
     )
     add(
         "labels",
@@ -54,15 +56,32 @@ def add_audit_command(commands: Any) -> None:
     add("--overwrite", action="store_true", help="replace results that are edited or of other data")
     add("--seed", metavar="N", type=int, default=0, help="the random seed (default: 0)")
 
-    add = parser.add_argument_group("columns of a table, or arrays of a file").add_argument
     repeatable = {"action": "append", "default": []}
+    add = parser.add_argument_group("checking labels").add_argument
+    add(
+        "--verified",
+        metavar="FILE",
+        type=_path,
+        help="review.csv with answers, or a table of row or id, and true_label; repeatable",
+        **repeatable,
+    )
+    add(
+        "--review-size",
+        metavar="N",
+        type=int,
+        help=f"the rows to draw for review.csv (default: {REVIEW_SIZE}, or a quarter of all)",
+    )
+
+    add = parser.add_argument_group("columns of a table, or arrays of a file").add_argument
     add("--label-column", metavar="NAME", help="the labels (default: label, class or target)")
     add("--text-column", metavar="NAME", help="the text to embed and to show")
-    add("--id-column", metavar="NAME", help="what identifies a row in the results")
+    add("--image-column", metavar="NAME", help="the paths of images to embed and to show")
+    add("--id-column", metavar="NAME", help="what identifies a row, and joins LABELS to INPUT")
     add("--source-column", metavar="NAME", help="each row's annotator, vendor or batch")
     add("--feature-column", metavar="NAME", help="use only this; repeatable", **repeatable)
     add("--ignore-column", metavar="NAME", help="don't use this; repeatable", **repeatable)
     add("--unlabeled", metavar="VALUE", help="a label that means 'none'; repeatable", **repeatable)
+    add("--exact-labels", action="store_true", help="keep a and A apart, and 1 and 1.0")
     add("--sheet", metavar="NAME", help="the sheet (default: the first that has the columns)")
     add("--encoding", metavar="NAME", help="for text that is not UTF-8, UTF-16 or Windows-1252")
 

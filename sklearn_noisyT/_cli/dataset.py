@@ -1,19 +1,22 @@
 """What an audit is asked to do, what it reads and writes, and how much it takes on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-MATRIX, ISSUES, REPORT, SUMMARY = FILE_NAMES = (
+MATRIX, ISSUES, REPORT, SUMMARY = FIXED_NAMES = (
     "transition_matrix.csv",
     "label_issues.csv",
     "report.html",
     "summary.json",
 )
+# People have files of their own with these names, so each gets a number if its name is taken.
+LABELS, REVIEW, OUTLIERS = FREE_NAMES = ("labels.csv", "review.csv", "outliers.csv")
+FILE_NAMES = (*FIXED_NAMES, *FREE_NAMES)
 
+REVIEW_SIZE = 200
 MAX_ROWS = 2_000_000
-MAX_CLASSES = 1000
 MAX_CSV_BYTES = 500 * 10**6
 MAX_XLSX_BYTES = 50 * 10**6
 RANGE_CAVEAT = (
@@ -21,7 +24,7 @@ RANGE_CAVEAT = (
     "seen in the labels alone."
 )
 LIMITS = (
-    f"{MAX_ROWS:,} rows, {MAX_CLASSES:,} classes, {MAX_CSV_BYTES // 10**6} MB of CSV or TSV, "
+    f"{MAX_ROWS:,} rows, 10,000 classes, {MAX_CSV_BYTES // 10**6} MB of CSV, TSV or JSON Lines, "
     f"{MAX_XLSX_BYTES // 10**6} MB of xlsx, and the memory that is free"
 )
 
@@ -47,9 +50,14 @@ class Request:
     device: str = "auto"
     seed: int = 0
     overwrite: bool = False
+    image_column: str | None = None
+    exact_labels: bool = False
+    verified: Sequence[Path] = ()
+    review_size: int | None = None
 
     def named_columns(self) -> list[str]:
-        names = self.label_column, self.text_column, self.id_column, self.source_column
+        names = [self.label_column, self.id_column, self.source_column]
+        names += [self.text_column, self.image_column]
         return [name for name in names if name is not None]
 
 
@@ -65,7 +73,31 @@ class Dataset:
     sources: list[str] | None = None
     spreadsheet_rows: list[int] | None = None
     feature_names: list[str] = field(default_factory=list)
-    empty_rows: Sequence[int] = ()  # which have no features, or no text to embed
+    empty_rows: Sequence[int] = ()  # which have no features, and nothing to embed
+    id_name: str | None = None  # the column of the ids
+    row_numbers: list[int] | None = None  # in the input, unless they are 0, 1, 2...
+    are_votes: bool = False  # whether each row is one source's vote on the item that its id names
+    doubts: list[str] = field(default_factory=list)  # warnings about what the features lack
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def numbers(self) -> Sequence[int]:
+        return self.row_numbers or range(len(self))
+
+    def take(self, rows: Sequence[int]) -> "Dataset":
+        lists = {name: getattr(self, name) for name in ("labels", *OPTIONAL_LISTS)}
+        taken: dict[str, Any] = {
+            name: [values[row] for row in rows] for name, values in lists.items() if values
+        }
+        if self.features is not None:
+            taken["features"] = getattr(self.features, "iloc", self.features)[rows]
+        empty, numbers = set(self.empty_rows), self.numbers()
+        taken["empty_rows"] = [index for index, row in enumerate(rows) if row in empty]
+        return replace(self, **taken, row_numbers=[numbers[row] for row in rows])
+
+
+OPTIONAL_LISTS = ("texts", "images", "ids", "sources", "spreadsheet_rows")
 
 
 def check_row_count(n_rows: int, path: Path) -> None:
@@ -73,11 +105,11 @@ def check_row_count(n_rows: int, path: Path) -> None:
         raise ValueError(f"{path} has over {MAX_ROWS:,} rows, which is the limit. Audit a sample.")
 
 
-def check_file_size(path: Path, limit: int) -> None:
-    if (size := path.stat().st_size) > limit:
+def check_size(n_bytes: int, limit: int, path: Path) -> None:
+    if n_bytes > limit:
         raise ValueError(
-            f"{path} has {size / 1e6:,.0f} MB, and the limit for its format is {limit / 1e6:.0f} "
-            "MB. Save it as Parquet, or audit a sample."
+            f"{path} holds over {limit / 1e6:.0f} MB, which is the limit for its format. Save it "
+            "as Parquet, or audit a sample."
         )
 
 

@@ -79,7 +79,7 @@ def _fit_model(
 
 
 def _summarize(model: RefinedModel) -> Estimate:
-    return replace(model.estimate, points=None)
+    return replace(model.estimate, points=None, neighbors=None)
 
 
 def _predict_chunk(

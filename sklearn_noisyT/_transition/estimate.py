@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._neighbors.order import SampleOrder
+from .._neighbors.outliers import FoundNeighbors
 from .._neighbors.projection import Projection
 from .._noise_model.bounds import NoiseBounds, noise_rate_range
 from .._noise_model.diagnostics import is_informative
@@ -43,6 +44,7 @@ class Estimate:
     solution: tuple[FloatArray, FloatArray] | None = None  # T and prior, from the published method
     agreement: float = 1.0  # the share of labels that the best of our own scorers predicts
     verification: Verification | None = None  # if verified rows have corrected the posterior
+    neighbors: FoundNeighbors | None = None  # from the refined method, wherever ``points`` is kept
 
     @property
     def n_reference(self) -> int:

@@ -12,6 +12,7 @@ from .._class_scores.probabilities import GivenScorer
 from .._class_scores.reference import ReferenceSet, select_reference_rows
 from .._consensus.em import fit_triples
 from .._neighbors.order import SampleOrder
+from .._neighbors.outliers import FoundNeighbors
 from .._neighbors.space import Rows
 from .._noise_model.diagnostics import signal_rows, signal_strength
 from .._noise_model.posterior import ClassPosterior
@@ -54,6 +55,7 @@ class RefinedModel:
         models = choose_models(rows.X, samples.order, baseline) if try_models else []
         added: list[ClassScorer] = [*models, *map(GivenScorer, range(len(rows.class_probas)))]
         reference, queries = basic.with_scorers(added, samples, queries, rng)
+        neighbors = FoundNeighbors.keep(basic.space, samples.neighbors)
         del samples
         first = basic_pass
         if added:
@@ -77,6 +79,7 @@ class RefinedModel:
             search_projection=reference.space.search_projection,
             projection=reference.space.projection,
             agreement=max(float(np.mean(predicted == labels)) for predicted in own_predictions),
+            neighbors=neighbors,
         )
         return cls(reference, mixture, estimate)
 

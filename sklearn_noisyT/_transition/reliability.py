@@ -6,7 +6,7 @@ from .._noise_model.diagnostics import looks_memorized, unreliability_message
 from .._utils.typing import FloatArray
 from .training_set import FitResult
 
-_FALSE_CHANCES = (
+FALSE_CHANCES = (
     "The estimate is unreliable. The verified rows can't have been drawn with the chances in "
     "review_proba: they are too many, too near the top of the list, or only the corrections. So "
     "all were taken as picked by hand, and the range has no guarantee. Record the drawn rows whose "
@@ -28,7 +28,7 @@ def find_doubts(
     class_sizes = np.bincount(labels, minlength=len(classes))
     if (verification := estimate.verification) is not None:
         if verification.has_false_chances:
-            return _FALSE_CHANCES
+            return FALSE_CHANCES
         if verification.rows.has_guarantee:
             return None  # as the range and the standard errors tell all that is unknown
         if verification.has_hidden_errors:

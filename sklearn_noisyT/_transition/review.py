@@ -11,7 +11,7 @@ from .._utils.validation.labels import NO_LABEL
 from .estimate import Verification
 
 # 1 marks a hand-picked row. A drawn one must not pass for that, since a review may stop before it.
-_MAX_DRAWN_CHANCE = 1 - 1e-6
+MAX_DRAWN_CHANCE = 1 - 1e-6
 
 
 class ReviewState(TypedDict):
@@ -73,5 +73,5 @@ def draw_round(
     classes = np.unique(suggested_labels, return_inverse=True)[1]
     rows = draw_systematically(chances * is_open, classes, rng)
     earlier = np.zeros(len(chances)) if state["chances"] is None else state["chances"]
-    combined = np.minimum(1 - (1 - earlier) * (1 - chances), _MAX_DRAWN_CHANCE)
+    combined = np.minimum(1 - (1 - earlier) * (1 - chances), MAX_DRAWN_CHANCE)
     return rows, np.where(earlier == 1, 1, combined)

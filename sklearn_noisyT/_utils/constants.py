@@ -297,3 +297,9 @@ MIN_VERIFIED_ROWS = 25
 # The default gives up its correction if held-out labels fit worse by so many standard errors.
 # Judgement: the usual level of a test.
 BACK_OFF_ERRORS = 2.0
+
+# Outliers and near-duplicates, for the audit.
+OUTLIER_NEIGHBORS = 20  # the farthest that is measured
+OUTLIER_FENCE = 1.5  # Tukey's, in interquartile ranges
+DUPLICATE_MAX_SHARE = 0.25  # of the distance to the fifth neighbour
+DUPLICATE_CHANCE_PAIRS = 0.1  # that a whole set without duplicates may be expected to have

@@ -24,6 +24,17 @@ def check_format_version(version: object, what: str) -> None:
         )
 
 
+@contextmanager
+def naming_the_file(path: Path) -> Iterator[None]:
+    """The system's error for a full disk names no file."""
+    try:
+        yield
+    except OSError as error:
+        error.filename = error.filename or str(path)
+        error.strerror = error.strerror or " ".join(map(str, error.args))
+        raise
+
+
 def write_atomically(
     writers: Mapping[Path, Callable[[BinaryIO], object]], draft_folder: Path | None = None
 ) -> None:
@@ -35,12 +46,13 @@ def write_atomically(
     drafts = {path: (draft_folder or path.parent) / f"{path.name}.part" for path in writers}
     try:
         for path, write in writers.items():
-            with drafts[path].open("wb") as file:
+            with naming_the_file(path), drafts[path].open("wb") as file:
                 write(file)
                 file.flush()
                 os.fsync(file.fileno())
         for path, draft in drafts.items():
-            draft.replace(path)
+            with naming_the_file(path):
+                draft.replace(path)
     finally:
         for draft in drafts.values():
             draft.unlink(missing_ok=True)

@@ -12,6 +12,15 @@ from .._utils.optional import import_optional
 from ._rows import array_digest, digest
 
 _OVERSHOOT = 0.25  # resampling leaves floats a little outside 0 to 1
+_TRANSPOSES = {  # by EXIF orientation
+    2: "FLIP_LEFT_RIGHT",
+    3: "ROTATE_180",
+    4: "FLIP_TOP_BOTTOM",
+    5: "TRANSPOSE",
+    6: "ROTATE_270",
+    7: "TRANSVERSE",
+    8: "ROTATE_90",
+}
 
 
 def image_digest(item: Any, row: int) -> bytes:
@@ -55,10 +64,23 @@ def _pixels(item: Any) -> np.ndarray:
     return _as_bytes(pixels)
 
 
-def _as_seen(image: Any) -> Any:
-    from PIL import Image, ImageOps
+def _upright(image: Any) -> Any:
+    """``ImageOps.exif_transpose`` would also write the tags anew, and fail on a mistyped one."""
+    from PIL import ExifTags, Image
 
-    image = ImageOps.exif_transpose(image)
+    image.load()  # which turns a TIFF file, and removes its tag
+    name = _TRANSPOSES.get(image.getexif().get(ExifTags.Base.Orientation))
+    if name is None:
+        return image
+    turned = image.transpose(Image.Transpose[name])
+    turned.info = {key: value for key, value in image.info.items() if key == "transparency"}
+    return turned
+
+
+def _as_seen(image: Any) -> Any:
+    from PIL import Image
+
+    image = _upright(image)
     if image.mode.startswith(("I", "F")):
         image = Image.fromarray(_stretch(np.asarray(image)))
     if image.has_transparency_data:
@@ -80,7 +102,9 @@ def open_image(item: Any, row: int, *, draft: int | None = None) -> Any:
                 if draft:
                     image.draft(None, (draft, draft))
                 return _as_seen(image)
-    except (OSError, ValueError, SyntaxError, EOFError, pillow.DecompressionBombError) as error:
+    except MemoryError:
+        raise
+    except Exception as error:  # Pillow's decoders raise many kinds, and none names the file
         name = f"{os.fspath(item)} (row {row})" if is_path else f"in row {row}"
         unknown = isinstance(error, pillow.UnidentifiedImageError)
         reason = "it is damaged, or in a format that Pillow does not read" if unknown else error

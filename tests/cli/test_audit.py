@@ -3,6 +3,7 @@
 import csv
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -14,8 +15,13 @@ from numpy.testing import assert_allclose
 from sklearn.datasets import make_blobs
 
 from sklearn_noisyT._cli import main
+from sklearn_noisyT._cli.dataset import FIXED_NAMES, Request
+from sklearn_noisyT._cli.writers.outputs import write_results
 
-FILES = ["label_issues.csv", "report.html", "summary.json", "transition_matrix.csv"]
+FILES = [
+    *("label_issues.csv", "labels.csv", "outliers.csv", "report.html", "review.csv"),
+    *("summary.json", "transition_matrix.csv"),
+]
 X, TRUE = make_blobs(600, n_features=6, centers=3, random_state=0)
 CARELESS = np.arange(600) % 2 == 0
 WRONG = (TRUE == 0) & CARELESS & (np.arange(600) % 3 > 0)
@@ -74,6 +80,8 @@ def test_the_planted_noise_is_found(capsys):
     assert [source["name"] for source in found["sources"]] == ["night", "day"]
     assert found["sources"][0]["noise_rate"] == pytest.approx(2 * WRONG.mean(), abs=0.02)
     assert found["confused_pairs"][0]["n_rows"] == pytest.approx(WRONG.sum(), abs=3)
+    labels = pd.read_csv("out/labels.csv", dtype=str, keep_default_na=False)
+    assert labels.label.tolist() == np.array(found["classes"])[TRUE].tolist()
     assert "of '9' is labelled '10'" in capsys.readouterr().out
 
 
@@ -103,7 +111,13 @@ def test_a_doubt_is_a_line_of_the_summary(capsys):
     save_table(label=np.random.default_rng(0).choice(["a", "b"], 600))
     assert audit("t.csv") == 0
     assert "say little or nothing" in summary()["warnings"][0]
-    assert "Warning: The estimate is unreliable" in capsys.readouterr().out
+    said = capsys.readouterr().out
+    assert "Warning: The estimate is unreliable" in said
+    assert "%" not in said
+    assert len(read_csv("label_issues.csv")) == 1
+    labels = pd.read_csv("out/labels.csv")
+    assert labels.label.equals(labels.given_label)
+    assert labels.probability.isna().all()
 
 
 def test_a_second_run_gives_the_same_files_in_any_locale():
@@ -157,13 +171,19 @@ def test_a_wrong_argument_is_one_line(capsys):
 def test_an_edited_result_is_replaced_only_on_request(name, capsys):
     audit("t.csv")
     original = contents()
-    Path("out", name).write_bytes(original[name].replace(b"10", b"11", 1))
+    Path("out", name).write_bytes(original[name].replace(b"10", b"11", 1) + b"\n")
     edited = contents()
     assert audit("t.csv") == 1
     assert f"{name} was edited" in capsys.readouterr().err
     assert contents() == edited
     assert audit("t.csv", "--overwrite") == 0
-    assert contents() == original
+    if name in ("labels.csv", "outliers.csv", "review.csv"):  # which may hold a person's work
+        assert (contents()[name], contents()[name.replace(".", "-2.")]) == (
+            edited[name],
+            original[name],
+        )
+    else:
+        assert contents() == original
 
 
 def test_other_peoples_files_and_other_audits_are_kept(capsys):
@@ -190,9 +210,64 @@ def test_a_failed_write_leaves_the_earlier_results(monkeypatch, capsys):
     def fill_disk(descriptor):
         calls.append(descriptor)
         if len(calls) == 3:
-            raise OSError("No space left on device")
+            raise OSError(28, "No space left on device")
 
     monkeypatch.setattr(os, "fsync", fill_disk)
     assert audit("t.csv", "--seed", "1") == 1
-    assert "No space left" in capsys.readouterr().err
+    assert f"No space left on device: {str(Path('out/labels.csv'))!r}" in capsys.readouterr().err
     assert contents() == before
+
+
+def test_a_file_of_the_users_with_a_new_results_name_is_kept():
+    np.save("X.npy", X)
+    pd.DataFrame({"label": TRUE}).to_csv("labels.csv", index=False)
+    before = Path("labels.csv").read_bytes()
+    assert (
+        audit("X.npy", "labels.csv", "--out", ".")
+        == audit("X.npy", "labels.csv", "--out", ".")
+        == 0
+    )
+    assert Path("labels.csv").read_bytes() == before
+    assert [file.name for file in Path().glob("labels-*")] == ["labels-2.csv"]
+
+
+def test_results_from_before_the_review_files_are_replaced():
+    audit("t.csv")
+    earlier = {key: value for key, value in summary().items() if key not in ("files", "checksums")}
+    files = {name: contents()[name] for name in FIXED_NAMES[:3]}
+    shutil.rmtree("out")
+    write_results(Request(Path("t.csv"), Path("out")), earlier, files)
+    assert audit("t.csv") == 0
+    assert list(contents()) == FILES
+
+
+def test_outliers_and_near_duplicates_are_found():
+    rng = np.random.default_rng(0)
+    odd = X.mean(axis=0) + rng.normal(0, 25, (4, 6))
+    twins = [X[10], X[20] + rng.normal(0, 0.01, 6), X[30] + rng.normal(0, 0.01, 6)]
+    labels = [*TRUE, 0, 1, 2, -1, (TRUE[10] + 1) % 3, (TRUE[20] + 1) % 3, TRUE[30]]
+    np.savez("d.npz", X=np.vstack([X, odd, twins]), y=labels)
+    audit("d.npz", "--unlabeled=-1")
+    outliers = pd.read_csv("out/outliers.csv")
+    assert sorted(outliers.row[:4]) == [600, 601, 602, 603]
+    assert len(outliers) < 30
+    assert outliers.distance.is_monotonic_decreasing
+    assert summary()["near_duplicates"] == [[10, 604], [20, 605]]
+
+
+@pytest.mark.parametrize("decimals", [0, 6])
+def test_rows_that_are_close_by_chance_are_no_duplicates(decimals):
+    rng = np.random.default_rng(0)
+    true = rng.integers(2, size=2000)
+    points = (rng.normal(size=(2000, 2)) + 3 * true[:, None]).round(decimals)
+    np.savez("d.npz", X=points, y=true ^ (rng.random(2000) < 0.2))
+    audit("d.npz")
+    assert summary()["near_duplicates"] == []
+
+
+def test_more_than_a_thousand_classes():
+    points, true = make_blobs(4404, n_features=16, centers=1101, cluster_std=0.3, random_state=0)
+    np.savez("d.npz", X=points, y=true)
+    assert audit("d.npz") == 0
+    matrix = pd.read_csv("out/transition_matrix.csv", index_col=0)
+    assert_allclose(matrix.sum(axis=1), np.ones(1101), atol=1e-3)

@@ -1,14 +1,18 @@
 """The report in a real browser, from audits with the real default models."""
 
 import itertools
+import json
 import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
 from selenium import webdriver
+from selenium.webdriver import ActionChains, Keys
+from selenium.webdriver.support.ui import WebDriverWait
 from sklearn.datasets import load_sample_images, make_blobs
 
 from sklearn_noisyT._cli import main
@@ -37,14 +41,18 @@ def browser():
 def open_report(browser, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
+    downloads = {"behavior": "allow", "downloadPath": str(tmp_path)}
+    browser.execute_cdp_cmd("Browser.setDownloadBehavior", downloads)
+
     def audit_and_open(*arguments):
         assert main(["audit", *arguments, "--out", "out"]) == 0
         # Away from the other files, since it must stand alone.
-        browser.get(shutil.move(tmp_path / "out/report.html", tmp_path / "alone.html").as_uri())
+        browser.get(shutil.copy(tmp_path / "out/report.html", tmp_path / "alone.html").as_uri())
         assert browser.get_log("browser") == []
         assert browser.execute_script("return performance.getEntriesByType('resource')") == []
-        for width in (500, 1200):
-            browser.set_window_size(width, 900)
+        for width in (360, 1200):
+            screen = {"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": False}
+            browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
             page = "document.documentElement"
             assert browser.execute_script(f"return {page}.scrollWidth <= {page}.clientWidth")
         return lambda selector: browser.find_elements("css selector", selector)
@@ -75,7 +83,8 @@ def test_a_text_audit_shows_the_wrong_rows_and_their_markup_as_text(open_report,
     assert len(find(".issue")) == 1
     assert texts(find("#pairs td"))[:3] == ["pets", MARKUP, "1"]
     assert texts(find("#sources bdi")) == ["own", "<b>vendor</b>"]
-    assert not find("img, script")
+    find("#start")[0].click()
+    assert not find("img[src], td script")
     assert browser.title == "Label audit of t.xlsx"
 
 
@@ -94,8 +103,8 @@ def test_an_image_audit_shows_the_misfiled_pictures(open_report):
     images = find(".issue img")
     names = [image.get_attribute("alt") for image in images]
     assert set(names) == misfiled
-    assert texts(find(".given")) == [name.partition("/")[0] for name in names]
-    assert sorted(texts(find(".suggested"))) == ["flower", "temple", "temple", "temple"]
+    assert texts(find(".issue .given")) == [name.partition("/")[0] for name in names]
+    assert sorted(texts(find(".issue .suggested"))) == ["flower", "temple", "temple", "temple"]
     for image in images:
         assert [image.get_property(f"natural{side}") for side in ("Width", "Height")] == [160, 80]
     assert np.load("cache/e.npy").shape == (44, 384)
@@ -107,7 +116,8 @@ def test_features_that_say_nothing_give_a_warning_and_no_figure(open_report):
     find = open_report("d.npz")
     assert texts(find("h1")) == ["The share of wrong labels can't be estimated"]
     assert "say little or nothing" in find(".warning")[0].text
-    assert not find("#range")
+    assert not find("#range, #pairs, #classes, #issues, #matrix")
+    assert "check the random sample" in find("#basis")[0].text
 
 
 def test_150_classes_stay_readable(open_report):
@@ -131,3 +141,77 @@ def test_150_classes_stay_readable(open_report):
     assert not last_class.is_displayed()
     find("#classes summary")[0].click()
     assert last_class.is_displayed()
+
+
+def saved_answers(browser):
+    WebDriverWait(browser, 20).until(lambda _: os.path.exists("answers.csv"))
+    return pd.read_csv("answers.csv", keep_default_na=False)
+
+
+def test_the_whole_loop_by_keyboard_and_mouse(open_report, browser):
+    X, codes = make_blobs(3000, n_features=24, centers=150, random_state=0)
+    names = np.array([f'=group "{code % 7}", intent_{code}' for code in range(150)])
+    true, given = names[codes], names[(codes + (np.arange(3000) % 5 == 0)) % 150]
+    pd.DataFrame(X).add_prefix("f").assign(label=given).to_csv("t.csv", index=False)
+    find = open_report("t.csv", "--review-size", "20")
+    sample = pd.read_csv("out/review.csv").row.tolist()
+
+    def press(*keys):
+        ActionChains(browser).send_keys(*keys).perform()
+
+    def shown_row():
+        return int(find("#place")[0].text.split()[1]) - 2
+
+    find("#start")[0].click()
+    press("n", "c", Keys.ENTER, "nothing like it", Keys.ENTER, Keys.ESCAPE, "s")
+    assert shown_row() == sample[1]
+    press("k", "u", "u")
+    for row in sample:
+        assert shown_row() == row
+        assert not find("#take")[0].is_displayed()
+        assert find("#cells dd")[0].text == f"{X[row, 0]:.5g}"
+        if given[row] == true[row]:
+            press("k")
+        else:
+            press("c", true[row].upper(), Keys.ENTER)
+
+    browser.refresh()
+    find("#start")[0].click()
+    assert texts(find("#stage")) == ["Likeliest errors"]
+    picked = [shown_row()]
+    find("#take")[0].click()
+    picked.append(shown_row())
+    find("#search")[0].send_keys(f"intent_{codes[picked[1]]}")
+    next(item for item in find("#matches li") if item.text == true[picked[1]]).click()
+    find("#skip")[0].click()
+    find("#form .save")[0].click()
+    assert saved_answers(browser).row.tolist() == sample + picked
+    assert browser.get_log("browser") == []
+
+    find = open_report("t.csv", "--review-size", "20", "--verified", "answers.csv")
+    assert "95% confidence interval" in find("#range")[0].text
+    assert "20 checked rows of a random sample" in find("#basis")[0].text
+    labels = pd.read_csv("out/labels.csv").query("verified")
+    assert sorted(sample + picked) == labels.row.tolist()
+    assert labels.label.str.lstrip("'").tolist() == true[labels.row].tolist()
+
+    os.remove("answers.csv")
+    find("#start")[0].click()
+    press("k")
+    find = open_report("t.csv", "--seed", "1")  # which replaces that report before any saving
+    find("#earlier button")[0].click()
+    saved_answers(browser)
+    assert main(["audit", "t.csv", "--out", "out", "--verified", "answers.csv"]) == 0
+    assert json.loads(Path("out/summary.json").read_bytes())["n_verified"] == 23
+
+
+def test_skipped_rows_can_be_asked_again(open_report, browser):
+    X, true = make_blobs(90, centers=3, random_state=1)
+    np.savez("d.npz", X=X, y=true)
+    find = open_report("d.npz", "--review-size", "3")
+    find("#start")[0].click()
+    first = find("#place")[0].text
+    ActionChains(browser).send_keys("nkk").perform()
+    assert texts(find("#stage")) == ["Done"]
+    find("#again")[0].click()
+    assert find("#place")[0].text == first

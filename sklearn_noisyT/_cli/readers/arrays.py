@@ -45,13 +45,15 @@ def _numpy_errors(path: Path) -> Iterator[None]:
     """Reword NumPy's errors, which advise loading the file unsafely."""
     try:
         yield
-    except (ValueError, EOFError) as error:
+    except (ValueError, EOFError, zipfile.BadZipFile) as error:
         if "Python objects" in str(error) or "Object arrays" in str(error):
             raise ValueError(
                 f"{path} holds pickled Python objects, which are never loaded since they can run "
                 "code. Save the array again after .astype(str) or .astype(float)."
             ) from None
-        raise ValueError(f"{path} was not written by numpy.save, or is damaged.") from None
+        raise ValueError(
+            f"{path} is truncated or damaged, or was not written by numpy.save."
+        ) from None
 
 
 def _archive_entry(path: Path, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Entry:
@@ -132,8 +134,12 @@ class ArrayFile:
         self.path = path
         self.entries = ARRAY_READERS[path.suffix.lower()](path)
 
+    @property
+    def names(self) -> list[str]:
+        return list(self.entries)
+
     def _load(self, name: str) -> Any:
-        names = list(self.entries)
+        names = self.names
         if names == [""] and name:
             raise ValueError(f"{self.path} holds one array, and nothing named {name!r}.")
         entry = self.entries[names[find_name(names, name, self.path, "array")]]
@@ -163,6 +169,8 @@ class ArrayFile:
             advice = "Name one of shape (rows, features) with --feature-column"
             name = self._choose(wide, _FEATURE_NAMES, "features", advice)
         X = self._load(name)
+        if not sp.issparse(X) and X.dtype.kind not in "biuf":
+            raise ValueError(f"{self.path} holds {X.dtype} values where the features belong.")
         if X.ndim > 2:
             notes.append(f"Each row of shape {X.shape[1:]} was flattened.")
         return X if X.ndim == 2 else X.reshape(len(X), -1)

@@ -1,83 +1,145 @@
-"""Reading CSV and TSV files, whatever their encoding and separator."""
+"""Reading CSV and TSV files. pandas parses them, once their first rows have shown the layout."""
 
-import codecs
 import csv
-import io
-import itertools
 import re
+import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any, TextIO
 
-from ..._utils.memory import require_memory
-from ..dataset import MAX_CSV_BYTES, MAX_ROWS, check_file_size, check_row_count
+import pandas as pd
 
-_MARKS = [
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF32_LE, "utf-32"),  # before UTF-16, whose mark it starts with
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
+from ..dataset import MAX_CSV_BYTES, MAX_ROWS, Request
+from .layout import (
+    HEADER_SEARCH_ROWS,
+    Header,
+    Rows,
+    find_header,
+    header_test,
+    make_table,
+    too_many_cells,
+)
+from .numbers import MISSING, SAMPLE_ROWS, are_plain, decimal_mark
+from .table import LABEL_NAMES, VOTE_NAMES, Table, has_name, is_id_name
+from .text import TextFile
+
 _SEPARATORS = "\t;|,"  # commas last, since they may be decimal marks
-_SAMPLE_ROWS = 200
+_SEPARATOR_LINE = re.compile(r'"?sep=(.)"? *[\r\n]+')  # Excel's
+_SPARE_COLUMNS = 8  # for separators that trail in a few late rows
 
 
-def _declared_encoding(content: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if content.startswith(mark):
-            return encoding
-    even, odd = content[:400:2].count(0), content[1:400:2].count(0)
-    if max(even, odd) > len(content[:400]) / 10 > min(even, odd):
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return "utf-8"
+@dataclass(frozen=True)
+class DelimitedFile:
+    text: TextFile
+    separator: str
+    has_separator_line: bool = False
+    is_quoted: bool = True
+
+    @classmethod
+    def of(cls, text: TextFile, request: Request) -> "DelimitedFile":
+        csv.field_size_limit(MAX_CSV_BYTES)
+        if line := _SEPARATOR_LINE.fullmatch(text.open().readline()):
+            file = cls(text, line[1], has_separator_line=True)
+        else:
+            file = cls(text, _find_separator(text, request))
+        if file.separator == "\t" and b'"' in text.content:
+            return replace(file, is_quoted=not file._has_stray_quotes())
+        return file
+
+    def _open(self) -> TextIO:
+        stream = self.text.open()
+        if self.has_separator_line:
+            stream.readline()
+        return stream
+
+    def _dialect(self) -> dict[str, Any]:
+        quoting = csv.QUOTE_MINIMAL if self.is_quoted else csv.QUOTE_NONE
+        return {"delimiter": self.separator, "quoting": quoting, "skipinitialspace": self.is_quoted}
+
+    def rows(self) -> Iterator[list[str]]:
+        return csv.reader(self._open(), **self._dialect())
+
+    def _is_well_quoted(self, lines: Iterable[str]) -> bool:
+        trimmed = (re.sub('" +', '"', line) for line in lines)
+        try:
+            for _ in csv.reader(trimmed, **self._dialect(), strict=True):
+                pass
+        except csv.Error:
+            return False
+        return True
+
+    def _has_stray_quotes(self) -> bool:
+        """Many programs write TSV without quoting, and then a quote is an ordinary character."""
+        if not self._is_well_quoted(self._open()):
+            return True
+        # Two stray quotes can pair up, and swallow the whole rows between them.
+        n_tabs = {line.count("\t") for line in self._open() if line.strip()}
+        has_even_lines = len(n_tabs) == 1 and n_tabs != {0}
+        return has_even_lines and sum(1 for _ in self.rows()) < sum(1 for _ in self._open())
+
+    def check_rows(self, header: Header | None = None) -> None:
+        """Name the place of a fault. pandas names none for a stray quote, or misses the fault."""
+        reader, lines, start = csv.reader(self._open(), **self._dialect()), self._open(), 0
+        for number, row in enumerate(reader, 1):
+            spanned = list(islice(lines, reader.line_num - start))
+            if len(spanned) > 1 and not self._is_well_quoted(spanned):
+                raise ValueError(
+                    f"Line {start + 1} of {self.text.path} opens a quotation mark that never "
+                    "closes."
+                )
+            if header and number > header.end and any(row[len(header.names) + _SPARE_COLUMNS :]):
+                raise too_many_cells(self.text.path, number, len(row), header)
+            start = reader.line_num
+
+    def to_table(self, request: Request, notes: list[str], *, has_features: bool) -> Table:
+        path, content = self.text.path, self.text.content
+        top = list(islice(self.rows(), HEADER_SEARCH_ROWS + SAMPLE_ROWS))
+        header = find_header(path, top, request, notes)
+        sample = _columns_of(top[header.end :], len(header.names))
+        mark = decimal_mark(sample) or ("," if self.separator == ";" else ".")
+        numbers = _number_columns(header, sample, mark, request) if has_features else []
+        spare = range(len(header.names), max(len(header.names), *map(len, top)) + _SPARE_COLUMNS)
+
+        stream = self._open()
+        for _ in islice(csv.reader(stream, **self._dialect()), header.end):
+            pass
+        try:
+            with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+                frame = pd.read_csv(
+                    stream,
+                    **self._dialect(),
+                    names=range(spare.stop),
+                    dtype={index: object for index in range(spare.start) if index not in numbers},
+                    decimal=mark,
+                    keep_default_na=False,
+                    na_values={**dict.fromkeys(numbers, MISSING), **dict.fromkeys(spare, ("",))},
+                    skip_blank_lines=False,  # so that rows are numbered as in a spreadsheet
+                    nrows=2 * MAX_ROWS + 2,  # of which every other one may be empty
+                )
+        except pd.errors.ParserError:
+            self.check_rows(header)
+            raise
+        if b'"' in content:
+            n_breaks = max(content.count(end, 0, -2) for end in (b"\n", b"\r"))
+            if header.end + len(frame) <= n_breaks:
+                self.check_rows(header)
+        table = make_table(path, header, [cells.to_numpy() for _, cells in frame.items()], notes)
+        return replace(table, separator=self.separator, sample=sample)
 
 
-def _is_western(content: bytes) -> bool:
-    """In Western languages accents stand among plain letters; other scripts give long runs."""
-    runs = re.findall(rb"[\x80-\xff]+", content[: 10**7])
-    in_long_runs = sum(len(run) for run in runs if len(run) > 3)
-    also_utf8 = sum(not run.decode(errors="ignore").isascii() for run in runs)
-    return in_long_runs <= sum(map(len, runs)) / 4 and also_utf8 <= len(runs) / 4
+def _find_separator(text: TextFile, request: Request) -> str:
+    """Take the separator that reveals the label column, or else gives the most rows of one width.
 
-
-def read_text(path: Path, encoding: str | None, notes: list[str]) -> str:
-    check_file_size(path, MAX_CSV_BYTES)
-    content = path.read_bytes()
-    n_cells = max(map(content.count, _SEPARATORS.encode())) + content.count(b"\n")
-    require_memory(4 * len(content) + 75 * n_cells, f"Reading {path}", "Save it as Parquet.")
-    if content.startswith((b"PK\x03\x04", b"PAR1\x15", b"\x93NUMPY", b"\x1f\x8b", b"\xd0\xcf\x11")):
-        raise ValueError(f"{path} is not a text file. Unpack it, or give it its true extension.")
-    tried = encoding or _declared_encoding(content)
-    try:
-        return content.decode(tried).removeprefix("\ufeff")
-    except LookupError:
-        raise ValueError(f"There is no encoding called {encoding!r}.") from None
-    except UnicodeDecodeError as error:
-        if encoding is None and tried == "utf-8" and _is_western(content):
-            notes.append(
-                f"{path.name} is not UTF-8, and was read as Windows-1252. If letters look wrong, "
-                "pass --encoding."
-            )
-            return content.decode("cp1252", errors="replace")
-        line = content.count(b"\n", 0, error.start) + 1
-        raise ValueError(
-            f"Line {line} of {path} is not {tried}. Save the file as UTF-8, or name its encoding, "
-            "as in --encoding cp1251."
-        ) from None
-
-
-def _records(text: str, separator: str, *, strict: bool = False) -> Iterator[list[str]]:
-    lines = io.StringIO(text, newline="")
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
-
-
-def _find_separator(text: str, is_header: Callable[[list[str]], bool]) -> str:
-    """Take the separator that reveals the header, or else gives the most rows of one width."""
+    ``csv.Sniffer``, which pandas would use, is misled by titles and by decimal commas.
+    """
+    is_header = header_test(request)
+    lines = text.open().readlines(10**6)
 
     def merit(separator: str) -> tuple[bool, float]:
-        sample = itertools.islice(_records(text[: 10**6], separator), _SAMPLE_ROWS)
-        rows = [row for row in sample if any(row)] or [[]]
+        sample = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        rows = [row for row in islice(sample, 2 * HEADER_SEARCH_ROWS) if any(row)] or [[]]
         width, count = Counter(map(len, rows)).most_common(1)[0]
         found = any(len(row) > 1 and is_header(row) for row in rows)
         return found, round(count / len(rows), 1) if width > 1 else 0
@@ -87,53 +149,17 @@ def _find_separator(text: str, is_header: Callable[[list[str]], bool]) -> str:
     return best if any(merits[best]) else "\t"
 
 
-def _is_well_quoted(text: str, separator: str) -> bool:
-    try:
-        for _ in _records(re.sub(r'" +', '"', text), separator, strict=True):
-            pass
-    except csv.Error:
-        return False
-    return True
+def _columns_of(rows: Rows, width: int) -> list[list[str]]:
+    return [[row[index] for row in rows if index < len(row)] for index in range(width)]
 
 
-def _is_unquoted_tsv(text: str, lines: list[str]) -> bool:
-    """Many programs write TSV without quoting, and then a quote is a character like any other."""
-    if not _is_well_quoted(text, "\t"):
-        return True
-    # Two stray quotes can pair up, and swallow the whole rows between them.
-    tabs = {line.count("\t") for line in lines if line.strip()}
-    return len(tabs) == 1 and tabs != {0} and sum(1 for _ in _records(text, "\t")) < len(lines)
-
-
-def _split(text: str, separator: str, path: Path) -> Iterator[list[str]]:
-    lines = io.StringIO(text, newline="").readlines()
-    if separator == "\t" and '"' in text and _is_unquoted_tsv(text, lines):
-        yield from csv.reader(lines, delimiter=separator, quoting=csv.QUOTE_NONE)
-        return
-    reader, start = csv.reader(lines, delimiter=separator, skipinitialspace=True), 0
-    for record in reader:
-        spanned = lines[start : reader.line_num]
-        if len(spanned) > 1 and not _is_well_quoted("".join(spanned), separator):
-            raise ValueError(
-                f"Line {start + 1} of {path} opens a quotation mark that never closes."
-            )
-        start = reader.line_num
-        yield record
-
-
-def read_delimited(
-    path: Path, encoding: str | None, is_header: Callable[[list[str]], bool], notes: list[str]
-) -> tuple[list[list[str]], str]:
-    """Return the rows that a spreadsheet would show, and the separator."""
-    text = read_text(path, encoding, notes)
-    limit = csv.field_size_limit(MAX_CSV_BYTES)
-    try:
-        if hint := re.match(r'"?sep=(.)"? *(\r\n?|\n)', text):
-            separator, text = hint[1], text[hint.end() :]
-        else:
-            separator = _find_separator(text, is_header)
-        rows = list(itertools.islice(_split(text, separator, path), MAX_ROWS + 2))
-    finally:
-        csv.field_size_limit(limit)
-    check_row_count(len(rows) - 1, path)
-    return rows, separator
+def _number_columns(
+    header: Header, sample: list[list[str]], mark: str, request: Request
+) -> list[int]:
+    """Return the columns that pandas may convert. Labels and ids stay as they were typed."""
+    typed = [*request.named_columns(), *LABEL_NAMES, *VOTE_NAMES]
+    return [
+        index
+        for index, name in enumerate(header.names)
+        if not (has_name(typed, name) or is_id_name(name)) and are_plain(sample[index], mark)
+    ]

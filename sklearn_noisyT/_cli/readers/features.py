@@ -6,68 +6,27 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ..._utils.messages import first_few
-from ..categories import merge_spellings
 from ..dataset import Dataset, Request, counted
-from .numbers import as_numbers, as_vector, decimal_mark
-from .table import Table, as_text, name_key
+from .columns import Place, Unusable, read_column, read_vectors
+from .numbers import SAMPLE_ROWS, decimal_mark
+from .table import Table, is_index_name
 
-_INDEX_NAME = re.compile(r"|unnamed:\d+|index|idx|indexlevel\d+|row|row(no|number)|no\.|nr\.?|#")
-_ID_NAME = re.compile(r"(?i:(.*[\s_.-])?(uu|gu)?id)|.*[a-z](Id|ID)")
 _MIN_ROWS_FOR_A_PATTERN = 20
+_MIN_EMBEDDING_WIDTH = 50  # so many features beside a text or a path were likely made from it
+_FLAGS = {Unusable.PROSE: "--text-column", Unusable.PATHS: "--image-column"}
 
 
-def is_id_name(name: str) -> bool:
-    return bool(_ID_NAME.fullmatch(name))
-
-
-def is_index_name(name: str) -> bool:
-    return is_id_name(name) or bool(_INDEX_NAME.fullmatch(name_key(name)))
-
-
-def _counts_rows(values: np.ndarray) -> bool:
+def _counts_rows(column: pd.Series) -> bool:
     """Whether whole numbers are all different, and either rise or leave no gap."""
-    is_whole = np.isfinite(values) & (values == values.round())
-    if len(values) < _MIN_ROWS_FOR_A_PATTERN or not is_whole.all():
+    if column.dtype.kind != "f" or len(column) < _MIN_ROWS_FOR_A_PATTERN:
+        return False
+    values = column.to_numpy()
+    if not (values == values.round()).all():
         return False
     return bool((np.diff(values) > 0).all() or (np.diff(np.sort(values)) == 1).all())
-
-
-def _repeats_labels(values: np.ndarray, labels: np.ndarray) -> bool:
-    """Such a column would vouch for every label, right or wrong."""
-    if (labels >= 0).sum() < _MIN_ROWS_FOR_A_PATTERN:
-        return False
-    values, labels = values[labels >= 0], labels[labels >= 0]
-    distinct, first, codes = np.unique(values, return_index=True, return_inverse=True)
-    return len(distinct) == labels.max() + 1 and np.array_equal(labels[first][codes], labels)
-
-
-def _refuse_cell(table: Table, index: int, row: int, wanted: str) -> ValueError:
-    name = table.names[index]
-    return ValueError(
-        f"{table.locate(row)} has {as_text(table.columns[index][row])!r:.60} in the column "
-        f"{name!r}, where {wanted} belongs. Correct it, or pass --ignore-column {name!r}."
-    )
-
-
-def _vectors(table: Table, index: int, width: int) -> np.ndarray:
-    values = np.empty((len(table), width), dtype=np.float32)
-    for row, vector in enumerate(map(as_vector, table.columns[index])):
-        if vector is None or len(vector) != width or not np.isfinite(vector).all():
-            raise _refuse_cell(table, index, row, f"a list of {width} numbers")
-        values[row] = vector
-    return values
-
-
-def _reason_to_leave(name: str, values: np.ndarray, labels: np.ndarray) -> str | None:
-    if np.isnan(values).all():
-        return "empty"
-    if is_index_name(name) or _counts_rows(values):
-        return "an index or id"
-    if np.isinf(values).sum() > np.isfinite(values).sum():
-        return "not numeric"
-    return "a copy of the labels" if _repeats_labels(values, labels) else None
 
 
 def _candidates(table: Table, request: Request) -> list[int]:
@@ -80,58 +39,79 @@ def _candidates(table: Table, request: Request) -> list[int]:
 
 def _unproven_mark(table: Table, columns: Sequence[Any], notes: list[str]) -> str:
     mark = "," if table.separator == ";" else "."
-    cells = (cell for column in columns for cell in column[:1000] if isinstance(cell, str))
+    cells = (cell for column in columns for cell in column[:SAMPLE_ROWS] if isinstance(cell, str))
     doubtful = next((cell for cell in cells if re.fullmatch(r"-?\d{1,3}[.,]\d{3}", cell)), None)
     if doubtful and (mark == "," or "," in doubtful):
         notes.append(f"Numbers such as {doubtful} were read with {mark!r} as the decimal mark.")
     return mark
 
 
-def _fill_gaps(data: Dataset, widths: list[int], notes: list[str]) -> None:
-    missing = np.isnan(data.features)
-    empty = missing.all(axis=1)
-    data.empty_rows = np.flatnonzero(empty).tolist()
-    gappy = missing[~empty].any(axis=0)
-    if gappy.any():
+def _note_gaps(data: Dataset, notes: list[str]) -> None:
+    missing = data.features.isna()
+    is_empty = missing.all(axis=1).to_numpy()
+    data.empty_rows = sorted({*data.empty_rows, *np.flatnonzero(is_empty).tolist()})
+    sizes = missing[~is_empty].sum()
+    if sizes.any():
         notes.append(
-            f"The column's median stands in for {counted(missing[~empty].sum(), 'missing number')} "
-            f"in {first_few(np.repeat(data.feature_names, widths)[gappy])}."
+            f"{counted(sizes.sum(), 'cell')} of {first_few(sizes.index[sizes > 0])} had no value. "
+            "That was used as a feature too."
         )
-    for column in np.flatnonzero(missing.any(axis=0)):
-        data.features[missing[:, column], column] = np.nanmedian(data.features[:, column])
+
+
+def _advice(left_out: dict[Unusable, list[str]]) -> list[str]:
+    return [
+        f"To audit the {kind.value} in {name!r}, pass {flag} {name!r}."
+        for kind, flag in _FLAGS.items()
+        for name in left_out.get(kind, [])[:1]
+    ]
 
 
 def add_features(data: Dataset, table: Table, request: Request, notes: list[str]) -> None:
-    labels = merge_spellings(data.labels, "label", [], request.unlabeled).codes
+    """Set the features to a DataFrame. Only votes may do without."""
     candidates = _candidates(table, request)
-    cells = [table.columns[index] for index in candidates]
-    usual_mark = decimal_mark(cells) or _unproven_mark(table, cells, notes)
-    kept, names = [], []
-    left_out: dict[str, list[str]] = defaultdict(list)
-    for index, column in zip(candidates, cells, strict=True):
-        name = table.names[index]
-        if (vector := as_vector(column[0])) is not None:
-            kept.append(_vectors(table, index, len(vector)))
-            names.append(name)
+    typed = {index: (table.sample or table.columns)[index] for index in candidates}
+    usual_mark = decimal_mark(typed.values()) or _unproven_mark(table, [*typed.values()], notes)
+    columns: dict[str, Any] = {}
+    left_out: dict[Unusable, list[str]] = defaultdict(list)
+    for index in candidates:
+        place, name = Place(table, index), table.names[index]
+        key = name if name not in columns else f"{name} (column {index + 1})"
+        if (vectors := read_vectors(place)) is not None:
+            columns.update({f"{key}[{index}, {j}]": values for j, values in enumerate(vectors.T)})
+            data.feature_names.append(key)
             continue
-        values = as_numbers(column, decimal_mark([column]) or usual_mark)
-        reason = _reason_to_leave(name, values, labels)
-        if reason == "empty" or (reason and not request.feature_column):
-            left_out[reason] += [name or "(unnamed)"] if name or reason != "empty" else []
+        if name and is_index_name(name) and not request.feature_column:
+            left_out[Unusable.INDEX].append(name)
             continue
-        if np.isinf(values).any():
-            raise _refuse_cell(table, index, int(np.isinf(values).argmax()), "a number")
-        kept.append(values[:, None])
-        names.append(name)
+        column = read_column(place, decimal_mark([typed[index]]) or usual_mark, notes)
+        if column is Unusable.EMPTY and not name:
+            continue
+        if not request.feature_column and (
+            not name or (isinstance(column, pd.Series) and _counts_rows(column))
+        ):
+            column = Unusable.INDEX
+        if isinstance(column, Unusable):
+            left_out[column].append(name or "(unnamed)")
+        else:
+            columns[key] = column
+            data.feature_names.append(key)
 
     remarks = [
-        f"Not used as features, being {reason}: {first_few(columns, 10)}."
-        for reason, columns in left_out.items()
-        if columns
+        f"Not used as features, being {reason.value}: {first_few(names, 10)}."
+        for reason, names in left_out.items()
     ]
-    if not kept:
-        advice = "To audit a column of text, name it with --text-column."
-        raise ValueError(" ".join([f"{table.path} has no numeric features.", *remarks, advice]))
+    advice = _advice(left_out)
+    if not columns and not data.are_votes:
+        advice = advice or ["To audit a column of text, name it with --text-column."]
+        raise ValueError(" ".join([f"{table.path} has no features.", *remarks, *advice]))
     notes.extend(remarks)
-    data.features, data.feature_names = np.hstack(kept), names
-    _fill_gaps(data, [block.shape[1] for block in kept], notes)
+    if advice and 0 < len(columns) < _MIN_EMBEDDING_WIDTH:
+        data.doubts.append(
+            "The labels may rest on a column that was not used, and what it explains then counts "
+            f"as noise. {' '.join(advice)} If it does not matter, name it with --ignore-column."
+        )
+    else:
+        notes.extend(advice)
+    if columns:
+        data.features = pd.DataFrame(columns, copy=False)
+        _note_gaps(data, notes)

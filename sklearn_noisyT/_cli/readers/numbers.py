@@ -2,14 +2,21 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from contextlib import suppress
+from decimal import Decimal
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-_MISSING = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "?", "-", "."])
+from ..categories import is_error_value
+
+MISSING = ("", "NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "?", "-", ".")
+SAMPLE_ROWS = 1000
+
+_MISSING_KEYS = frozenset(map(str.casefold, MISSING))
 _TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0}
-_SAMPLE_ROWS = 1000
 _LONGEST = 100
 
 
@@ -19,7 +26,7 @@ def _pattern(mark: str, grouping: str) -> re.Pattern[str]:
 
 
 _PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
-_PLAIN = {mark: re.compile(rf"-?\d+([{mark}]\d+)?") for mark in _PATTERNS}  # for speed
+_PLAIN = {mark: re.compile(rf"-?\d+([{mark}]\d+)?([eE][-+]?\d+)?") for mark in _PATTERNS}
 
 
 def _tidy(cell: str) -> str:
@@ -28,10 +35,15 @@ def _tidy(cell: str) -> str:
     return re.sub(r"^\((\d.*)\)$|^(\d.*)-$", r"-\1\2", text)  # an accountant's negatives
 
 
-def decimal_mark(columns: Iterable[Sequence[Any]]) -> str | None:
+def are_plain(cells: Iterable[str], mark: str) -> bool:
+    """Whether each cell is missing, or is a number as programs write them."""
+    return all(_PLAIN[mark].fullmatch(cell) or cell in MISSING for cell in cells)
+
+
+def decimal_mark(columns: Iterable[Any]) -> str | None:
     """Return the mark that most cells prove. 1.234 proves nothing, and 1.25 a point."""
     lead = 0
-    for cell in (cell for column in columns for cell in column[:_SAMPLE_ROWS]):
+    for cell in (cell for column in columns for cell in column[:SAMPLE_ROWS]):
         if isinstance(cell, str) and len(cell) <= _LONGEST and ("." in cell or "," in cell):
             point, comma = (bool(pattern.fullmatch(_tidy(cell))) for pattern in _PATTERNS.values())
             lead += point - comma
@@ -42,7 +54,7 @@ def decimal_mark(columns: Iterable[Sequence[Any]]) -> str | None:
 
 def _number(cell: Any, mark: str) -> float:
     """Return NaN for a missing value, and infinity for anything that is no number."""
-    if isinstance(cell, int | float):
+    if isinstance(cell, int | float | Decimal):
         return float(cell)
     if not isinstance(cell, str) or len(cell) > _LONGEST:
         return np.nan if cell is None else np.inf
@@ -51,17 +63,16 @@ def _number(cell: Any, mark: str) -> float:
     text = _tidy(cell)
     if _PATTERNS[mark].fullmatch(text):
         return float(re.sub(rf"[^\de+{mark}-]", "", text).replace(",", "."))
-    return np.nan if text in _MISSING else _TRUTHS.get(text, np.inf)
+    return np.nan if text in _MISSING_KEYS or is_error_value(cell) else _TRUTHS.get(text, np.inf)
 
 
-def as_numbers(column: Sequence[Any], mark: str) -> np.ndarray:
+def as_numbers(column: np.ndarray, mark: str) -> np.ndarray:
     """Return floats: NaN where a value is missing, and infinity where it is no number."""
-    if mark == ".":
-        try:
-            return np.array(column, dtype=float)
-        except (TypeError, ValueError):
-            pass
-    return np.array([_number(cell, mark) for cell in column])
+    if mark == "." or column.dtype != object:
+        with suppress(TypeError, ValueError):
+            return np.asarray(column, dtype=float)
+    of_text = cache(lambda text: _number(text, mark))
+    return np.array([of_text(c) if isinstance(c, str) else _number(c, mark) for c in column])
 
 
 def as_vector(cell: Any) -> np.ndarray | None:

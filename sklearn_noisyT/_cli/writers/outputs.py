@@ -1,15 +1,20 @@
 """Writing the results, so that none is ever half written and nothing else is overwritten."""
 
+import csv
 import hashlib
+import io
 import json
 import os
 import tempfile
+from collections.abc import Mapping, Set
+from itertools import chain, count
 from operator import methodcaller
 from pathlib import Path
-from typing import Any
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 from ..._utils.persistence import check_format_version, write_atomically
-from ..dataset import FILE_NAMES, SUMMARY, Request
+from ..dataset import FIXED_NAMES, FREE_NAMES, REVIEW, SUMMARY, Request
 
 
 def _checksum(content: bytes) -> str:
@@ -22,24 +27,38 @@ def _as_json(summary: dict[str, Any]) -> bytes:
     return ("{\n" + ",\n".join(lines) + "\n}\n").encode()
 
 
-def _origin(request: Request) -> str:
+def origin_of(request: Request) -> str:
     """Identify which labels were audited, without giving away where they are kept."""
     paths = [str(path.resolve()) for path in (request.input, request.labels) if path]
     return _checksum(json.dumps([paths, request.label_column, request.sheet]).encode())
 
 
-def _earlier_results(out: Path) -> tuple[str | None, set[str]]:
-    """Return the origin of an earlier audit, and those of its files that nobody has changed."""
+class _Earlier(NamedTuple):
+    """What a folder's summary.json says of the audit that wrote it."""
+
+    origin: str | None = None
+    names: Mapping[str, str] = MappingProxyType({})  # each file's, by its usual one
+    intact: Set[str] = frozenset()  # those files that nobody has changed
+
+
+def _earlier_results(out: Path) -> _Earlier:
     try:
         summary = json.loads((out / SUMMARY).read_bytes())
         checksums = dict(summary.pop("checksums"))
+        names = {usual: Path(name).name for usual, name in summary.get("files", {}).items()}
     except (OSError, ValueError, TypeError, KeyError, AttributeError):
-        return None, set()
+        return _Earlier()
     check_format_version(summary.get("format_version"), str(out / SUMMARY))
-    contents = {name: (out / name).read_bytes() for name in FILE_NAMES if (out / name).is_file()}
-    contents[SUMMARY] = _as_json(summary)
-    intact = {name for name in contents if _checksum(contents[name]) == checksums.get(name)}
-    return checksums.get("origin"), intact
+    files = [out / name for name in {*FIXED_NAMES, *names.values()} if (out / name).is_file()]
+    found = {file.name: _checksum(file.read_bytes()) for file in files}
+    found[SUMMARY] = _checksum(_as_json(summary))
+    intact = {name for name in found if found[name] == checksums.get(name)}
+    return _Earlier(checksums.get("origin"), names, intact)
+
+
+def _is_input(file: Path, request: Request) -> bool:
+    inputs = [request.input, request.labels, *request.verified]
+    return any(file.samefile(path) for path in inputs if path and path.exists())
 
 
 def check_destination(request: Request) -> None:
@@ -51,29 +70,61 @@ def check_destination(request: Request) -> None:
         raise PermissionError(f"The folder {nearest} can't be written to. Choose another --out.")
     if request.save_embeddings is not None and request.save_embeddings.suffix != ".npy":
         raise ValueError("--save-embeddings needs a file name that ends in .npy.")
-    inputs = [path for path in (request.input, request.labels) if path and path.exists()]
-    present = [out / name for name in FILE_NAMES if (out / name).exists()]
+    present = [out / name for name in FIXED_NAMES if (out / name).exists()]
     for file in present:
-        if file.is_dir() or any(map(file.samefile, inputs)):
+        if file.is_dir() or _is_input(file, request):
             what = "a folder" if file.is_dir() else "an input"
             raise FileExistsError(f"{file} is {what}, and would be replaced. Choose another --out.")
         # Fails where a spreadsheet program holds the file open.
         file.open("r+b").close()
-    if request.overwrite or not present:
-        return
-    origin, intact = _earlier_results(out)
-    advice = "Choose another --out, or pass --overwrite."
+    if not request.overwrite and present:
+        _refuse_to_replace(present, request)
+
+
+def _refuse_to_replace(present: list[Path], request: Request) -> None:
+    out, advice = request.out, "Choose another --out, or pass --overwrite."
+    earlier = _earlier_results(out)
     for file in present:
-        if file.name not in intact:
+        if file.name not in earlier.intact:
             raise FileExistsError(f"{file} was edited, or is not from an audit. {advice}")
-    if origin != _origin(request):
+    if earlier.origin != origin_of(request):
         raise FileExistsError(f"{out} holds the audit of other labels. {advice}")
+    for usual, name in earlier.names.items():
+        if name in earlier.intact or not (out / name).exists() or request.verified:
+            continue
+        use = "To use its answers, pass it with --verified. Otherwise: " if usual == REVIEW else ""
+        raise FileExistsError(f"{out / name} was edited. {use}{advice}")
+
+
+def _answers_in(review: bytes) -> set[tuple[str, str]]:
+    rows = csv.DictReader(io.StringIO(review.decode("utf-8-sig"), newline=""))
+    return {(row["row"], row["true_label"]) for row in rows if row["true_label"]}
+
+
+def choose_names(request: Request, review: bytes, notes: list[str]) -> dict[str, str]:
+    """Name the files that take a number rather than replace anything that a person has made."""
+    out, names = request.out, {}
+    intact = _earlier_results(out).intact
+
+    def is_free(file: Path, usual: str) -> bool:
+        if not file.exists():
+            return True
+        if file.name not in intact or _is_input(file, request):
+            return False
+        return usual != REVIEW or _answers_in(file.read_bytes()) <= _answers_in(review)
+
+    for usual in FREE_NAMES:
+        numbered = (usual.replace(".", f"-{number}.") for number in count(2))
+        names[usual] = next(name for name in chain([usual], numbered) if is_free(out / name, usual))
+        if names[usual] != usual:
+            notes.append(f"{usual} was left as it is, and the new one is {names[usual]}.")
+    return names
 
 
 def write_results(request: Request, summary: dict[str, Any], files: dict[str, bytes]) -> None:
     """Write every file aside first, so that a full disk leaves the earlier results whole."""
     contents = {**files, SUMMARY: _as_json(summary)}
-    checksums = {"origin": _origin(request), **{n: _checksum(c) for n, c in contents.items()}}
+    checksums = {"origin": origin_of(request), **{n: _checksum(c) for n, c in contents.items()}}
     contents[SUMMARY] = _as_json({**summary, "checksums": checksums})
     check_destination(request)  # again, since an audit can take hours
     request.out.mkdir(parents=True, exist_ok=True)

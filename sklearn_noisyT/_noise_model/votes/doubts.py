@@ -10,6 +10,8 @@ from ..._utils.votes import Votes
 from ..diagnostics import UNRELIABLE, is_informative, matrix_doubts, signal_strength
 from .em import Evidence
 
+NO_AGREEMENT = "The votes on an item agree little or no more often than by chance."
+
 
 def find_vote_doubts(
     evidence: Evidence, proba: FloatArray, rates: FloatArray, classes: np.ndarray, has_scores: bool
@@ -24,7 +26,7 @@ def find_vote_doubts(
             else _agreement(evidence.by_others)
         )
         if not is_informative(signal):
-            reasons.append("The votes on an item agree little or no more often than by chance.")
+            reasons.append(NO_AGREEMENT)
 
     # The pooled matrix may well be poor, if there are many guessers or one class has most rules.
     if not evidence.is_mostly_rules:

@@ -70,7 +70,7 @@ def prepare_head_input(
     by_rank = [squared_norms(points - points[column]) for column in neighbors.T]
     return HeadInput(
         order=order,
-        estimate=replace(estimate, points=None),
+        estimate=replace(estimate, points=None, neighbors=None),
         projection=scaled_projection,
         features=features,
         neighbors=neighbors,
