@@ -62,12 +62,20 @@ class RidgeScorer(ClassScorer):
             return squared_norms(features[block])
 
         self.features, self.n_rows = features, n_rows
-        self.leverage = array_namespace(features).concat(map_blocks(whiten, blocks)) + 1 / n_rows
+        own_product = array_namespace(features).concat(map_blocks(whiten, blocks))
         self.label_targets = hard_targets(labels, n_classes)
         self.label_coef = self.fit_targets(self.label_targets)
-        factor = 1 / (1 - self.leverage)
-        weight = factor - 1 - 1 / (n_rows - 1)
+        factor = 1 / (1 - own_product - 1 / n_rows)
+        weight = self._centered_weight(own_product, own_product)
         return {"ridge_features": features, "ridge_factor": factor, "ridge_weight": weight}
+
+    def _centered_weight(self, product: Array, own_product: Array) -> Array:
+        """Return ``w - 1 / (n - 1)``, from ``z_q . z_r`` and ``z_r . z_r``.
+
+        The plain difference would leave a rounding error, which also gives r's label away.
+        """
+        leverage = own_product + 1 / self.n_rows
+        return (product + own_product / (self.n_rows - 1)) / (1 - leverage)
 
     def prepare_queries(self, samples: Samples) -> Inputs:
         features = samples.features()
@@ -87,14 +95,12 @@ class RidgeScorer(ClassScorer):
         z_q = (features - self.mean) @ self.whitening
         if self.features is None:
             z_r = z_q * (left_out >= 0)[:, None]  # as the row that is left out equals the query
-            leverage = squared_norms(z_r) + 1 / self.n_rows
         else:
-            z_r, leverage = self.features[left_out], self.leverage[left_out]
-        hat = (z_q * z_r).sum(axis=1) + 1 / self.n_rows
-        weight = hat / (1 - leverage) * (left_out >= 0)
-        z_r *= weight[:, None]
+            z_r = self.features[left_out]
+        weight = self._centered_weight((z_q * z_r).sum(axis=1), squared_norms(z_r))
+        z_r *= ((weight + 1 / (self.n_rows - 1)) * (left_out >= 0))[:, None]
         z_q += z_r
-        return z_q, (weight - 1 / (self.n_rows - 1)) * (left_out >= 0)
+        return z_q, weight * (left_out >= 0)
 
     def fit_targets(self, targets: Targets) -> Array:
         """Return B', of shape (K, d). Rows with one code share a target, so are summed first."""

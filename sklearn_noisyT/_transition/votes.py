@@ -78,7 +78,7 @@ def score_features(
     return FeatureScores(
         posterior.candidates.to_distribution(posterior.class_proba),
         posterior.candidates.to_distribution(posterior.proba),
-        are_informative=n_distinct > 1 and is_informative(estimate.signal),
+        are_informative=is_informative(estimate.signal),
         are_varied=n_distinct >= constants.MIN_CLASS_SIZE * n_classes,
     )
 

@@ -351,22 +351,22 @@ def test_ids_without_a_match_are_named():
     assert data.labels == ["", "", *LABELS[2:]]
     assert "no label: '0', '1'." in notes
     assert "left out: '99'." in notes
-    with pytest.raises(ValueError, match="Most ids don't match: X.csv has '0'"):
+    with pytest.raises(ValueError, match=r"Most ids don't match: X\.csv has '0'"):
         read_joined("id", range(22, 46))
-    with pytest.raises(ValueError, match="y.csv repeats the ids '5'"):
+    with pytest.raises(ValueError, match=r"y\.csv repeats the ids '5'"):
         read_joined("id", [5, *range(23)])
-    with pytest.raises(ValueError, match="X.csv repeats the ids '5'"):
+    with pytest.raises(ValueError, match=r"X\.csv repeats the ids '5'"):
         read_joined("id", range(24), ids=[5, *range(23)])
 
 
 def test_a_join_by_position_is_said_aloud():
     np.save("X.npy", X)
-    FRAME.assign(file=range(24), by="me").to_csv("y.csv")
-    options = {"label_column": "fruit_kind", "id_column": "file", "source_column": "by"}
+    FRAME.assign(name=range(24), by="me").to_csv("y.csv")
+    options = {"label_column": "fruit_kind", "id_column": "name", "source_column": "by"}
     data, notes = read("X.npy", "y.csv", **options)
     assert (data.labels, data.ids[3], data.sources[3]) == (LABELS, "3", "me")
     assert "by position" in notes
-    np.savez("X.npz", X=X, file=np.arange(24)[::-1])
+    np.savez("X.npz", X=X, name=np.arange(24)[::-1])
     assert read("X.npz", "y.csv", **options)[0].labels == LABELS[::-1]
 
 
@@ -426,7 +426,7 @@ def test_the_limits_are_applied_before_reading():
     np.lib.format.open_memmap("X.npy", "w+", np.float16, (dataset.MAX_ROWS + 1, 2)).flush()
     with pytest.raises(ValueError, match="over 2,000,000 rows"):
         read("X.npy")
-    with pytest.raises(ValueError, match="t.csv has 10,001 classes; the limit is 10,000"):
+    with pytest.raises(ValueError, match=r"t\.csv has 10,001 classes; the limit is 10,000"):
         read_classes([str(row // 3) for row in range(30_003)], Request(Path("t.csv"), Path()), [])
     assert "10,000 classes" in dataset.LIMITS
 

@@ -71,7 +71,8 @@ def test_a_trip_through_a_spreadsheet_changes_nothing(run, result):
         run(None, "--verified", "answers.xlsx"),
     ):
         assert found.classes == clean.classes
-        assert found.noise_rate_range == pytest.approx(clean.noise_rate_range, abs=0.002)
+        # A chance that was rounded up to 1 makes a drawn row a hand-picked one.
+        assert found.noise_rate_range == pytest.approx(clean.noise_rate_range, abs=0.005)
 
 
 def test_answers_are_never_overwritten(run, result):

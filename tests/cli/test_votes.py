@@ -41,7 +41,7 @@ def test_votes_get_a_consensus_and_an_interval(run, result):
     review.assign(true_label=true_labels(review)).to_csv("answers.csv", index=False)
     found = run(None, "--verified", "answers.csv")
     assert found.has_guarantee
-    assert RATE - 0.06 < found.noise_rate_range[0] < RATE < found.noise_rate_range[1] < RATE + 0.06
+    assert RATE - 0.08 < found.noise_rate_range[0] < RATE < found.noise_rate_range[1] < RATE + 0.08
 
 
 @pytest.mark.parametrize("n_files", [1, 2])

@@ -118,6 +118,14 @@ def test_shuffled_labels_get_one_warning_and_no_range(blobs, refine):
     assert found.noise_rate_range_ == (0, 1)
 
 
+@pytest.mark.parametrize("n_rows", [200, 600, 601, 3000])
+def test_constant_features_show_nothing(n_rows):
+    labels = np.random.default_rng(0).integers(3, size=n_rows)
+    with pytest.warns(UnreliableEstimateWarning, match="say little or nothing"):
+        found = HOCTransitionEstimator(random_state=0).fit(np.ones((n_rows, 3)), labels)
+    assert found.noise_rate_range_ == (0, 1)
+
+
 @pytest.mark.parametrize(
     ("T", "message"),
     [
