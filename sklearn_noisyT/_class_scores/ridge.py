@@ -93,14 +93,13 @@ class RidgeScorer(ClassScorer):
     def _leave_out(self, features: Array, left_out: Array) -> tuple[Array, Array]:
         """Return the (n, d) ``z_q + w z_r`` and the (n,) weight, which is 0 if there is no r."""
         z_q = (features - self.mean) @ self.whitening
-        if self.features is None:
-            z_r = z_q * (left_out >= 0)[:, None]  # as the row that is left out equals the query
-        else:
-            z_r = self.features[left_out]
+        has_r = left_out >= 0
+        # Without the fit's features, the row that is left out equals the query.
+        z_r = z_q * has_r[:, None] if self.features is None else self.features[left_out]
         weight = self._centered_weight((z_q * z_r).sum(axis=1), squared_norms(z_r))
-        z_r *= ((weight + 1 / (self.n_rows - 1)) * (left_out >= 0))[:, None]
+        z_r *= ((weight + 1 / (self.n_rows - 1)) * has_r)[:, None]
         z_q += z_r
-        return z_q, weight * (left_out >= 0)
+        return z_q, weight * has_r
 
     def fit_targets(self, targets: Targets) -> Array:
         """Return B', of shape (K, d). Rows with one code share a target, so are summed first."""

@@ -13,7 +13,8 @@ from ..._utils.memory import require_memory
 from ..dataset import MAX_CSV_BYTES, check_size
 
 # What Excel and Notepad write. With more to choose from, a few accents get taken for Cyrillic.
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+_ENCODINGS = ("ascii", *_UNICODE, "cp1252")
 
 
 @dataclass(frozen=True)
