@@ -13,7 +13,7 @@ import pandas as pd
 
 from common import in_fresh_process, peak_megabytes
 
-N_CLASSES, N_RUNS = 10, 3
+N_CLASSES, N_RUNS = 10, 7
 
 
 def write_table(path: Path, n_rows: int, n_columns: int) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from decimal import Decimal
 from functools import cache
+from itertools import filterfalse
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,7 @@ def _tidy(cell: str) -> str:
 
 def are_plain(cells: Iterable[str], mark: str) -> bool:
     """Whether each cell is missing, or is a number as programs write them."""
-    return all(_PLAIN[mark].fullmatch(cell) or cell in MISSING for cell in cells)
+    return all(cell in MISSING for cell in filterfalse(_PLAIN[mark].fullmatch, cells))
 
 
 def decimal_mark(columns: Iterable[Any]) -> str | None:

@@ -52,8 +52,9 @@ def read_text(path: Path, encoding: str | None, notes: list[str]) -> TextFile:
     require_memory(4 * len(content), f"Reading {path}", "Save it as Parquet.")
 
     if encoding is None:
+        n_bytes = 10**5 if content.isascii() else MAX_CSV_BYTES  # the first accent may come late
         encoding = chardet.detect(
-            content, max_bytes=MAX_CSV_BYTES, include_encodings=_ENCODINGS, compat_names=False
+            content, max_bytes=n_bytes, include_encodings=_ENCODINGS, compat_names=False
         )["encoding"]
         if encoding is None:
             raise ValueError(
