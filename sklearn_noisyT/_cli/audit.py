@@ -10,7 +10,13 @@ from .dataset import ISSUES, LABELS, MATRIX, OUTLIERS, REPORT, REVIEW, Request, 
 from .findings import Findings
 from .readers.inputs import read_dataset
 from .writers import spreadsheets
-from .writers.outputs import check_destination, choose_names, origin_of, write_results
+from .writers.outputs import (
+    check_destination,
+    choose_names,
+    edited_issues,
+    origin_of,
+    write_results,
+)
 from .writers.report import render_report
 from .writers.wording import basis, headline, percent, range_name
 
@@ -55,6 +61,7 @@ def run_audit(request: Request) -> None:
     review = spreadsheets.review_csv(findings)
     names = findings.summary["files"] = choose_names(request, review, notes)
     files = {
+        **edited_issues(request, notes),
         MATRIX: spreadsheets.matrix_csv(findings),
         ISSUES: spreadsheets.issues_csv(findings),
         names[LABELS]: spreadsheets.labels_csv(findings),

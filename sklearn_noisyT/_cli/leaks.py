@@ -5,6 +5,7 @@ labels are clean. The two are told apart by the column's kind, or else by the ot
 """
 
 import re
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +22,12 @@ _SAMPLE_ROWS, _ROWS_PER_CLASS = 5000, 20
 _MIN_ROWS = 20
 _FEW, _NEXT_TO_NONE = 0.02, 0.002  # shares of the labels
 _MAX_CHANGES = 0.25  # of those that a random order has
+_CLOSE_KAPPA = 0.6  # which a copy of the labels has if about a fifth of it is random
 _TIME_NAME = re.compile(r"(?i)timestamp|epoch|created|updated|saved|modified|[_ ]at$")
+_ADVICE = (
+    "If they were derived from the labels, they hide the wrong ones: name them with "
+    "--ignore-column."
+)
 
 
 class _Column(NamedTuple):
@@ -95,6 +101,13 @@ def _is_suspect(column: _Column, labels: IntArray) -> bool:
     )
 
 
+def _is_close(column: _Column, labels: IntArray) -> bool:
+    """Whether rows that are adjacent in the column mostly share their label, by Cohen's kappa."""
+    ordered = labels[np.argsort(column.values, kind="stable")]
+    by_chance = np.sum((np.bincount(labels) / len(labels)) ** 2)
+    return np.mean(ordered[1:] == ordered[:-1]) - by_chance > _CLOSE_KAPPA * (1 - by_chance)
+
+
 def _certain_leaks(suspects: list[_Column], labels: IntArray) -> list[str]:
     """Return the times that separate classes, and the columns that together encode the label."""
     times = [c.name for c in suspects if c.tells_time and _share_isolated(c, labels, _NEXT_TO_NONE)]
@@ -107,38 +120,69 @@ def _certain_leaks(suspects: list[_Column], labels: IntArray) -> list[str]:
     return list(dict.fromkeys([*times, *(codes if is_copy else ())]))
 
 
-def _noise(frame: pd.DataFrame, labels: IntArray, request: Request) -> tuple[float, float]:
-    """Return the estimate, and the least noise that these columns show."""
-    with collecting_warnings():
-        estimator = make_estimator(request).fit(frame, labels)
-    return estimator.noise_rate_, estimator.noise_rate_range_[0]
+class _Trials:
+    """Fits to a sample of the rows, each without some of the columns."""
+
+    def __init__(self, sample: pd.DataFrame, labels: IntArray, request: Request) -> None:
+        self.sample, self.labels, self.request = sample, labels, request
+        self.without = cache(self._without)
+
+    def _without(self, *names: str) -> tuple[float, float]:
+        """Return the estimate, and the least noise that the other columns show."""
+        if len(names) == self.sample.shape[1]:
+            return 0, 0
+        with collecting_warnings():
+            estimator = make_estimator(self.request)
+            estimator.fit(self.sample.drop(columns=list(names)), self.labels)
+        return estimator.noise_rate_, estimator.noise_rate_range_[0]
+
+    def hide_noise(self, names: list[str], leaks: list[str]) -> bool:
+        """Whether the other columns prove more noise than is found with these. No leak is used."""
+        least = self.without(*leaks, *names)[1] if names else 0
+        return least > _FEW and least > self.without(*leaks)[0] + _FEW
+
+    def may_hide_noise(self, names: list[str], leaks: list[str]) -> bool:
+        return self.without(*leaks, *names)[0] > self.without(*leaks)[0] + _FEW
 
 
-def leave_out_leaks(data: Dataset, classes: Categories, request: Request, notes: list[str]) -> None:
-    """Change the features of ``data``, if they are a table's. Chosen ones only get a warning."""
-    frame, labeled = data.features, np.flatnonzero(classes.codes != NO_LABEL)
-    if not isinstance(frame, pd.DataFrame) or len(labeled) < _MIN_ROWS:
-        return
-    size = max(_SAMPLE_ROWS, _ROWS_PER_CLASS * len(classes.names))
-    rows = np.random.default_rng(request.seed).permutation(labeled)[:size]
-    labels, suspects = classes.codes[rows], []
+def _screen(data: Dataset, rows: IntArray, labels: IntArray) -> tuple[list[_Column], list[str]]:
+    """Return the columns that agree with nearly every label, and those that agree with most."""
+    frame, suspects, close = data.features, [], []
     for name in filter(frame.columns.__contains__, data.feature_names):
         values = _as_numbers(frame[name])
         if _is_suspect(column := _Column(name, values[rows], tells_time=False), labels):
             is_named = frame[name].dtype.kind == "M" or bool(_TIME_NAME.search(name))
             suspects.append(column._replace(tells_time=is_named or _follows_the_rows(values)))
+        elif _is_close(column, labels):
+            close.append(name)
+    return suspects, close
+
+
+def leave_out_leaks(data: Dataset, classes: Categories, request: Request, notes: list[str]) -> None:
+    """Change the features of ``data``, if they are a table's. Chosen ones only get a warning."""
+    labeled = np.flatnonzero(classes.codes != NO_LABEL)
+    if not isinstance(data.features, pd.DataFrame) or len(labeled) < _MIN_ROWS:
+        return
+    size = max(_SAMPLE_ROWS, _ROWS_PER_CLASS * len(classes.names))
+    rows = np.random.default_rng(request.seed).permutation(labeled)[:size]
+    labels = classes.codes[rows]
+    suspects, close = _screen(data, rows, labels)
+    trials = _Trials(data.features.iloc[rows], labels, request)
 
     leaks = _certain_leaks(suspects, labels)
     suspects = [column for column in suspects if column.name not in leaks]
-    names, sample = [column.name for column in suspects], frame.iloc[rows].drop(columns=leaks)
-    if 0 < len(names) < sample.shape[1]:
-        rate, _ = _noise(sample, labels, request)
-        rate_without, least_without = _noise(sample.drop(columns=names), labels, request)
-        if least_without > rate + _FEW:
-            leaks += names
-        elif rate_without > rate + _FEW:
-            decisive = [c.name for c in suspects if _share_isolated(c, labels, _FEW) > 0.9]
-            data.doubts += [_may_leak(decisive)] if decisive else []
+    names = [column.name for column in suspects]
+    decisive = [c.name for c in suspects if _share_isolated(c, labels, _FEW) > 0.9]
+    # A close column may be all that shows the noise, or may itself hide it.
+    if names and (trials.hide_noise(names, leaks) or trials.hide_noise(names + close, leaks)):
+        leaks += names
+    elif decisive and trials.may_hide_noise(names, leaks):
+        data.doubts.append(_may_leak(decisive))
+    if trials.hide_noise(close, leaks):
+        data.doubts.append(
+            f"Without the columns {first_few(close, 10)}, at least "
+            f"{trials.without(*leaks, *close)[1]:.0%} of the labels look wrong. {_ADVICE}"
+        )
     if leaks and request.feature_column:
         data.doubts.append(_may_leak(leaks))
     elif leaks:
@@ -146,10 +190,7 @@ def leave_out_leaks(data: Dataset, classes: Categories, request: Request, notes:
 
 
 def _may_leak(names: list[str]) -> str:
-    return (
-        f"The columns {first_few(names, 10)} agree with nearly every label. If they were derived "
-        "from the labels, they hide the wrong ones: name them with --ignore-column."
-    )
+    return f"The columns {first_few(names, 10)} agree with nearly every label. {_ADVICE}"
 
 
 def _leave_out(data: Dataset, leaks: list[str], request: Request, notes: list[str]) -> None:

@@ -182,6 +182,9 @@ def test_an_edited_result_is_replaced_only_on_request(name, capsys):
             edited[name],
             original[name],
         )
+    elif name == "label_issues.csv":
+        assert contents()[name] == original[name]
+        assert contents()["label_issues-edited.csv"] == edited[name]
     else:
         assert contents() == original
 

@@ -51,6 +51,7 @@ def test_a_column_that_predicts_the_true_class_stays(kind, gap, rate, run):
     towns = [f"town {n}" for n in 2 * true + (NOISE < 0.5)]
     found = run(table.assign(good=10 * true + NOISE if kind == "measure" else towns))
     assert "good" in found.feature_columns
+    assert "Without the columns" not in found.said
     assert found.noise_rate == pytest.approx(np.mean(table.label != true), abs=0.02)
 
 
@@ -73,3 +74,11 @@ def test_what_a_category_explains_is_no_noise(run):
     true = (TRUE == 0) ^ (plan == "pro")
     found = run(TABLE.assign(plan=plan, label=true ^ (NOISE < 0.1)))
     assert found.noise_rate == pytest.approx(np.mean(NOISE < 0.1), abs=0.03)
+
+
+@pytest.mark.parametrize("share", [0.05, 0.15])
+def test_a_rough_copy_gets_a_warning_and_shields_no_leak(share, run):
+    rough = np.where(share > NOISE, np.arange(N) % 3, LABEL)
+    found = run(TABLE.assign(team=np.array(["x", "y", "z"])[rough], **LEAKS["a finer code"]))
+    assert found.feature_columns == [*list(TABLE)[:-1], "team"]
+    assert found.warnings[0].startswith("Without the columns 'team', at least 1")

@@ -346,6 +346,26 @@ def test_two_tables_are_joined_by_their_ids(name, named):
     assert f"by their ids, in {name!r}" in notes
 
 
+def test_two_columns_that_could_join_get_a_warning():
+    assert read_joined("id", range(24))[0].doubts == []
+    labels = {"id": range(24), "item_id": np.roll(range(24), 1), "label": np.roll(LABELS, 1)}
+    pd.DataFrame(labels).to_csv("y.csv", index=False)
+    assert "'item_id' of y.csv holds the same ids" in read("X.csv", "y.csv")[0].doubts[0]
+    data, _ = read("X.csv", "y.csv", id_column="item_id")
+    assert (data.labels, data.doubts) == (LABELS, [])
+
+
+def test_nested_json_objects_become_columns():
+    rows = [
+        {"label": label, "a": {"b": {"c": x[0]}, "d": x[1]}}
+        for label, x in zip(LABELS, X, strict=True)
+    ]
+    pd.DataFrame(rows).to_json("t.jsonl", orient="records", lines=True)
+    data, _ = read("t.jsonl")
+    assert data.feature_names == ["a.b.c", "a.d"]
+    assert data.features.to_numpy() == pytest.approx(X[:, :2])
+
+
 def test_ids_without_a_match_are_named():
     data, notes = read_joined("id", [99, *range(23, 1, -1)])
     assert data.labels == ["", "", *LABELS[2:]]

@@ -82,7 +82,11 @@ def test_answers_are_never_overwritten(run, result):
     assert "pass it with --verified" in run(None).said
     assert run(None, "--verified", "out/review.csv").files["review.csv"] == "review-2.csv"
     carried = Path("out/review-2.csv").read_bytes()
-    assert run(None, "--overwrite").files["review.csv"] == "review-3.csv"
+    Path("out/label_issues.csv").write_text("row,true_label")
+    found = run(None, "--overwrite")
+    assert found.files["review.csv"] == "review-3.csv"
+    assert "lack 60 answers that the last audit had" in found.said
+    assert Path("out/label_issues-edited.csv").read_text() == "row,true_label"
     assert Path("out/review.csv").read_bytes() == answers
     assert Path("out/review-2.csv").read_bytes() == carried
     assert run(None, "--verified", "out/review-2.csv", "--review-size", "0").n_drawn == 60
@@ -117,6 +121,7 @@ def test_a_bad_file_of_answers_is_refused(run, result):
         (review.assign(id=review.id[::-1].tolist()), "belongs to other data"),
         (review.assign(row=600), "the row '600', which the data lacks"),
         (review.assign(true_label="ok"), "Write the class even where the label is right"),
+        (review.assign(true_label="kitten/007"), "Write one class alone"),
         (review.assign(true_label="kiten"), "Did you mean 'kitten'?"),
         (review.assign(review_proba=250), "Row 2 of answers.csv has the review_proba '250'"),
         (review.drop(columns=["row", "id", "spreadsheet_row"]), "needs a column 'row' or 'id'"),

@@ -63,3 +63,8 @@ def test_rows_that_share_an_id_but_not_their_features_are_no_votes(run):
 def test_votes_that_show_nothing(run):
     assert not run(VOTES.assign(label=RNG.integers(3, size=1200))).has_estimate
     assert "has three votes" in run(VOTES[VOTES.index % 3 > 0]).said
+
+
+def test_votes_under_other_names_get_a_hint(run):
+    table = VOTES.merge(FEATURES).rename(columns={"task": "item_id", "worker": "rater"})
+    assert "pass --id-column 'item_id' --source-column 'rater'" in run(table).said

@@ -20,7 +20,8 @@ from .table import LABEL_NAMES, Table, as_cells, find_usual_name, has_name, name
 _ANSWER_NAMES = ("truelabel", "trueclass", "correctlabel", "correctedlabel", "verifiedlabel")
 _REMARK = re.compile(
     r"[\W_]*|ok(ay)?|y|n|yes|no|x|true|false|correct|right|wrong|incorrect|keep|same|skip|unsure"
-    r"|not sure|unknown|unclear|n/?a|nan|none|null"
+    r"|not sure|unknown|unclear|n/?a|nan|none|null|idk|dunno|(i )?don.?t know|can.?t tell"
+    r"|maybe|ambiguous|blurry|unreadable|duplicate|delete|remove"
 )
 
 
@@ -138,6 +139,9 @@ class _ClassNames:
 
     def _add(self, typed: str, key: str, place: str) -> str:
         start = f"{place} has the true_label {typed!r:.60}, which is no class."
+        parts = re.split(r"\s*[/,;|?]\s*|\s+or\s+", key)
+        if len(parts) > 1 and all(part in self.by_key for part in parts if part):
+            raise ValueError(f"{start} Write one class alone, or leave the cell empty.")
         if _REMARK.fullmatch(key.casefold()) or is_error_value(typed):
             raise ValueError(
                 f"{start} Write the class even where the label is right, or leave the cell empty."
@@ -220,5 +224,8 @@ def read_answers(
         answers.hand_picked |= found.hand_picked
         answers.samples += found.samples
     if classes.new:
-        notes.append(f"Only the answers have the classes {first_few(classes.new, 20)}.")
+        notes.append(
+            f"Only the answers have the classes {first_few(classes.new, 20)}. If those are "
+            "remarks, empty their cells."
+        )
     return answers

@@ -53,8 +53,7 @@ def _note_gaps(data: Dataset, notes: list[str]) -> None:
     sizes = missing[~is_empty].sum()
     if sizes.any():
         notes.append(
-            f"{counted(sizes.sum(), 'cell')} of {first_few(sizes.index[sizes > 0])} had no value. "
-            "That was used as a feature too."
+            f"{counted(sizes.sum(), 'cell')} of {first_few(sizes.index[sizes > 0])} had no value."
         )
 
 

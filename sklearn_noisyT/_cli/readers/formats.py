@@ -20,6 +20,17 @@ _DELIMITED_SUFFIXES = (".csv", ".tsv", ".tab", ".txt")
 _JSON_SUFFIXES = (".jsonl", ".ndjson")
 
 
+def _flatten(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Name a nested object's values as ``pandas.json_normalize`` does, as in meta.size."""
+    flat: dict[str, Any] = {}
+    for key, value in record.items():
+        if isinstance(value, dict):
+            flat |= _flatten(value, f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = value
+    return flat
+
+
 def _read_json_lines(path: Path, request: Request, notes: list[str]) -> Table:
     """Not by pandas, whose errors name no line, and which turns long ids into floats."""
     records = []
@@ -30,7 +41,7 @@ def _read_json_lines(path: Path, request: Request, notes: list[str]) -> Table:
             raise ValueError(f"Line {number} of {path} is not JSON: {error.msg}.") from None
         if not isinstance(record, dict):
             raise ValueError(f"Line {number} of {path} must hold one object, in braces.")
-        records += [record] if record else []
+        records += [_flatten(record)] if record else []
         check_row_count(len(records), path)
     names = list(dict.fromkeys(name for record in records for name in record))
     if not names:

@@ -8,10 +8,10 @@ from .arrays import ArrayFile
 from .features import add_features
 from .folders import list_files, read_folder
 from .formats import holds_arrays, read_table, reading
-from .joins import File, find_id_columns, match_rows
+from .joins import File, doubt_join, find_id_columns, match_rows
 from .label_lists import fit_lines, read_single_column
 from .parquet import parquet_parts
-from .roles import are_votes, read_roles, with_label_column, with_vote_columns
+from .roles import are_votes, hint_at_votes, read_roles, with_label_column, with_vote_columns
 from .table import has_name
 
 _ROLES = ("id_column", "source_column", "text_column", "image_column")
@@ -54,6 +54,7 @@ def _read_content(
 
     if request.labels is None:
         request = with_label_column(file, with_vote_columns(file, request))
+        notes += hint_at_votes(file, request)
     data = read_roles(file, request, notes)
     data.labels = data.labels or [""] * len(file)
     data.are_votes |= has_votes
@@ -114,6 +115,8 @@ def _read_two_files(first: File, request: Request, notes: list[str]) -> Dataset:
         return _by_position(data, labels, request, notes)
 
     rows, label_rows = match_rows(first, second, columns, notes, are_votes=has_votes)
+    if request.id_column is None:
+        data.doubts += doubt_join(first, second, columns)
     data = data.take(rows) if len(rows) > len(data) else data
     for name in ("labels", "texts", "sources", "images"):
         if values := getattr(labels, name):

@@ -21,12 +21,15 @@ def _ids(file: File, name: str) -> list[str]:
     return [id_key(text) for text in file.texts(name) or ()]
 
 
+def _id_names(file: File) -> list[str]:
+    return [name for name in file.names if is_id_name(name) and file.names.count(name) == 1]
+
+
 def find_id_column(file: File, taken: list[str]) -> str | None:
     """Return a table's first column that is named like an id, and has no value twice."""
     if not isinstance(file, Table):
         return None
-    names = [name for name in file.names if is_id_name(name) and file.names.count(name) == 1]
-    free = (name for name in names if not has_name(taken, name))
+    free = (name for name in _id_names(file) if not has_name(taken, name))
     return next((name for name in free if len(set(_ids(file, name))) == len(file)), None)
 
 
@@ -56,6 +59,18 @@ def find_id_columns(first: File, second: File, request: Request) -> IdColumns | 
             return IdColumns(name, name)
     name = next(filter(is_id_name, shared), None)
     return IdColumns(name, name) if name else None
+
+
+def doubt_join(first: File, second: File, columns: IdColumns) -> list[str]:
+    """An export of a database has an id of its own, beside the one that names the item."""
+    ids, used = set(_ids(first, columns.in_input)), _ids(second, columns.in_labels)
+    others = {name: _ids(second, name) for name in _id_names(second)}
+    return [
+        f"The files were joined on {columns.in_labels!r}, but {name!r} of {second.path.name} holds "
+        "the same ids in another order. Name the right column with --id-column."
+        for name, other in others.items()
+        if other != used and len(set(other) & ids) > 0.9 * len(other)
+    ]
 
 
 def _refuse_repeats(ids: list[str], file: File, name: str) -> None:

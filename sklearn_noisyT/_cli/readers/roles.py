@@ -1,6 +1,8 @@
 """Reading the columns that have a role: labels, ids, sources, texts and images."""
 
+import re
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 from ..._utils.messages import first_few
@@ -8,9 +10,18 @@ from ..dataset import Dataset, Request
 from .arrays import ArrayFile
 from .images import find_unreadable, locate_images
 from .joins import File, find_id_column
-from .table import LABEL_NAMES, VOTE_NAMES, Table, find_usual_name, has_name, is_index_name
+from .table import (
+    LABEL_NAMES,
+    VOTE_NAMES,
+    Table,
+    find_usual_name,
+    has_name,
+    is_id_name,
+    is_index_name,
+)
 
 _MIN_DISTINCT_VOTES = 0.8  # the share of rows; some annotators do vote twice
+_ANNOTATOR = re.compile(r"(?i)annotator|worker|rater|labell?er|judge|coder")
 
 
 def with_label_column(file: File, request: Request) -> Request:
@@ -50,6 +61,20 @@ def with_vote_columns(file: File, request: Request) -> Request:
     )
     names = [*named.named_columns(), *request.feature_column, *request.ignore_column]
     return named if len(set(names)) == len(names) and are_votes(file, named) else request
+
+
+def hint_at_votes(table: Table, request: Request) -> list[str]:
+    """Only a hint, since an id that recurs may as well be a customer's or a patient's."""
+    if are_votes(table, request):
+        return []
+    names = [name for name in table.names if table.names.count(name) == 1]
+    for source, item in product(filter(_ANNOTATOR.search, names), filter(is_id_name, names)):
+        if are_votes(table, replace(request, id_column=item, source_column=source)):
+            return [
+                f"Ids recur in {item!r}. If each row is a vote on such an item, pass --id-column "
+                f"{item!r} --source-column {source!r}."
+            ]
+    return []
 
 
 def read_roles(file: File, request: Request, notes: list[str]) -> Dataset:

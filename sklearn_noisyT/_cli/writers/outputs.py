@@ -6,7 +6,7 @@ import io
 import json
 import os
 import tempfile
-from collections.abc import Mapping, Set
+from collections.abc import Iterator, Mapping, Set
 from itertools import chain, count
 from operator import methodcaller
 from pathlib import Path
@@ -14,7 +14,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from ..._utils.persistence import check_format_version, write_atomically
-from ..dataset import FIXED_NAMES, FREE_NAMES, REVIEW, SUMMARY, Request
+from ..dataset import FIXED_NAMES, FREE_NAMES, ISSUES, REVIEW, SUMMARY, Request, counted
 
 
 def _checksum(content: bytes) -> str:
@@ -101,10 +101,15 @@ def _answers_in(review: bytes) -> set[tuple[str, str]]:
     return {(row["row"], row["true_label"]) for row in rows if row["true_label"]}
 
 
+def _numbered(name: str) -> Iterator[str]:
+    return chain([name], (name.replace(".", f"-{number}.") for number in count(2)))
+
+
 def choose_names(request: Request, review: bytes, notes: list[str]) -> dict[str, str]:
     """Name the files that take a number rather than replace anything that a person has made."""
     out, names = request.out, {}
-    intact = _earlier_results(out).intact
+    earlier = _earlier_results(out)
+    intact = earlier.intact
 
     def is_free(file: Path, usual: str) -> bool:
         if not file.exists():
@@ -114,11 +119,29 @@ def choose_names(request: Request, review: bytes, notes: list[str]) -> dict[str,
         return usual != REVIEW or _answers_in(file.read_bytes()) <= _answers_in(review)
 
     for usual in FREE_NAMES:
-        numbered = (usual.replace(".", f"-{number}.") for number in count(2))
-        names[usual] = next(name for name in chain([usual], numbered) if is_free(out / name, usual))
+        names[usual] = next(name for name in _numbered(usual) if is_free(out / name, usual))
         if names[usual] != usual:
             notes.append(f"{usual} was left as it is, and the new one is {names[usual]}.")
+    earlier_review = out / earlier.names.get(REVIEW, REVIEW)
+    if earlier_review.name in intact:
+        answered = {row for row, _ in _answers_in(earlier_review.read_bytes())}
+        if n_unused := len(answered - {row for row, _ in _answers_in(review)}):
+            notes.append(
+                f"These results lack {counted(n_unused, 'answer')} that the last audit had. To use "
+                f"them, pass --verified {earlier_review}."
+            )
     return names
+
+
+def edited_issues(request: Request, notes: list[str]) -> dict[str, bytes]:
+    """Return a copy of a list that is about to be overwritten, as people write answers into it."""
+    file = request.out / ISSUES
+    if not file.exists() or ISSUES in _earlier_results(request.out).intact:
+        return {}
+    names = _numbered(ISSUES.replace(".", "-edited."))
+    name = next(name for name in names if not (request.out / name).exists())
+    notes.append(f"The edited {ISSUES} was kept as {name}.")
+    return {name: file.read_bytes()}
 
 
 def write_results(request: Request, summary: dict[str, Any], files: dict[str, bytes]) -> None:

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from typing import Any
 
 import jinja2
@@ -21,6 +22,7 @@ _TABLE_CLASSES = 15  # beyond this many, a table of the whole matrix outgrows th
 _MAP_CELLS = 5000
 _THUMBNAIL = 160
 _TEXT_LENGTH = 400
+_WORD_END = re.compile(r"(?<=[ _/.:,;|>])(?=.)|(?<=[a-z])(?=[A-Z][a-z])")
 
 
 def _most_confused(flips: FloatArray) -> list[int]:
@@ -80,7 +82,9 @@ def render_report(findings: Findings, origin: str) -> bytes:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(percent=percent, counted=counted, shorten=shorten)
+    environment.filters.update(
+        percent=percent, counted=counted, shorten=shorten, words=_WORD_END.split
+    )
     script, style = (
         loader.get_source(environment, name)[0] for name in ("review.js", "report.css")
     )
