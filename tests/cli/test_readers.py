@@ -355,6 +355,13 @@ def test_two_columns_that_could_join_get_a_warning():
     assert (data.labels, data.doubts) == (LABELS, [])
 
 
+@pytest.mark.parametrize("form", ["%d %b %Y", "%d %B %Y", "%b %d, %Y"])
+def test_months_by_name_may_start_in_may(form):
+    days = pd.date_range("2024-05-20", periods=24, freq="9D")
+    FRAME.assign(day=days.strftime(form)).to_csv("t.csv", index=False)
+    assert read("t.csv", label_column="fruit_kind")[0].features.day.tolist() == days.tolist()
+
+
 def test_nested_json_objects_become_columns():
     rows = [
         {"label": label, "a": {"b": {"c": x[0]}, "d": x[1]}}

@@ -65,6 +65,7 @@ def _read_dates(texts: pd.Series, name: str, notes: list[str]) -> pd.Series | No
     with warnings.catch_warnings(action="ignore"):  # that the day can only come first, or last
         guesses = [guess_datetime_format(sample.iloc[0], dayfirst=first) for first in (False, True)]
     forms = ["ISO8601"] if sample.str.match(r"\d{4}-").all() else list(filter(None, guesses))
+    forms += [form.replace("%B", "%b") for form in forms if "%B" in form]  # May may be either
     readings = [pd.to_datetime(texts, format=form, errors="coerce", utc=True) for form in forms]
     if not readings or (best := max(readings, key=pd.Series.count)).count() < 0.9 * texts.count():
         return None
