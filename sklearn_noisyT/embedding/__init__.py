@@ -14,6 +14,14 @@ from ._rows import array_digest, digest, image_rows, module_rows, text_rows
 __all__ = ["ImageEmbedder", "ModuleEmbedder", "TextEmbedder"]
 
 
+def _coarsest_epsilon(module: Any) -> float:
+    """Return the machine epsilon of a torch module's least precise weights."""
+    import torch
+
+    dtypes = {weights.dtype for weights in module.parameters() if weights.is_floating_point()}
+    return max((torch.finfo(dtype).eps for dtype in dtypes), default=0.0)
+
+
 class ImageEmbedder(PretrainedEmbedder):
     """Embed images with a pretrained vision model. Needs the ``images`` extra.
 
@@ -79,6 +87,9 @@ class TextEmbedder(PretrainedEmbedder):
         Where the model runs. "auto" is CUDA where there is one.
     verbose : int, default=0
         Whether to show a progress bar.
+    prompt : str, default=None
+        What is put before every text, such as ``"query: "`` for the E5 models. None takes the
+        default prompt in the model's own configuration, if it has one; ``""`` takes none.
 
     Attributes
     ----------
@@ -102,8 +113,10 @@ class TextEmbedder(PretrainedEmbedder):
         batch_size: int = 32,
         device: Any = "auto",
         verbose: int = 0,
+        prompt: str | None = None,
     ) -> None:
         super().__init__(model, batch_size=batch_size, device=device, verbose=verbose)
+        self.prompt = prompt
 
     _rows = staticmethod(text_rows)
     _load = staticmethod(load_text_model)
@@ -112,8 +125,19 @@ class TextEmbedder(PretrainedEmbedder):
     def _digest(item: Any, row: int) -> bytes:
         return digest(item.encode())
 
+    def _check_parameters(self) -> None:
+        super()._check_parameters()
+        if not isinstance(self.prompt, str | None):
+            raise ValueError(f"prompt must be a string or None; got {self.prompt!r:.60}.")
+
     def _embed(self, model: Any, items: dict[int, Any]) -> np.ndarray:
-        return model.encode([*items.values()], batch_size=self.batch_size, show_progress_bar=False)
+        texts = list(items.values())
+        return model.encode(
+            texts, prompt=self.prompt, batch_size=self.batch_size, show_progress_bar=False
+        )
+
+    def _epsilon(self, model: Any) -> float:
+        return _coarsest_epsilon(model)
 
 
 class ModuleEmbedder(Embedder):
@@ -186,3 +210,6 @@ class ModuleEmbedder(Embedder):
     def _embed(self, model: Any, items: dict[int, Any]) -> np.ndarray:
         module, device = model
         return embed_at_layer(module, self.layer, self.pooling, [*items.values()], device)
+
+    def _epsilon(self, model: Any) -> float:
+        return _coarsest_epsilon(self.module)

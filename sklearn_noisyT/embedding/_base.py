@@ -46,6 +46,10 @@ class Embedder(TransformerMixin, StoredEstimator, metaclass=ABCMeta):
     def _embed(self, model: Any, items: dict[int, Any]) -> np.ndarray:
         """Embed rows, given by their positions in X."""
 
+    def _epsilon(self, model: Any) -> float:
+        """Return the machine epsilon of the numbers that the model computes with."""
+        return float(np.finfo(np.float32).eps)
+
     def _check_parameters(self) -> None:
         check_number(self.batch_size, "batch_size", 1, integer=True)
         check_runtime(None, self.verbose)
@@ -166,7 +170,8 @@ class Embedder(TransformerMixin, StoredEstimator, metaclass=ABCMeta):
             file.check_rows(digests, len(rows))
             # A name would not reveal that a model has been retrained; its output does.
             probed = range(min(_PROBE_ROWS, file.n_done))
-            file.check_model(self._embed(model, {row: rows[row] for row in probed}))
+            first_rows = self._embed(model, {row: rows[row] for row in probed})
+            file.check_model(first_rows, self._epsilon(model))
         try:
             for _ in self._steps(rows, model, digests, lambda width: file.open(len(rows), width)):
                 file.save_progress(digests, if_due=True)

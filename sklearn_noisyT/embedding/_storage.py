@@ -18,6 +18,8 @@ from ._rows import digest
 _SECONDS_BETWEEN_SAVES = 5
 # Loose enough for the rounding of another device.
 _MODEL_TOLERANCE = 5e-3
+# In half precision, a row's embedding moves by a few epsilons with the other rows of its batch.
+_TOLERATED_EPSILONS = 8
 
 
 @contextmanager
@@ -91,7 +93,7 @@ class EmbeddingFile:
         if not same or (self.existing == self.path and n_rows != self.n_done):
             self._refuse(self.existing, "holds the embeddings of other rows")
 
-    def check_model(self, first_rows: np.ndarray) -> None:
+    def check_model(self, first_rows: np.ndarray, epsilon: float) -> None:
         try:
             stored = np.load(str(self.existing), mmap_mode="r")
         except (ValueError, EOFError):
@@ -99,10 +101,13 @@ class EmbeddingFile:
         if len(stored) < self.n_done:
             self._refuse(self.existing, "is damaged")
         kept = stored[: len(first_rows)]
+        tolerance = max(_MODEL_TOLERANCE, _TOLERATED_EPSILONS * epsilon)
         if kept.shape != first_rows.shape or not (
-            np.linalg.norm(kept - first_rows) <= _MODEL_TOLERANCE * np.linalg.norm(first_rows)
+            np.linalg.norm(kept - first_rows) <= tolerance * np.linalg.norm(first_rows)
         ):
-            self._refuse(self.existing, "holds the embeddings of another model")
+            self._refuse(
+                self.existing, "holds the embeddings of another model, or of other settings"
+            )
 
     def _resize(self, n_rows: int, width: int) -> None:
         # NumPy pads the header, so that the number of rows can be changed in place.
