@@ -3,7 +3,6 @@
 import copy
 import inspect
 from dataclasses import replace
-from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,7 +14,7 @@ from .._noise_model.row_noise import RowNoise
 from .._transition.manifold.estimator import ManifoldTransitionEstimator
 from .._transition.training_set import FitParams
 from .._utils import constants
-from .._utils.arrays import is_dataset, is_module, is_tensor
+from .._utils.arrays import is_module, is_tensor
 from .._utils.devices import check_device
 from .._utils.messages import warn_caller
 from .._utils.persistence import StoredEstimator
@@ -31,12 +30,11 @@ from ..exceptions import UnreliableEstimateWarning
 from .backbones import choose_backbone, fitted_backbone
 from .backbones.base import Backbone, FitTask
 from .class_weights import balanced_class_weights
-from .inputs import ClassifierInput, dataset_labels, read_new_input, read_training_input
+from .inputs import ClassifierInput, read_labels, read_new_input, read_training_input, refuse_loader
 from .labels import TrainingLabels, naming_new_classes
 from .parameters import check_parameters, warn_of_unused_settings
 from .precomputed import refuse_bare_matrices
 from .prediction import Predictor
-from .run_name import describe_settings
 from .sources import EstimatedNoise, given_noise
 
 _BACKED_OFF = (
@@ -61,10 +59,10 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
     Parameters
     ----------
     backbone : {"linear", "mlp"}, torch module, callable or classifier, default="linear"
-        A module returns logits; it is copied, with its starting weights. A callable is a factory
-        ``(n_features, n_classes) -> Module``. A scikit-learn classifier or Pipeline must have
-        ``predict_proba``. It gets X as given, serves as the estimator's ``class_model``, and is
-        trained on the posterior of the true classes.
+        A module returns logits, or an object with ``.logits``; it is copied, with its starting
+        weights. A callable is a factory ``(n_features, n_classes) -> Module``. A scikit-learn
+        classifier or Pipeline must have ``predict_proba``. It gets X as given, serves as the
+        estimator's ``class_model``, and is trained on the posterior of the true classes.
     transition : estimator, FrozenEstimator, array-like or "precomputed", default=None
         The noise model. An estimator is cloned and fitted in ``fit``, and may be
         :doc:`your own </extending>`; None is :class:`HOCTransitionEstimator`. "precomputed" reads a
@@ -112,7 +110,8 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
     n_iter_no_change : int, default=5
         With early stopping, a network's stage ends after this many epochs without a better one.
     augment : callable, default=None
-        It takes a network's training batch, as a tensor on the device, and returns it changed.
+        It takes a network's training batch on the device, and returns it changed. The batch is a
+        tensor, or a tuple or dict of them if there are several inputs.
     balanced_batches : bool, default=False
         Whether a network's batches draw each class equally often.
     feature_layer : str, default=None
@@ -139,6 +138,9 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
     sharpness : float, default=None
         The factor on the linear backbone's logits, which changes its probabilities but not its
         predictions. None chooses it along with the penalty, and is 1 if ``alpha`` is given.
+    collate_fn : callable, default=None
+        It takes a list of X's items, and returns a network's batch: a tensor, a tuple or a dict.
+        It may pad or tokenize them. X may then be any sequence, such as a list of texts.
 
     Attributes
     ----------
@@ -172,9 +174,10 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         The fitted scikit-learn backbone, whose classes are indices into ``classes_``.
     history_ : list of dict
         Each epoch of a network has a dict with "stage", "epoch", "train_loss", and with early
-        stopping "validation_loss" and "validation_accuracy" (on the labels as given).
+        stopping "validation_loss" and "validation_accuracy" (on the labels as given). An epoch
+        that trains ``peer_module_`` alone also has "is_peer".
     n_iter_ : int
-        The number of a network's epochs, or of the linear solver's steps. It is 1 for a
+        The number of epochs of ``module_``, or of the linear solver's steps. It is 1 for a
         scikit-learn backbone.
     n_features_in_ : int
         The length of X's second axis in ``fit``.
@@ -232,6 +235,7 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         verbose: int = 0,
         soft_label_weight: float | None = None,
         sharpness: float | None = None,
+        collate_fn: Any = None,
     ) -> None:
         self.backbone = backbone
         self.transition = transition
@@ -260,6 +264,7 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         self.verbose = verbose
         self.soft_label_weight = soft_label_weight
         self.sharpness = sharpness
+        self.collate_fn = collate_fn
 
     def fit(
         self,
@@ -278,8 +283,11 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         X : array-like of shape (n_samples, ...), or torch Dataset
             Embeddings, sparse features, images, a DataFrame that may have categories and missing
             cells, or whatever a scikit-learn backbone reads. Numbers reach a module as floats.
+            A module also takes a dict of arrays, such as a tokenizer's output, and a
+            ``datasets.Dataset``.
         y : array-like of shape (n_samples,)
-            The noisy labels. A Dataset of ``(input, label)`` items may go without.
+            The noisy labels. A Dataset may go without if its items are ``(input, label)``, or dicts
+            with the key "label" or "labels".
         sample_weight : array-like of shape (n_samples,), default=None
             Each row's weight in training. The noise is estimated from all rows alike.
         label_groups : array-like of shape (n_samples,), default=None
@@ -305,16 +313,18 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         backbone = choose_backbone(self.backbone, self.recipe, X).from_params(self._params())
         backbone.check_parameters()
         warn_of_unused_settings(self, backbone)
+        refuse_loader(X)
+        X = backbone.wrap_input(X)
         with self._fitting():
             inputs = read_training_input(X, self, has_model=backbone.reads_given_input)
             inputs = _as_backbone_takes(inputs, backbone)
-            y = dataset_labels(X) if y is None and is_dataset(X) else y
+            y, label_position = read_labels(X, y)
             targets = TrainingLabels.read(y, len(inputs), verified, review_proba)
             self.classes_ = targets.classes
             class_weights = check_class_weight(self.class_weight, self.classes_)
 
             params = FitParams(label_groups, class_proba, verified, review_proba)
-            task = self._make_task(backbone, inputs, targets, sample_weight, params)
+            task = self._make_task(backbone, inputs, targets, sample_weight, params, label_position)
             noise = backbone.fit(task)
             trained_through = noise.transition
             if backbone.has_backed_off:
@@ -357,6 +367,7 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         targets: TrainingLabels,
         sample_weight: ArrayLike,
         params: FitParams,
+        label_position: int | None,
     ) -> FitTask:
         labels = targets.labels
         n_rows, n_classes = len(labels), len(self.classes_)
@@ -423,7 +434,8 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
             is_cautious=is_auto and is_forward and self.transition is None and not is_checked,
             rng=rng,
             seed=seed,
-            describe_settings=partial(describe_settings, self),
+            classifier=self,
+            label_position=label_position,
         )
 
     def _choose_recipe(self, needs_features: bool) -> str:
@@ -438,6 +450,8 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         check_is_fitted(self)
         backbone = fitted_backbone(vars(self)).from_params(self._params())
         backbone.set_state(vars(self) | self._model)
+        refuse_loader(X)
+        X = backbone.wrap_input(X)
         # Earlier releases stored neither "encoding" nor "reads_given".
         inputs = read_new_input(X, self, self._model.get("encoding", PLAIN_ARRAY))
         inputs = _as_backbone_takes(inputs, backbone)

@@ -1,5 +1,6 @@
 """Validation of the classifier's X, which may be a table, raw text or a torch Dataset."""
 
+import sys
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -73,9 +74,19 @@ def _check_dataset(X: ArrayLike) -> ArrayLike:
     return X
 
 
-def dataset_labels(dataset: ArrayLike) -> ArrayLike:
-    """Return the second element of each item."""
-    first = dataset[0]
-    if not isinstance(first, tuple | list) or len(first) < 2:
-        raise ValueError("Pass y, or a Dataset whose items are (input, label).")
-    return [dataset[index][1] for index in range(len(dataset))]
+def refuse_loader(X: ArrayLike) -> None:
+    if isinstance(X, getattr(sys.modules.get("torch.utils.data"), "DataLoader", ())):
+        raise ValueError(
+            "X is a DataLoader, but the classifier draws its own batches. Pass loader.dataset as "
+            "X, and give the loader's batch_size and collate_fn to the classifier."
+        )
+
+
+def read_labels(X: ArrayLike, y: ArrayLike) -> tuple[ArrayLike, int | None]:
+    """Return y, or else a Dataset's labels and their position, if its items are tuples."""
+    if y is not None or not is_dataset(X):
+        return y, None
+    from .._training.items import label_place  # which loads torch
+
+    place = label_place(X[0])
+    return [X[row][place] for row in range(len(X))], place if isinstance(place, int) else None

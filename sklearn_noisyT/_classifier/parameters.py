@@ -31,6 +31,7 @@ _BACKBONE_SETTINGS = (
     "early_stopping",
     "validation_fraction",
     "augment",
+    "collate_fn",
     "balanced_batches",
     "feature_layer",
     "mixed_precision",
@@ -69,9 +70,10 @@ def _check_training(params: Mapping[str, Any]) -> None:
     for name, options in (("optimizer", ("adamw", "sgd")), ("schedule", ("cosine", "constant"))):
         if not callable(params[name]):
             check_option(params[name], f"{name}, unless it is a callable,", options)
-    augment, checkpoint_dir = params["augment"], params["checkpoint_dir"]
-    if not (augment is None or callable(augment)):
-        raise ValueError(f"augment must be None or a callable; got {augment!r}.")
+    for name in ("augment", "collate_fn"):
+        if not (params[name] is None or callable(params[name])):
+            raise ValueError(f"{name} must be None or a callable; got {params[name]!r}.")
+    checkpoint_dir = params["checkpoint_dir"]
     if not isinstance(checkpoint_dir, str | os.PathLike | None):
         raise ValueError(f"checkpoint_dir must be None or a path; got {checkpoint_dir!r}.")
     check_number(params["alpha"], "alpha", 0, optional=True)

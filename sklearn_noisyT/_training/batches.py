@@ -1,17 +1,19 @@
 """Reading batches from arrays, sparse matrices, tensors and Datasets."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from .._utils.arrays import count_rows, is_dataset, is_tensor, to_dense
+from .._utils.arrays import count_rows, is_dataset
 from .._utils.messages import first_few
+from .._utils.torch_state import seeded
 from .._utils.typing import ArrayLike, IntArray
+from .items import Batch, Collation, as_tensor, map_batch, tensors_of
 from .scaling import Scaling, apply_scaling
 
 
@@ -20,24 +22,23 @@ def split_batches(rows: IntArray, batch_size: int) -> list[IntArray]:
     return np.split(rows, np.arange(batch_size, len(rows) - (batch_size > 1), batch_size))
 
 
-def _as_tensor(values: ArrayLike) -> Tensor:
-    if is_tensor(values):
-        return values.detach()
-    array = np.asarray(values)
-    if array.dtype.kind not in "biuf":
-        raise ValueError(f"X's items must be arrays or tensors of numbers; got {values!r:.60}.")
-    # torch has no arithmetic for other byte orders, long doubles, or wide unsigned integers.
-    kind, size = array.dtype.kind, min(array.dtype.itemsize, 8)
-    integer_dtype = "u1" if kind in "bu" and size == 1 else "i8"
-    dtype = f"f{size}" if kind == "f" else integer_dtype
-    return torch.from_numpy(np.array(array, dtype=dtype, order="C"))
+def _refuse_non_finite(batch: Batch, rows: IntArray) -> None:
+    for values in tensors_of(batch):
+        if values.is_floating_point() and values.shape[:1] == rows.shape:
+            is_finite = values.isfinite().reshape(len(rows), -1).all(dim=1).cpu().numpy()
+            if len(bad := rows[~is_finite]):
+                raise ValueError(f"X contains NaN or infinity, in rows {first_few(np.sort(bad))}.")
 
 
-def _collate(items: list[Any]) -> Tensor:
-    rows = [_as_tensor(item[0] if isinstance(item, tuple | list) else item) for item in items]
-    if len(shapes := sorted({tuple(row.shape) for row in rows})) > 1:
-        raise ValueError(f"X's items must have one shape, but include {shapes[0]} and {shapes[1]}.")
-    return torch.stack(rows)
+def one_input(batch: Batch) -> Tensor:
+    """Return the input of a built-in network."""
+    values, *others = tensors_of(batch)
+    if others:
+        raise ValueError(
+            f"A built-in backbone takes one input, but X's items have {1 + len(others)}. Pass a "
+            "torch module as backbone."
+        )
+    return values
 
 
 @dataclass(frozen=True)
@@ -48,33 +49,48 @@ class BatchReader:
     device: str
     scaling: Scaling | None = None
     n_processes: int = 0
+    collation: Collation = field(default_factory=Collation)
 
     def __len__(self) -> int:
         return count_rows(self.X)
 
-    def _items(self, batches: Sequence[IntArray]) -> Iterator[Tensor]:
+    @cached_property
+    def _is_on_host(self) -> bool:
+        """A forked process can't use the GPU."""
+        with seeded(0, "cpu"):  # a Dataset may draw random numbers
+            return all(values.is_cpu for values in tensors_of(self.collation([self.X[0]])))
+
+    def _items(self, batches: Sequence[IntArray]) -> Iterator[Batch]:
+        is_parallel = self.n_processes and len(batches) > 1 and self._is_on_host
         loader = DataLoader(
             self.X,
             batch_sampler=[rows.tolist() for rows in batches],
-            collate_fn=_collate,
+            collate_fn=self.collation,
             # Its own, or it would draw from the generator that starting weights come from.
             generator=torch.Generator().manual_seed(torch.initial_seed()),
-            num_workers=self.n_processes if len(batches) > 1 else 0,
+            num_workers=self.n_processes if is_parallel else 0,
         )
         for rows, batch in zip(batches, loader, strict=True):
-            is_finite = batch.isfinite().reshape(len(rows), -1).all(dim=1).cpu().numpy()
-            if len(bad := rows[~is_finite]):
-                raise ValueError(f"X contains NaN or infinity, in rows {first_few(np.sort(bad))}.")
+            _refuse_non_finite(batch, rows)
             yield batch
 
-    def read(self, batches: Sequence[IntArray]) -> Iterator[Tensor]:
-        arrays = (_as_tensor(to_dense(self.X[rows])) for rows in batches)
+    def _scale(self, values: Tensor) -> Tensor:
+        if self.scaling is None:
+            return values
+        return apply_scaling(values.reshape(len(values), -1), self.scaling)
+
+    def _upload(self, values: Tensor) -> Tensor:
+        if not self.device.startswith("mps"):
+            return self._scale(values.to(self.device))
+        # That device has no float64, in which wide types are scaled.
+        values = self._scale(values.cpu() if values.dtype.itemsize > 4 else values)
+        return (values.float() if values.dtype == torch.float64 else values).to(self.device)
+
+    def read(self, batches: Sequence[IntArray]) -> Iterator[Batch]:
+        arrays = (as_tensor(self.X[rows]) for rows in batches)
         for batch in self._items(batches) if is_dataset(self.X) else arrays:
-            batch = batch.to(self.device)
-            if self.scaling is not None:
-                batch = apply_scaling(batch.reshape(len(batch), -1), self.scaling)
-            yield batch
+            yield map_batch(self._upload, batch if self.scaling is None else one_input(batch))
 
-    def first(self, n_rows: int) -> Tensor:
+    def first(self, n_rows: int) -> Batch:
         (batch,) = self.read([np.arange(min(n_rows, len(self)))])
         return batch

@@ -8,9 +8,9 @@ from torch.nn.functional import cross_entropy
 
 from .._noise_model.row_noise import RowNoise
 from .._utils.typing import IntArray
-from ..nn import ForwardLoss, ReweightLoss
-from ..nn._functional import safe_log, soft_label_losses
+from ..nn._functional import forward_losses, reweighted_losses, safe_log, soft_label_losses
 from .data import TrainingData
+from .items import Batch
 from .loop import Stage
 from .network import Network
 
@@ -31,12 +31,12 @@ def _corrected_losses(
         return lambda logits, rows: soft_label_losses(
             logits.log_softmax(dim=1), data.tensor(unmixed(rows))
         )
-    criterion = (ReweightLoss if correction == "reweight" else ForwardLoss)(reduction="none")
 
     def losses(logits: Tensor, rows: IntArray) -> Tensor:
-        # Only the label's column is read, so a view that repeats it stands for a row's matrix.
-        matrices = data.tensor(noise.columns(rows))[:, :, None].expand(-1, -1, data.n_classes)
-        return criterion(logits, data.label_tensor(rows), matrices)
+        log_proba, columns = logits.log_softmax(dim=1), log_columns(data, noise, rows)
+        if correction == "reweight":
+            return reweighted_losses(log_proba, columns, data.label_tensor(rows))
+        return forward_losses(log_proba, columns)
 
     return losses
 
@@ -56,7 +56,7 @@ def corrected_stage(
     def epoch_rows(_epoch: int, rng: np.random.Generator) -> IntArray:
         return data.shuffle(data.train_rows, noise, rng)
 
-    def loss(batch: Tensor, rows: IntArray) -> Tensor:
+    def loss(batch: Batch, rows: IntArray) -> Tensor:
         logits = network.logits(batch)
         losses = corrected_losses(logits, rows)
         if soft_label_weight and noise.posterior is not None:

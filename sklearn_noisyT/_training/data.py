@@ -37,7 +37,7 @@ class TrainingData:
         return place(values, self.reader.device)
 
     def label_tensor(self, rows: IntArray) -> Tensor:
-        return self.tensor(self.labels[rows])
+        return self.tensor(self.labels[rows].astype(np.int64))
 
     def weighted_mean(self, losses: Tensor, rows: IntArray) -> Tensor:
         return (losses * self.tensor(self.sample_weight[rows])).mean()

@@ -15,8 +15,10 @@ from .._utils.algebra import normalize_rows
 from .._utils.typing import FloatArray, IntArray
 from .._utils.validation.parameters import draw_seed
 from ..nn._functional import forward_losses, safe_log, soft_label_losses
+from .calling import used_inputs
 from .corrected import log_columns
 from .data import TrainingData
+from .items import Batch, map_batch
 from .joint import BatchLosses, JointModel
 from .loop import Stage
 from .network import Network
@@ -82,7 +84,7 @@ class DivideMix:
         self.progress = (epoch + 0.5) / self.n_epochs
         return data.shuffle(rows, self.noise, rng)
 
-    def _loss(self, batch: Tensor, rows: IntArray) -> Tensor:
+    def _loss(self, batch: Batch, rows: IntArray) -> Tensor:
         supervised = [self._supervised_losses(index, batch, rows) for index in (0, 1)]
         probas = [losses.log_proba.detach().exp() for losses in supervised]
         loss = supervised[0].loss + supervised[1].loss
@@ -90,7 +92,7 @@ class DivideMix:
             loss = loss + self._mixmatch_loss(index, batch, rows, probas)
         return loss
 
-    def _supervised_losses(self, index: int, batch: Tensor, rows: IntArray) -> BatchLosses:
+    def _supervised_losses(self, index: int, batch: Batch, rows: IntArray) -> BatchLosses:
         """Return one network's loss through the noise, on the unmixed batch."""
         if self.joint_models:
             return self.joint_models[index].losses(self.data, batch, rows)
@@ -99,7 +101,7 @@ class DivideMix:
         return BatchLosses(log_proba, self.data.weighted_mean(losses, rows))
 
     def _mixmatch_loss(
-        self, index: int, batch: Tensor, rows: IntArray, probas: Sequence[Tensor]
+        self, index: int, batch: Batch, rows: IntArray, probas: Sequence[Tensor]
     ) -> Tensor:
         data = self.data
         clean_proba = data.tensor(self.clean_proba[index, rows, None])
@@ -113,11 +115,16 @@ class DivideMix:
         targets = targets / targets.sum(dim=1, keepdim=True)
 
         # MixUp, in which each row keeps the larger share.
-        share = torch.distributions.Beta(_MIXUP_ALPHA, _MIXUP_ALPHA).sample().item()
+        alpha = torch.tensor(_MIXUP_ALPHA, dtype=torch.float32)
+        share = torch.distributions.Beta(alpha, alpha).sample().item()
         share = max(share, 1 - share)
-        partners = torch.randperm(len(rows)).to(batch.device)
-        targets = share * targets + (1 - share) * targets[partners]
-        logits = self.networks[index].logits(share * batch + (1 - share) * batch[partners])
+        partners = torch.randperm(len(rows)).to(targets.device)
+
+        def mix(values: Tensor) -> Tensor:
+            return share * values + (1 - share) * values[partners]
+
+        network, targets = self.networks[index], mix(targets)
+        logits = network.logits(map_batch(mix, used_inputs(network.module, batch)))
 
         proba = logits.softmax(dim=1)
         clean_losses = soft_label_losses(logits.log_softmax(dim=1), targets)

@@ -5,6 +5,7 @@ import torch
 
 from .._utils.arrays import place_like, to_host
 from .._utils.blocks import device_blocks, transfer_blocks
+from .._utils.torch_state import seeded, single_precision
 from .._utils.typing import Array, FloatArray, IntArray
 from ..nn import TransitionHead
 from ..nn._functional import label_columns
@@ -18,7 +19,7 @@ def restore_head(state: dict[str, FloatArray], device: str | None) -> Transition
     n_classes, n_features = state["shared"].shape
     width = len(state["body.0.weight"]) if "body.0.weight" in state else None
     hidden_size, rank = (width, None) if "body.0.bias" in state else (None, width)
-    with torch.random.fork_rng(devices=[]):
+    with seeded(0, "cpu"), single_precision():
         head = TransitionHead(n_features, np.eye(n_classes), hidden_size, rank)
     head.load_state_dict({name: torch.tensor(value) for name, value in state.items()})
     return head.requires_grad_(False).to(device or "cpu")

@@ -9,12 +9,13 @@ from torch import Tensor
 from .._noise_model.row_noise import RowNoise
 from .._utils.arrays import device_of, place_like
 from .._utils.typing import Array, FloatArray, IntArray
-from ..nn import ManifoldLoss
 from ..nn._functional import label_columns, soft_label_losses
+from ..nn._manifold import batch_penalty
 from .batches import BatchReader
 from .checkpoint import new_state
 from .data import TrainingData
 from .head import head_matrices, head_state, restore_head
+from .items import Batch
 from .loop import LoopSettings, Stage, Trainer
 from .meidtm import INPUT_LENGTH, ManifoldObjective, head_batch_size
 from .network import Network
@@ -58,7 +59,6 @@ class JointModel(torch.nn.Module):
         self.objective = objective
         self.backbone = network.module
         self.head = objective.build_head(features.shape[1], transition).to(features.device)
-        self.manifold = ManifoldLoss(**vars(objective.graph))
         self.register_buffer("log_kept", torch.nn.functional.logsigmoid(self.head.start.diagonal()))
         self.register_buffer("centre", features.mean(dim=0))
         self.register_buffer("scale", features.var(dim=0).sum().sqrt() / INPUT_LENGTH + 1e-12)
@@ -66,7 +66,7 @@ class JointModel(torch.nn.Module):
     def log_matrices(self, features: Tensor) -> Tensor:
         return self.head.log_rows((features - self.centre) / self.scale)
 
-    def losses(self, data: TrainingData, batch: Tensor, rows: IntArray) -> BatchLosses:
+    def losses(self, data: TrainingData, batch: Batch, rows: IntArray) -> BatchLosses:
         labels = data.label_tensor(rows)
         logits, features = self.network.logits_and_features(batch)
         log_proba = logits.log_softmax(dim=1)
@@ -78,7 +78,7 @@ class JointModel(torch.nn.Module):
         penalty = self.objective.penalty(
             self.head,
             len(data.train_rows),
-            lambda: self.manifold(log_matrices.exp(), features, labels),
+            lambda: batch_penalty(self.objective.graph, log_matrices.exp(), features, labels),
         )
         risks = self.objective.risks(log_proba, log_matrices, labels)
         if data.is_verified is not None:
@@ -156,7 +156,7 @@ def joint_stage(data: TrainingData, model: JointModel, n_epochs: int, noise: Row
         record["distilled_share"] = float(is_kept.mean())
         return data.shuffle(data.train_rows[is_kept], noise, rng)
 
-    def loss(batch: Tensor, rows: IntArray) -> Tensor:
+    def loss(batch: Batch, rows: IntArray) -> Tensor:
         return model.losses(data, batch, rows).loss
 
     def report() -> dict[str, float]:

@@ -1,8 +1,8 @@
 """The one training loop."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,10 +15,12 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
 from .._utils.execution import ExecutionContext
+from .._utils.torch_state import seeded
 from .._utils.typing import IntArray
 from .._utils.validation.parameters import draw_seed
 from .batches import BatchReader, split_batches
 from .checkpoint import save_checkpoint
+from .items import Batch
 
 _RAMP_SHARE = 0.1  # of a stage, over which the learning rate rises from 0
 _STEPS_BETWEEN_CHECKS = 20  # reading a loss makes the host wait for the GPU
@@ -32,7 +34,7 @@ class LoopSettings:
     optimizer: str | Callable[[list[torch.nn.Parameter]], Optimizer] = "adamw"
     schedule: str | Callable[[Optimizer], LRScheduler] = "cosine"
     patience: int | None = None  # None turns early stopping off
-    augment: Callable[[Tensor], Tensor] | None = None
+    augment: Callable[[Batch], Batch] | None = None
     mixed_precision: bool = False
     verbose: bool = False
 
@@ -45,20 +47,9 @@ class Stage:
     model: torch.nn.Module  # all that the stage changes
     n_epochs: int
     epoch_rows: Callable[[int, np.random.Generator], IntArray]  # an epoch's rows, in order
-    loss: Callable[[Tensor, IntArray], Tensor]  # of a batch and its rows
+    loss: Callable[[Any, IntArray], Tensor]  # of a batch and its rows
     report: Callable[[], dict[str, float]] = dict  # after an epoch; "validation_loss" stops early
-
-
-@contextmanager
-def seeded(seed: int, device: str) -> Iterator[None]:
-    """Seed torch for a while, and then give the caller's random state back."""
-    gpus = [torch.device(device)] if device.startswith("cuda") else []
-    with torch.random.fork_rng(devices=gpus):
-        torch.default_generator.manual_seed(seed)
-        for gpu in gpus:
-            with torch.cuda.device(gpu):
-                torch.cuda.manual_seed(seed)
-        yield
+    is_peer: bool = False  # whether it trains the second of two networks alone
 
 
 def copy_weights(model: torch.nn.Module) -> dict[str, Tensor]:
@@ -117,7 +108,8 @@ class Trainer:
             parts["schedule"] = settings.schedule(optimizer)
         current = self.state["current"] or {"epoch": 0, "least": math.inf, "waited": 0}
         for name, saved in current.get("parts", {}).items():
-            parts[name].load_state_dict(saved)
+            if saved:  # a scaler that was not needed has saved nothing
+                parts[name].load_state_dict(saved)
 
         epochs = range(current["epoch"], stage.n_epochs)
         context = ExecutionContext(verbose=settings.verbose)
@@ -125,6 +117,7 @@ class Trainer:
             if settings.patience is not None and current["waited"] >= settings.patience:
                 break
             record = self._run_epoch(stage, epoch, optimizer, scaler)
+            record |= {"is_peer": True} if stage.is_peer else {}
             self.history.append({"stage": stage.name, "epoch": epoch + 1, **record})
             if isinstance(schedule := parts.get("schedule"), ReduceLROnPlateau):
                 schedule.step(record.get("validation_loss", record["train_loss"]))
@@ -167,13 +160,13 @@ class Trainer:
         device_type = torch.device(self.reader.device).type
         batches = split_batches(stage.epoch_rows(epoch, self.rng(epoch)), settings.batch_size)
         stage.model.train()
-        total = torch.zeros((), device=self.reader.device)
+        total = torch.zeros((), dtype=torch.float32, device=self.reader.device)
         for step, (rows, batch) in enumerate(zip(batches, self.reader.read(batches), strict=True)):
             if settings.schedule == "cosine":
                 _set_cosine_rate(optimizer, (epoch + (step + 0.5) / len(batches)) / stage.n_epochs)
             if settings.augment is not None:
                 batch = settings.augment(batch)
-            with torch.autocast(device_type, half_dtype, half_dtype is not None):
+            with torch.autocast(device_type, half_dtype) if half_dtype else nullcontext():
                 loss = stage.loss(batch, rows)
             optimizer.zero_grad()
             scaler.scale(loss).backward()

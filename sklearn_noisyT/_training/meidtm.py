@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from torch import Tensor
 
+from .._utils.torch_state import single_precision
 from .._utils.typing import BoolArray, FloatArray, IntArray
 from .._utils.validation.parameters import check_number, check_option
 from ..nn import TransitionHead
@@ -79,7 +80,8 @@ class ManifoldObjective:
         return (_HIDDEN_SIZE if kind == "hidden" else None, _RANK if kind == "low_rank" else None)
 
     def build_head(self, n_features: int, start: FloatArray) -> TransitionHead:
-        return TransitionHead(n_features, start, *self._hidden_size_and_rank(len(start)))
+        with single_precision():
+            return TransitionHead(n_features, start, *self._hidden_size_and_rank(len(start)))
 
     def head_memory(self, n_features: int, n_classes: int, n_matrix_rows: int) -> int:
         """Return the bytes for training a head on so many rows of T(x) a step, roughly."""

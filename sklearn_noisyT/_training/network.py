@@ -1,72 +1,99 @@
 """Running a backbone, for its logits and for the features that they are made from."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .._utils.layers import as_input, find_layer, first_tensor, pool
+from .._utils.layers import find_layer, first_tensor, pool
 from .._utils.typing import IntArray
+from ..nn._functional import safe_log
 from .batches import BatchReader, split_batches
+from .calling import call_module
+from .features import CONVOLUTIONS, pool_head_input, pool_layer_output
+from .items import Batch, map_batch
 
-_HEAD_LAYERS = (torch.nn.Linear, torch.nn.Conv1d, torch.nn.Conv2d, torch.nn.Conv3d)
+_HEAD_LAYERS = (torch.nn.Linear, *CONVOLUTIONS)
 
 
 @dataclass(frozen=True)
 class Network:
     module: torch.nn.Module
     feature_layer: str | None = None
+    returns_proba: bool = False  # whether the module ends in a softmax
+    # What earlier releases stored was trained on features that were pooled by their shape alone.
+    pools_by_shape: bool = False
 
-    def logits(self, batch: Tensor) -> Tensor:
-        return first_tensor(self.module(as_input(self.module, batch))).float()
+    def _as_logits(self, output: Tensor) -> Tensor:
+        return safe_log(output.float()) if self.returns_proba else output.float()
 
-    def logits_and_features(self, batch: Tensor) -> tuple[Tensor, Tensor]:
+    def logits(self, batch: Batch) -> Tensor:
+        return self._as_logits(call_module(self.module, batch))
+
+    def logits_and_features(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Features are the named layer's output, or the input of the last linear layer to run."""
-        seen: list[Tensor] = []
+        seen: list[Any] = []
 
-        def keep_input(_layer: Any, inputs: Any) -> None:
-            seen[:] = inputs[:1]
+        def keep_input(layer: Any, inputs: Any, output: Any) -> None:
+            seen[:] = [inputs[0], layer, output] if inputs else []
 
         def keep_output(_layer: Any, _inputs: Any, output: Any) -> None:
             seen[:] = [first_tensor(output).clone()]  # the next layer may work in place
 
         if self.feature_layer is None:
             layers = [part for part in self.module.modules() if isinstance(part, _HEAD_LAYERS)]
-            hooks = [layer.register_forward_pre_hook(keep_input) for layer in layers]
+            hooks = [layer.register_forward_hook(keep_input) for layer in layers]
         else:
             hooks = [find_layer(self.module, self.feature_layer).register_forward_hook(keep_output)]
         try:
-            logits = self.logits(batch)
+            output = call_module(self.module, batch)
         finally:
             for hook in hooks:
                 hook.remove()
-        if not seen or len(seen[0]) != len(batch):
+        if not seen or len(seen[0]) != len(output):
             raise ValueError(
                 "No features were found in the backbone. Set feature_layer to the name, from "
                 "named_modules(), of a layer that runs and puts out one row for each input."
             )
-        return logits, pool(seen[0].float(), "auto")
+        values = seen[0].float()
+        if self.pools_by_shape:
+            features = pool(values, "auto")
+        elif self.feature_layer is None:
+            features = pool_head_input(seen[1], values, seen[2], output, batch)
+        else:
+            features = pool_layer_output(self.module, values, batch)
+        return self._as_logits(output), features
 
     def check(self, reader: BatchReader, n_classes: int) -> None:
         """Run two rows, which also gives lazy layers their shapes."""
-        batch = reader.first(2)
+        batch, n_rows = reader.first(2), min(2, len(reader))
         try:
             with torch.no_grad():
                 self.module.eval()
                 shape = tuple(self.logits(batch).shape)
-        except RuntimeError as error:
-            raise ValueError(
-                f"The backbone fails on a batch of shape {tuple(batch.shape)}: {error}"
-            ) from error
-        if shape != (len(batch), n_classes):
+        except (RuntimeError, TypeError) as error:
+            shapes = map_batch(lambda values: tuple(values.shape), batch)
+            raise ValueError(f"The backbone fails on a batch of shape {shapes}: {error}") from error
+        if shape != (n_rows, n_classes):
             raise ValueError(
                 f"The backbone must return one logit for each of the {n_classes} classes, but for "
-                f"{len(batch)} rows its output has shape {shape}."
+                f"{n_rows} rows its output has shape {shape}."
             )
         if not any(weights.requires_grad for weights in self.module.parameters()):
             raise ValueError("The backbone has no trainable parameters.")
+
+    def noticing_softmax(self, reader: BatchReader) -> Self:
+        """Probabilities sum to 1 whatever the weights. Logits could do so only by chance."""
+        batch = reader.first(2)
+        with torch.no_grad():
+            output = self.logits(batch)
+        if output.min() < 0 or (output.sum(dim=1) - 1).abs().max() > 0.02:
+            return self
+        last = [weights for weights in self.module.parameters() if weights.requires_grad][-1]
+        (slope,) = torch.autograd.grad(self.logits(batch).sum(), last, allow_unused=True)
+        return replace(self, returns_proba=slope is None or bool(slope.abs().max() < 0.1))
 
     def feature_width(self, reader: BatchReader) -> int:
         return self.predict(reader, np.arange(min(2, len(reader))), 2, features=True).shape[1]

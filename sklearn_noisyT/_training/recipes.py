@@ -1,7 +1,7 @@
 """The orders in which a network and its noise model are trained."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from torch import Tensor
@@ -19,6 +19,11 @@ from .meidtm import ManifoldObjective
 from .network import Network
 
 _PRETRAINING_ROWS = 100_000
+
+
+def _first_third(n_epochs: int) -> int:
+    """Return the epochs of the first of two stages. A lone epoch goes to the second."""
+    return min(max(1, n_epochs // 3), n_epochs - 1)
 
 
 @dataclass(frozen=True)
@@ -52,13 +57,14 @@ class RecipeRun:
         return self.embeddings is None and not self.source.is_fixed
 
     def epochs_left(self, warmed_up: bool) -> int:
-        return max(1, self.n_epochs - self.n_warm_up_epochs) if warmed_up else self.n_epochs
+        return self.n_epochs - self.n_warm_up_epochs if warmed_up else self.n_epochs
 
-    def start_network(self, warm_up: bool) -> Network:
+    def start_network(self, warm_up: bool, is_peer: bool = False) -> Network:
         with self.trainer.seeded():
             network = self.build_network()
         if warm_up:
-            self.trainer.run(warm_up_stage(self.data, network, self.n_warm_up_epochs))
+            stage = warm_up_stage(self.data, network, self.n_warm_up_epochs)
+            self.trainer.run(replace(stage, is_peer=is_peer))
         return network
 
     def features(self, network: Network) -> Matrix:
@@ -81,10 +87,11 @@ class RecipeRun:
         would explain by calling the labels right, and a mixture model would not see through.
         """
         n_left = self.epochs_left(warmed_up=True)
-        n_epochs = max(1, n_left // 3)
-        for network in networks:
-            self.trainer.run(corrected_stage("settle", self.data, network, n_epochs, noise))
-        return max(1, n_left - n_epochs)
+        n_epochs = _first_third(n_left)
+        for index, network in enumerate(networks):
+            stage = corrected_stage("settle", self.data, network, n_epochs, noise)
+            self.trainer.run(replace(stage, is_peer=index > 0))
+        return n_left - n_epochs
 
     def add_heads(self, networks: list[Network], noise: RowNoise) -> list[JointModel]:
         """Give each network a transition head that starts at the estimate, if heads are allowed."""
@@ -125,13 +132,13 @@ def staged(run: RecipeRun) -> RecipeResult:
     network = run.start_network(warm_up=run.needs_features)
     n_epochs = run.epochs_left(run.needs_features)
     noise = run.source.estimate_global(run.first_features(network))
-    run.train("global", network, max(1, n_epochs // 3), noise)
+    run.train("global", network, _first_third(n_epochs), noise)
     del noise  # whose posterior would stay in memory during the next estimate
 
     on_features = not run.source.is_fixed
     noise = run.source.estimate(run.features(network) if on_features else None, prefer_local=True)
     weights = _feature_weights(network, noise, on_features)
-    run.train("local", network, max(1, n_epochs - n_epochs // 3), noise)
+    run.train("local", network, n_epochs - _first_third(n_epochs), noise)
     return RecipeResult([network], noise, feature_weights=weights)
 
 
@@ -147,7 +154,7 @@ def joint(run: RecipeRun) -> RecipeResult:
 
 def dividemix(run: RecipeRun) -> RecipeResult:
     """Train two networks by DivideMix, each with a transition head if heads are allowed."""
-    networks = [run.start_network(warm_up=True), run.start_network(warm_up=True)]
+    networks = [run.start_network(warm_up=True), run.start_network(warm_up=True, is_peer=True)]
     noise = run.source.estimate(run.first_features(networks[0]), prefer_local=True)
     weights = _feature_weights(networks[0], noise, run.needs_features and run.objective is None)
     n_epochs = run.settle(networks, noise)

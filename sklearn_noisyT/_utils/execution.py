@@ -14,7 +14,8 @@ from dataclasses import dataclass, replace
 from typing import Self, TypeVar
 
 from .memory import free_device_memory
-from .threads import SINGLE_THREADED_BLAS, thread_count, torch_threads
+from .threads import SINGLE_THREADED_BLAS, thread_count
+from .torch_state import torch_context
 
 Item = TypeVar("Item")
 
@@ -79,7 +80,7 @@ def execution_context(
         if device is None:
             context = stack.enter_context(_thread_pool(thread_count(n_jobs, n_allowed)))
         else:
-            stack.enter_context(torch_threads(n_jobs))
+            stack.enter_context(torch_context(n_jobs))
             # A block and its few temporaries, at up to 8 bytes each, take under half of the room.
             block_size = (free_device_memory(device) or 0) // 128
             context = ExecutionContext(device, min_block_size=min(block_size, _MAX_DEVICE_BLOCK))

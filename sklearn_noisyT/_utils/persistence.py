@@ -1,13 +1,18 @@
 """What users store: its format version, the pickles of estimators, and writing files safely."""
 
+import glob
 import os
+import platform
 import sys
+import threading
 import traceback
+import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, SupportsIndex
 
+import psutil
 from sklearn.base import BaseEstimator
 
 # Of pickles, checkpoints, embedding files and audit results alike.
@@ -35,6 +40,16 @@ def naming_the_file(path: Path) -> Iterator[None]:
         raise
 
 
+def _own_draft(path: Path) -> Path:
+    """Name a draft that no other thread or process shares, and remove those of killed ones."""
+    prefix = f"{path.name}.{zlib.crc32(platform.node().encode()):08x}-"
+    for draft in path.parent.glob(f"{glob.escape(prefix)}*-*.part"):
+        pid = draft.name.removeprefix(prefix).partition("-")[0]
+        if pid.isdecimal() and not psutil.pid_exists(int(pid)):
+            draft.unlink(missing_ok=True)
+    return path.with_name(f"{prefix}{os.getpid()}-{threading.get_native_id()}.part")
+
+
 def write_atomically(
     writers: Mapping[Path, Callable[[BinaryIO], object]], draft_folder: Path | None = None
 ) -> None:
@@ -43,7 +58,7 @@ def write_atomically(
     So a kill or a full disk leaves the earlier files whole. The drafts lie beside their files, or
     in ``draft_folder``, which must be on the same file system.
     """
-    drafts = {path: (draft_folder or path.parent) / f"{path.name}.part" for path in writers}
+    drafts = {path: _own_draft((draft_folder or path.parent) / path.name) for path in writers}
     try:
         for path, write in writers.items():
             with naming_the_file(path), drafts[path].open("wb") as file:

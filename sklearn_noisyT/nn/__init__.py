@@ -10,7 +10,7 @@ from .._utils.algebra import invert_transition
 from .._utils.typing import ArrayLike
 from .._utils.validation.matrices import check_transition_matrix
 from .._utils.validation.parameters import check_number
-from ._corrected import CorrectedLoss
+from ._corrected import IGNORE_INDEX, CorrectedLoss
 from ._functional import (
     forward_losses,
     label_columns,
@@ -37,6 +37,8 @@ class ForwardLoss(CorrectedLoss):
         ``[i, j]`` is P(given label j | true class i). Pass None if it comes with each call.
     reduction : {"mean", "sum", "none"}, default="mean"
         How the rows' losses are combined.
+    ignore_index : int, default=-100
+        A row with this target has no loss, and does not count in the mean.
 
     References
     ----------
@@ -67,6 +69,8 @@ class BackwardLoss(CorrectedLoss):
         ``[i, j]`` is P(given label j | true class i). Pass None if it comes with each call.
     reduction : {"mean", "sum", "none"}, default="mean"
         How the rows' losses are combined.
+    ignore_index : int, default=-100
+        A row with this target has no loss, and does not count in the mean.
 
     References
     ----------
@@ -96,6 +100,8 @@ class ReweightLoss(CorrectedLoss):
         ``[i, j]`` is P(given label j | true class i). Pass None if it comes with each call.
     reduction : {"mean", "sum", "none"}, default="mean"
         How the rows' losses are combined.
+    ignore_index : int, default=-100
+        A row with this target has no loss, and does not count in the mean.
 
     References
     ----------
@@ -128,12 +134,16 @@ class ManifoldLoss(torch.nn.Module):
     between_weight : float, default=0.1
         The weight of the edges between differing labels. The method as published [1]_ has 1,
         which drives the matrices apart more than the data supports.
+    ignore_index : int, default=-100
+        A row with this target is left out.
 
     References
     ----------
     .. [1] D. Cheng et al., "Instance-Dependent Label-Noise Learning with Manifold-Regularized
        Transition Matrix Estimation", CVPR 2022.
     """
+
+    ignore_index = IGNORE_INDEX  # for pickles from before the parameter
 
     def __init__(
         self,
@@ -142,8 +152,11 @@ class ManifoldLoss(torch.nn.Module):
         sigma: float = 1.1,
         affinity: str = "rbf",
         between_weight: float = 0.1,
+        *,
+        ignore_index: int = IGNORE_INDEX,
     ) -> None:
         super().__init__()
+        self.ignore_index = ignore_index
         self.settings = vars(
             Affinity(n_neighbors, n_neighbors_between, sigma, affinity, between_weight)
         )
@@ -165,6 +178,8 @@ class ManifoldLoss(torch.nn.Module):
         Tensor
             The penalty is a scalar.
         """
+        if not (is_counted := target.long() != self.ignore_index).all():
+            matrices, features, target = (x[is_counted] for x in (matrices, features, target))
         return batch_penalty(Affinity(**self.settings), matrices, features, target)
 
 

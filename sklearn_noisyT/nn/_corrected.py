@@ -7,14 +7,24 @@ from .._utils.typing import ArrayLike
 from .._utils.validation.matrices import check_transition_matrix
 from .._utils.validation.parameters import check_option
 
+IGNORE_INDEX = -100  # as in torch
+
 
 class CorrectedLoss(torch.nn.Module):
     transition: Tensor | None
+    ignore_index = IGNORE_INDEX  # for pickles from before the parameter
 
-    def __init__(self, transition: ArrayLike = None, reduction: str = "mean") -> None:
+    def __init__(
+        self,
+        transition: ArrayLike = None,
+        reduction: str = "mean",
+        *,
+        ignore_index: int = IGNORE_INDEX,
+    ) -> None:
         super().__init__()
         check_option(reduction, "reduction", ("mean", "sum", "none"))
         self.reduction = reduction
+        self.ignore_index = ignore_index
         if transition is not None:
             transition = torch.tensor(check_transition_matrix(transition), dtype=torch.float32)
         self.register_buffer("transition", transition)
@@ -30,7 +40,7 @@ class CorrectedLoss(torch.nn.Module):
         logits : Tensor of shape (n_samples, n_classes)
             The scores of the true classes.
         target : Tensor of shape (n_samples,)
-            The given labels, from 0 to ``n_classes - 1``.
+            The given labels, from 0 to ``n_classes - 1``, or ``ignore_index``.
         transition : Tensor of shape (n_classes, n_classes) or (n_samples, n_classes, n_classes)
             This takes the place of the constructor's matrix. Gradients flow into it.
 
@@ -53,5 +63,15 @@ class CorrectedLoss(torch.nn.Module):
                 f"transition {tuple(transition.shape)} must be (n, K), (n,), and (K, K) or "
                 "(n, K, K)."
             )
-        losses = self._losses(logits.log_softmax(dim=1), target.long(), transition.to(logits))
-        return losses if self.reduction == "none" else getattr(losses, self.reduction)()
+        is_counted = target.long() != self.ignore_index
+        target = torch.where(is_counted, target.long(), 0)
+        if (is_outside := (target < 0) | (target >= square[0])).any():
+            raise ValueError(
+                f"target must be from 0 to {square[0] - 1}, or the ignore_index "
+                f"{self.ignore_index}; got {target[is_outside][0].item()}."
+            )
+        losses = self._losses(logits.log_softmax(dim=1), target, transition.to(logits))
+        losses = torch.where(is_counted, losses, 0)
+        if self.reduction == "mean":
+            return losses.sum() / is_counted.sum().clamp_min(1)
+        return losses.sum() if self.reduction == "sum" else losses

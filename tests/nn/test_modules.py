@@ -91,3 +91,22 @@ def test_the_manifold_term_and_its_gradient_equal_equations_12_and_13(affinity, 
     assert value.item() == pytest.approx(2 * np.trace(flat.T @ laplacian @ flat), rel=1e-4)
     assert_allclose(matrices.grad.flatten(1), 4 * laplacian @ flat, atol=1e-6)
     assert features.grad is None
+
+
+@pytest.mark.parametrize("kind", [ForwardLoss, BackwardLoss, ReweightLoss])
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+def test_ignore_index_is_as_in_torch(kind, reduction):
+    logits, target = torch.arange(12.0).reshape(4, 3).sin(), torch.tensor([0, -1, 2, -1])
+    expected = torch.nn.CrossEntropyLoss(reduction=reduction, ignore_index=-1)(logits, target)
+    found = kind(np.eye(3), reduction, ignore_index=-1)(logits, target)
+    assert torch.allclose(found, expected, atol=1e-5)
+    for wrong in (-1, 3):
+        with pytest.raises(ValueError, match=f"from 0 to 2, or the ignore_index -100; got {wrong}"):
+            kind(np.eye(3))(logits, torch.tensor([0, -100, wrong, 1]))
+
+
+def test_the_manifold_loss_leaves_ignored_rows_out():
+    matrices, features = torch.rand(9, 2, 2), torch.rand(9, 4)
+    target = torch.tensor([0, 1, 0, 1, 0, 1, 0, -100, -100])
+    expected = ManifoldLoss()(matrices[:7], features[:7], target[:7])
+    assert ManifoldLoss()(matrices, features, target) == expected

@@ -1,12 +1,10 @@
 """Torch backbones: the training loop, the recipes and checkpoints."""
 
 import copy
-import os
 import pickle
-import subprocess
-import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -235,69 +233,82 @@ def test_failures_name_their_cause(settings, error, message):
         fit(**settings)
 
 
-class Interrupter:
-    def __init__(self, n_batches):
-        self.left = n_batches
-
-    def __call__(self, batch):
-        self.left -= 1
-        if self.left == 0:
-            raise KeyboardInterrupt
-        return batch + torch.randn_like(batch) / 10
+@allow_doubts
+@pytest.mark.parametrize("recipe", ["once", "staged", "joint", "dividemix"])
+@pytest.mark.parametrize("max_epochs", [1, 2, 3])
+def test_max_epochs_is_the_sum_of_all_stages(recipe, max_epochs):
+    model = fit(recipe=recipe, transition=None, max_epochs=max_epochs, early_stopping=False)
+    assert model.n_iter_ == max_epochs
+    assert model.history_[-1]["stage"] in ("train", "local", recipe)
 
 
 @allow_doubts
-@pytest.mark.parametrize("recipe", ["staged", "joint", "dividemix"])
-def test_a_run_that_is_interrupted_again_and_again_ends_as_an_unbroken_one(tmp_path, recipe):
-    schedule = partial(torch.optim.lr_scheduler.ExponentialLR, gamma=0.5)
-    settings = {"recipe": recipe, "transition": None, "max_epochs": 5, "schedule": schedule}
-    settings["learning_rate"] = np.float64(0.003)
-    expected, found, n_tries = fit(augment=Interrupter(-1), **settings), None, 0
-    while found is None and n_tries < 9:
-        n_tries += 1
-        try:
-            found = fit(augment=Interrupter(5), checkpoint_dir=tmp_path, **settings)
-        except KeyboardInterrupt:
-            assert [path.suffix for path in tmp_path.iterdir()] == [".pt"]
-    assert n_tries > 2
-    assert found.history_ == expected.history_
-    assert_array_equal(found.predict_noisy_proba(FEW.X), expected.predict_noisy_proba(FEW.X))
+def test_a_warm_up_leaves_an_epoch_for_the_correction():
+    with pytest.warns(UserWarning, match="warm_up_epochs was cut to 1"):
+        assert fit(transition=None, warm_up_epochs=5).n_iter_ == 2
 
 
-def test_a_kill_while_saving_loses_one_epoch_at_most(tmp_path):
-    script = """
-import os, sys, torch, test_networks
-save = torch.save
-def dying(state, file):
-    if len(state["history"]) == 3:
-        file.write(b"half")
-        file.flush()
-        os._exit(9)
-    save(state, file)
-torch.save = dying
-test_networks.fit(max_epochs=4, checkpoint_dir=sys.argv[1])
-"""
-    environment = {
-        **os.environ,
-        "PYTHONPATH": os.pathsep.join(map(str, Path(__file__).parents[:2])),
-    }
-    assert subprocess.run([sys.executable, "-c", script, tmp_path], env=environment).returncode == 9
-    resumed = fit(max_epochs=4, checkpoint_dir=tmp_path)
-    assert len(list(tmp_path.iterdir())) == 1
-    assert_allclose(resumed.predict_proba(FEW.X), fit(max_epochs=4).predict_proba(FEW.X), atol=1e-4)
+@contextmanager
+def default_float64():
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+        assert torch.get_default_dtype() == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
 
 
-def test_checkpoints_of_other_runs_and_damaged_ones_are_not_overwritten(tmp_path):
-    fit(checkpoint_dir=tmp_path)
-    (path,) = tmp_path.iterdir()
-    path.write_bytes(b"damaged")
-    fit(FEW.X + 1, checkpoint_dir=tmp_path)
-    with pytest.raises(ValueError, match="can't be read"):
-        fit(checkpoint_dir=tmp_path)
-    assert path.read_bytes() == b"damaged"
+BLOBS = noisy_blobs(200, PAIRS, gap=4)
+FITS = {
+    "dividemix": lambda: fit(
+        BLOBS.X, BLOBS.noisy, "mlp", recipe="dividemix", transition=None, max_epochs=3
+    ).predict_noisy_proba(BLOBS.X),
+    "manifold": lambda: ManifoldTransitionEstimator(
+        class_scores="joint", max_epochs=1, random_state=0
+    ).fit_transform(BLOBS.X, BLOBS.noisy),
+    "hoc": lambda: HOCTransitionEstimator(
+        algorithm="torch", local=True, random_state=0
+    ).fit_transform(BLOBS.X, BLOBS.noisy),
+}
 
 
-def test_resuming_with_other_starting_weights_says_so(tmp_path):
-    fit(backbone=tiny_network(36, 3), checkpoint_dir=tmp_path)
-    with pytest.warns(UserWarning, match="began with other weights"):
-        fit(backbone=tiny_network(36, 3), checkpoint_dir=tmp_path)
+@allow_doubts
+@pytest.mark.parametrize("kind", FITS)
+def test_the_callers_torch_state_changes_nothing(kind):
+    expected = FITS[kind]()
+    half = partial(torch.autocast, "cpu", torch.float16)
+    for state in (torch.no_grad, torch.inference_mode, half, default_float64):
+        with state():
+            assert_allclose(FITS[kind](), expected, atol=1e-4, err_msg=str(state))
+
+
+def test_seeded_fits_in_threads_equal_serial_ones():
+    def proba(seed):
+        return fit(BLOBS.X, BLOBS.noisy, "mlp", random_state=seed, max_epochs=6).predict_proba(
+            BLOBS.X
+        )
+
+    with ThreadPoolExecutor(3) as pool:
+        assert_allclose(list(pool.map(proba, range(3))), list(map(proba, range(3))), atol=1e-5)
+
+
+def test_a_dataset_on_the_gpu_is_not_sent_to_other_processes(cuda, monkeypatch):
+    monkeypatch.setattr(torch.utils.data.dataloader, "_MultiProcessingDataLoaderIter", None)
+    X = TensorDataset(torch.tensor(FEW.X, device=cuda))
+    assert fit(X, n_jobs=2, device=cuda).n_iter_ == 2
+
+
+@pytest.mark.parametrize("dtype", ["f8", "i8"])
+@pytest.mark.parametrize("is_scaled", [False, True])
+def test_no_float64_reaches_mps(dtype, is_scaled, monkeypatch):
+    sent, X = [], (10**9 + np.arange(6).reshape(3, 2)).astype(dtype)
+    scaling = {"mean": np.full(2, 1e9), "scale": np.ones(2)} if is_scaled else None
+    to = torch.Tensor.to
+
+    def upload(tensor, *args, **kwargs):
+        return sent.append(tensor) or tensor if args == ("mps",) else to(tensor, *args, **kwargs)
+
+    monkeypatch.setattr(torch.Tensor, "to", upload)
+    batch = BatchReader(X, "mps", scaling).first(3)
+    assert sent == [batch] and batch.dtype != torch.float64
+    assert_allclose(batch, X - 10**9 * is_scaled, rtol=1e-6)

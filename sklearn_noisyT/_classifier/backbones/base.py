@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from ..._noise_model.row_noise import RowNoise
 from ..._utils.arrays import is_dataset
@@ -34,7 +35,8 @@ class FitTask:
     is_cautious: bool
     rng: np.random.Generator
     seed: int
-    describe_settings: Callable[[], str]  # for a checkpoint's name
+    classifier: BaseEstimator  # whose settings name a checkpoint
+    label_position: int | None  # in a Dataset's tuples, if the labels were read from those
 
     @property
     def source(self) -> FixedNoise | EstimatedNoise:
@@ -72,6 +74,10 @@ class Backbone(ABC):
 
     def check_parameters(self) -> None:  # noqa: B027
         """Refuse settings that this kind can't honour."""
+
+    def wrap_input(self, X: ArrayLike) -> ArrayLike:
+        """Take X as the user gave it, and make a Dataset of what is to be read item by item."""
+        return X
 
     def check_input(self, X: ArrayLike) -> ArrayLike:
         """Take a validated array of any shape, or a Dataset. By default, make a table of it."""

@@ -14,17 +14,20 @@ from torch.nn import Module
 
 from ..._noise_model.row_noise import RowNoise
 from ..._training.batches import BatchReader
+from ..._training.calling import cast_inputs, count_inputs, used_inputs
 from ..._training.checkpoint import new_state
 from ..._training.data import TrainingData, split_validation
+from ..._training.items import Batch, Collation, as_dataset, count_values, tensors_of
 from ..._training.joint import stored_head_matrices
-from ..._training.loop import LoopSettings, Trainer, seeded
+from ..._training.loop import LoopSettings, Trainer
 from ..._training.meidtm import ManifoldObjective
 from ..._training.network import Network
 from ..._training.recipes import RECIPES, RecipeRun
 from ..._utils.arrays import is_dataset, is_module, numpy_if_on_host
 from ..._utils.devices import present_device, training_device
 from ..._utils.layers import as_input, find_layer, place_module
-from ..._utils.threads import torch_threads
+from ..._utils.messages import warn_caller
+from ..._utils.torch_state import seeded, torch_context
 from ..._utils.typing import ArrayLike, FloatArray, IntArray, Matrix, RowFunction
 from .base import Backbone, FitTask
 from .built_in import built_in_module, fit_input_scaling
@@ -46,8 +49,13 @@ class NetworkBackbone(Backbone):
         "scaling",  # of a built-in network's input
         "head",  # see RecipeResult for these two
         "feature_weights",
+        "n_inputs",  # see Collation
+        "returns_proba",  # see Network for these two
+        "pools_by_shape",
     )
     description = "a network"
+    # For pickles from before these were stored.
+    n_inputs, returns_proba, pools_by_shape = 1, False, True
 
     backbone: str | Module | Callable[[int, int], Module]
     correction: str
@@ -61,7 +69,8 @@ class NetworkBackbone(Backbone):
     early_stopping: bool
     validation_fraction: float
     n_iter_no_change: int
-    augment: Callable[[Tensor], Tensor] | None
+    augment: Callable[[Batch], Batch] | None
+    collate_fn: Callable[[list[Any]], Any] | None
     balanced_batches: bool
     feature_layer: str | None
     mixed_precision: bool | None
@@ -69,6 +78,9 @@ class NetworkBackbone(Backbone):
     device: Any
     n_jobs: int | None
     verbose: int
+
+    def wrap_input(self, X: ArrayLike) -> ArrayLike:
+        return as_dataset(X, has_collate_fn=self.collate_fn is not None)
 
     def check_input(self, X: ArrayLike) -> ArrayLike:
         """A Dataset, and the input of a user's module, stay as they are."""
@@ -82,26 +94,35 @@ class NetworkBackbone(Backbone):
         if isinstance(self.backbone, str):
             return True
         with seeded(0, "cpu"):
-            batch = BatchReader(X, "cpu").first(1)
+            (batch,) = tensors_of(BatchReader(X, "cpu").first(1))
             if batch.is_floating_point():
                 return True
             module = self._starting_module(batch.numel(), n_classes)
         return as_input(module, batch).is_floating_point()
 
     def fit(self, task: FitTask) -> RowNoise:
-        self.scaling = fit_input_scaling(task.X) if isinstance(self.backbone, str) else None
-        n_loaders = max((self.n_jobs or 1) - 1, 0)
-        reader = BatchReader(task.X, training_device(self.device, task.X), self.scaling, n_loaders)
+        with torch_context(self.n_jobs):
+            return self._fit(task)
+
+    def _fit(self, task: FitTask) -> RowNoise:
+        self.n_inputs = self._count_inputs(task)
+        collation, is_built_in = self._collation(), isinstance(self.backbone, str)
+        self.scaling = fit_input_scaling(task.X, collation) if is_built_in else None
+        device, n_loaders = training_device(self.device, task.X), max((self.n_jobs or 1) - 1, 0)
+        reader = BatchReader(task.X, device, self.scaling, n_loaders, collation)
         path, state = None, new_state(task.seed)
         if self.checkpoint_dir is not None:
-            path, state = open_checkpoint(self.checkpoint_dir, task, self.backbone)
+            on_host = BatchReader(task.X, "cpu", collation=collation)
+            with seeded(0, device):
+                module = self._module_for(on_host.first(1), task.n_classes)
+            path, state = open_checkpoint(self.checkpoint_dir, task, on_host, module)
+        self.pools_by_shape = state.get("pools_by_shape", True)
         # A resumed run keeps the seed with which it began.
         seed = state["seed"]
         task = replace(task, seed=seed, estimated_noise=task.estimated_noise.with_seed(seed))
 
         trainer = Trainer(reader, self._loop_settings(reader.device), state, path)
-        with torch_threads(self.n_jobs):
-            result = RECIPES[task.recipe](self._recipe_run(task, trainer))
+        result = RECIPES[task.recipe](self._recipe_run(task, trainer))
 
         modules = [network.module.cpu() for network in result.networks]
         self.module_ = modules[0]
@@ -109,8 +130,42 @@ class NetworkBackbone(Backbone):
         self.head = result.head
         self.feature_weights = result.feature_weights
         self.history_ = trainer.history
-        self.n_iter_ = len(self.history_)
+        self.n_iter_ = sum(not record.get("is_peer") for record in self.history_)
         return result.noise
+
+    def _collation(self) -> Collation:
+        return Collation(self.collate_fn, self.n_inputs)
+
+    def _network(self, module: Module) -> Network:
+        return Network(module, self.feature_layer, self.returns_proba, self.pools_by_shape)
+
+    def _count_inputs(self, task: FitTask) -> int:
+        """Return how many leading elements of a Dataset's tuples the module gets."""
+        if not is_dataset(task.X) or isinstance(self.backbone, str):
+            return 1
+        with seeded(0, "cpu"):
+            item = self.collate_fn([task.X[0]]) if self.collate_fn else task.X[0]
+            if not isinstance(item, tuple | list) or len(item) < 2:
+                return 1
+            if len(item) == 2 and count_values(item[1]) == 1 and not is_module(self.backbone):
+                return 1  # and the factory is spared a call
+            module = self._starting_module(count_values(item[0]), task.n_classes)
+        n_inputs = count_inputs(module, item)
+        if not self.collate_fn and (task.label_position or n_inputs) < n_inputs:
+            raise ValueError(
+                f"The backbone takes {n_inputs} inputs, of which one would be taken for the label. "
+                "Pass y."
+            )
+        return n_inputs
+
+    def _epochs(self, n_rows: int) -> tuple[int, int]:
+        """Return the epochs of all stages together, and those of a warm-up among them."""
+        enough = math.ceil(_MIN_STEPS / math.ceil(n_rows / self.batch_size))
+        usual = max(int(np.clip(enough, _MIN_EPOCHS, _MAX_EPOCHS)), (self.warm_up_epochs or 0) + 1)
+        n_epochs = self.max_epochs or usual
+        if (self.warm_up_epochs or 0) >= n_epochs:
+            warn_caller(f"warm_up_epochs was cut to {n_epochs - 1}, as max_epochs includes it.")
+        return n_epochs, min(self.warm_up_epochs or max(1, n_epochs // 4), n_epochs - 1)
 
     def _loop_settings(self, device: str) -> LoopSettings:
         name = self.optimizer if isinstance(self.optimizer, str) else "adamw"
@@ -150,11 +205,7 @@ class NetworkBackbone(Backbone):
 
     def _recipe_run(self, task: FitTask, trainer: Trainer) -> RecipeRun:
         data = self._training_data(task, trainer.reader)
-        steps_per_epoch = math.ceil(len(task.labels) / self.batch_size)
-        enough_epochs = int(
-            np.clip(math.ceil(_MIN_STEPS / steps_per_epoch), _MIN_EPOCHS, _MAX_EPOCHS)
-        )
-        n_epochs = self.max_epochs or enough_epochs
+        n_epochs, n_warm_up_epochs = self._epochs(len(task.labels))
 
         objective = None
         if task.recipe in ("joint", "dividemix") and task.given_noise is None:
@@ -181,7 +232,7 @@ class NetworkBackbone(Backbone):
             soft_label_weight=task.soft_label_weight,
             prefer_local=task.prefer_local,
             n_epochs=n_epochs,
-            n_warm_up_epochs=self.warm_up_epochs or max(1, n_epochs // 4),
+            n_warm_up_epochs=n_warm_up_epochs,
         )
 
     def _starting_module(self, n_features: int, n_classes: int) -> Module:
@@ -195,25 +246,36 @@ class NetworkBackbone(Backbone):
             )
         return module
 
+    def _module_for(self, one_row: Batch, n_classes: int) -> Module:
+        return self._starting_module(tensors_of(one_row)[0].numel(), n_classes)
+
     def _build_network(self, task: FitTask, reader: BatchReader) -> Network:
         batch = reader.first(1)
-        module = copy.deepcopy(self._starting_module(batch.numel(), task.n_classes))
-        if task.recipe == "dividemix" and not as_input(module, batch).is_floating_point():
-            raise ValueError("recipe='dividemix' mixes inputs, so they can't be token indices.")
+        module = copy.deepcopy(self._module_for(batch, task.n_classes))
+        inputs = tensors_of(cast_inputs(module, used_inputs(module, batch)))
+        if task.recipe == "dividemix" and not all(map(torch.is_floating_point, inputs)):
+            raise ValueError(
+                "recipe='dividemix' averages pairs of inputs (MixUp), so they can't be token "
+                "indices or masks. Use recipe='staged' or 'joint'."
+            )
         find_layer(module, self.feature_layer)
-        network = Network(module.to(reader.device), self.feature_layer)
+        network = self._network(module.to(reader.device))
         network.check(reader, task.n_classes)
+        # A run that an earlier release began goes on as it was.
+        if not (self.pools_by_shape or self.returns_proba):
+            network = network.noticing_softmax(reader)
+            self.returns_proba = network.returns_proba
         return network
 
     def _predictor(
         self, module: Module, X: ArrayLike, *, features: bool
     ) -> Callable[[IntArray], Tensor]:
         device = training_device(present_device(self.device), X)
-        network = Network(place_module(module, device), self.feature_layer)
-        reader = BatchReader(X, device, self.scaling)
+        network = self._network(place_module(module, device))
+        reader = BatchReader(X, device, self.scaling, collation=self._collation())
 
         def predict(rows: IntArray) -> Tensor:
-            with seeded(0, device), torch_threads(self.n_jobs):
+            with seeded(0, device), torch_context(self.n_jobs):
                 return network.predict(reader, rows, self.batch_size, features)
 
         return predict

@@ -15,7 +15,7 @@ from ..._neighbors.duplicates import hash_rows
 from ..._utils import constants
 from ..._utils.devices import training_device
 from ..._utils.memory import require_memory
-from ..._utils.threads import torch_threads
+from ..._utils.torch_state import torch_context
 from ..._utils.typing import ArrayLike, FloatArray, IntArray, Matrix, RandomState
 from ..._utils.validation.labels import NO_LABEL, as_values, encode_labels, recode_known
 from ..._utils.validation.parameters import (
@@ -333,7 +333,7 @@ class ManifoldTransitionEstimator(BaseTransitionEstimator):
         if self.affinity == "binary":
             warn_of_unused(self, ["sigma"], "with affinity='binary'")
         device, rng = training_device(self.device, X), make_rng(self.random_state)
-        with self._fitting(), self._fit_context(X), torch_threads(self.n_jobs):
+        with self._fitting(), self._fit_context(X), torch_context(self.n_jobs):
             seed = draw_seed(rng)
             data = self._prepare_training_set(X, y, params, rng)
             inputs = self._head_input(data, params.label_groups, rng)
@@ -403,7 +403,7 @@ class ManifoldTransitionEstimator(BaseTransitionEstimator):
     def _predict_field(self, X: Matrix, left_out: IntArray | None = None) -> FloatArray:
         from .model import predict_matrices
 
-        with self._predict_context(X), torch_threads(self.n_jobs):
+        with self._predict_context(X), torch_context(self.n_jobs):
             return predict_matrices(self._field, X)
 
     def score(self, X: ArrayLike, y: ArrayLike) -> float:
@@ -431,6 +431,6 @@ class ManifoldTransitionEstimator(BaseTransitionEstimator):
         labels = recode_known(codes, classes, self.classes_)
         if (labels == NO_LABEL).all():
             raise ValueError("None of the labels in y were seen in fit.")
-        with self._predict_context(X), torch_threads(self.n_jobs):
+        with self._predict_context(X), torch_context(self.n_jobs):
             likelihoods = label_likelihoods(self._field, X, labels)
         return float(np.log(likelihoods[labels != NO_LABEL] + 1e-12).mean())

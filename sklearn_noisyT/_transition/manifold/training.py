@@ -14,6 +14,7 @@ from ..._training.loop import LoopSettings, Stage, Trainer
 from ..._training.meidtm import MAX_FULL_CLASSES, ManifoldObjective, head_batch_size
 from ..._training.network import Network
 from ..._utils.arrays import place
+from ..._utils.torch_state import single_precision
 from ..._utils.typing import IntArray
 from ...nn import TransitionHead
 from ...nn._functional import safe_log
@@ -157,7 +158,7 @@ def train_head(
     settings = LoopSettings(learning_rate, batch_size, patience=n_epochs, verbose=verbose)
     trainer = Trainer(reader, settings, new_state(seed))
 
-    with trainer.seeded():
+    with trainer.seeded(), single_precision():
         head = objective.build_head(n_features, inputs.transition).to(device)
         classifier = torch.nn.Linear(n_features, n_classes).to(device) if learn_classes else None
     if classifier is not None:
