@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from .._utils.memory import available_memory, describe_size
+from .._utils.memory import OVERRIDE_ADVICE, available_memory, describe_size, stated_memory
 from .memory import refined_memory, result_memory
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ class CancellationFlag:
 
 def _smallest_worker_memory() -> float:
     client = current_client()
-    if client is None:
+    if client is None or stated_memory():
         return available_memory()
     workers = client.scheduler_info()["workers"].values()
     return min((worker["memory_limit"] or np.inf for worker in workers), default=np.inf)
@@ -96,5 +96,6 @@ def require_worker_memory(X: "DaskArray", n_classes: int, reference_size: int) -
         if needed > limit:
             raise MemoryError(
                 f"{what} needs about {describe_size(needed)}, but a worker has "
-                f"{describe_size(limit)}. {advice}, or give the workers more memory."
+                f"{describe_size(limit)}. {advice}, or give the workers more memory. "
+                f"{OVERRIDE_ADVICE}"
             )

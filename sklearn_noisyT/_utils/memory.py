@@ -1,28 +1,60 @@
 """Refusing early what would not fit in memory."""
 
+import os
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
-# For each version of cgroups: its folder, the file of the limit, and the memory in use that is no
-# file cache. Cached pages, as of a memmap, give way when memory is needed.
-_CONTAINERS = (
-    (Path("/sys/fs/cgroup"), "memory.max", "anon"),
-    (Path("/sys/fs/cgroup/memory"), "memory.limit_in_bytes", "total_rss"),
+_VARIABLE = "SKLEARN_NOISYT_MEMORY_GB"
+OVERRIDE_ADVICE = (
+    f"If these sizes are wrong, set the environment variable {_VARIABLE} to the gigabytes that "
+    "are available, or to inf."
 )
 
+_CGROUPS = Path("/sys/fs/cgroup")
+_OWN_CGROUPS = Path("/proc/self/cgroup")
+# For versions 2 and 1 of cgroups: the controller, which is also its folder; the file of the limit;
+# and the memory in use that is no file cache. Cached pages, as of a memmap, give way when needed.
+_CGROUP_VERSIONS = (("", "memory.max", "anon"), ("memory", "memory.limit_in_bytes", "total_rss"))
 
-def available_memory() -> int:
-    """Return the bytes that can still be allocated, within a container's limit too."""
+
+def stated_memory() -> float | None:
+    """Return the bytes that the user says are available, which replace what any check finds."""
+    text = os.environ.get(_VARIABLE)
+    if not text:
+        return None
+    with suppress(ValueError):
+        if float(text) > 0:
+            return float(text) * 1e9
+    raise ValueError(f"{_VARIABLE} must be a positive number of gigabytes, or inf; got {text!r}.")
+
+
+def _cgroup_folders(controller: str) -> list[Path]:
+    """Return this process's cgroup and all above it: Slurm, for one, sets its limit on a parent."""
+    own = Path()
+    with suppress(OSError, ValueError):
+        for line in _OWN_CGROUPS.read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if controller in controllers.split(","):
+                own = Path(path.lstrip("/"))
+    return [_CGROUPS / controller / path for path in (own, *own.parents)]
+
+
+def available_memory() -> float:
+    """Return the bytes that can still be allocated, within a container's or a job's limit too."""
+    if stated := stated_memory():
+        return stated
     available = psutil.virtual_memory().available
-    for folder, limit, in_use in _CONTAINERS:
-        with suppress(OSError, ValueError, KeyError):
-            room = int((folder / limit).read_text())
-            available = min(available, room)
-            figures = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
-            available = min(available, room - int(figures[in_use]))
-    return available
+    for controller, limit, in_use in _CGROUP_VERSIONS:
+        for folder in _cgroup_folders(controller):
+            # A folder may be missing, or have "max" for no limit.
+            with suppress(OSError, ValueError, KeyError):
+                room = int((folder / limit).read_text())
+                available = min(available, room)
+                figures = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+                available = min(available, room - int(figures[in_use]))
+    return max(available, 0)
 
 
 def free_device_memory(device: str | None) -> int | None:
@@ -46,10 +78,10 @@ def require_memory(
     free = free_device_memory(device)
     needs = [(n_bytes + device_bytes * (free is None), available_memory(), "")]
     if free is not None:
-        needs.append((device_bytes, free, f" on {device}"))
+        needs.append((device_bytes, stated_memory() or free, f" on {device}"))
     for needed, available, where in needs:
         if needed > available:
             raise MemoryError(
                 f"{what} needs about {describe_size(needed)}{where}, but "
-                f"{describe_size(available)} is available. {advice}"
+                f"{describe_size(available)} is available. {advice} {OVERRIDE_ADVICE}"
             )

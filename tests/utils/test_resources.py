@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+from types import SimpleNamespace
 
 import joblib
 import numpy as np
@@ -20,11 +21,13 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from torch.utils.data import TensorDataset
 
 from samples import T3, noisy_images, tiny_network
+from simulated_gpu import simulated_gpu
 from sklearn_noisyT import (
     HOCTransitionEstimator,
     ManifoldTransitionEstimator,
     NoiseCorrectedClassifier,
 )
+from sklearn_noisyT._transition import dask_workers
 from sklearn_noisyT._utils import memory
 from sklearn_noisyT._utils.blocks import map_blocks
 from sklearn_noisyT._utils.execution import ExecutionContext, execution_context
@@ -165,6 +168,7 @@ def test_loader_processes_end_even_if_the_traceback_is_kept():
 
 
 WIDE = sp.csr_array(sp.eye(4000, 2**20))
+HUGE_BLOCK = SimpleNamespace(shape=(10**12, 125), chunks=[[10**12]], dtype=np.dtype("f8"))
 DENSE = np.random.default_rng(0).random((4000, 400))
 
 
@@ -207,13 +211,72 @@ def test_probabilities_that_do_not_fit_are_refused_but_classes_are_given(blobs, 
     assert fitted.score(blobs.X, blobs.true) > 0.98
 
 
-@pytest.mark.parametrize(("limit", "expected"), [("5000", 3000), ("max", None)])
-def test_a_containers_limit_counts_less_what_is_in_use(tmp_path, monkeypatch, limit, expected):
-    (tmp_path / "memory.max").write_text(limit)
-    (tmp_path / "memory.stat").write_text("anon 2000\nfile 2500\n")
-    monkeypatch.setattr(memory, "_CONTAINERS", [(tmp_path, "memory.max", "anon")])
-    available = memory.available_memory()
-    assert available == expected if expected else available > 10**6
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize(
+    ("limits", "expected"),
+    [
+        ({".": 5000}, 3000),  # a container, in which the host's path does not exist
+        ({"slurm/job": 5000, "slurm/job/step": None}, 3000),
+        ({"slurm/job": 5000, "slurm/job/step": 4000}, 2000),
+        ({"slurm/job": 1000}, 0),
+        ({".": None, "slurm/other_job": 5000}, 10**9),
+    ],
+)
+def test_the_tightest_cgroup_counts_less_what_is_in_use(
+    tmp_path, monkeypatch, version, limits, expected
+):
+    controllers, root, limit_file, no_limit, stat = {
+        1: ("cpu,memory", "memory", "memory.limit_in_bytes", 2**63, "total_rss 2000\nrss 10\n"),
+        2: ("", ".", "memory.max", "max", "anon 2000\nfile 2500\n"),
+    }[version]
+    for name, limit in limits.items():
+        folder = tmp_path / root / name
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / limit_file).write_text(f"{limit or no_limit}\n")
+        (folder / "memory.stat").write_text(stat)
+    (tmp_path / "own").write_text(f"5:pids:/slurm/other_job\n0:{controllers}:/slurm/job/step\n")
+    monkeypatch.setattr(memory, "_CGROUPS", tmp_path)
+    monkeypatch.setattr(memory, "_OWN_CGROUPS", tmp_path / "own")
+    monkeypatch.setattr(memory.psutil, "virtual_memory", lambda: SimpleNamespace(available=10**9))
+    assert memory.available_memory() == expected
+
+
+def test_a_system_without_cgroups_has_its_free_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr(memory, "_CGROUPS", tmp_path / "missing")
+    monkeypatch.setattr(memory, "_OWN_CGROUPS", tmp_path / "missing")
+    monkeypatch.setattr(memory.psutil, "virtual_memory", lambda: SimpleNamespace(available=10**9))
+    assert memory.available_memory() == 10**9
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        lambda: memory.require_memory(10**15, "This", ""),
+        lambda: memory.require_memory(0, "This", "", "cuda:0", 10**15),
+        lambda: dask_workers.require_worker_memory(HUGE_BLOCK, 2, 1),
+    ],
+    ids=["host", "gpu", "dask"],
+)
+def test_a_refusal_names_the_variable_that_overrides_it(check, monkeypatch):
+    workers = {"workers": {"only": {"memory_limit": 10**9}}}
+    client = SimpleNamespace(scheduler_info=lambda: workers)
+    monkeypatch.setattr(dask_workers, "current_client", lambda: client)
+    with simulated_gpu():
+        with pytest.raises(MemoryError, match="SKLEARN_NOISYT_MEMORY_GB"):
+            check()
+        monkeypatch.setenv("SKLEARN_NOISYT_MEMORY_GB", "0.5")
+        with pytest.raises(MemoryError, match=r"500\.0 MB"):
+            check()
+        for enough in ("2000000", "inf"):
+            monkeypatch.setenv("SKLEARN_NOISYT_MEMORY_GB", enough)
+            check()
+
+
+@pytest.mark.parametrize("text", ["16G", "0", "-1", "nan"])
+def test_the_override_must_be_a_positive_number(text, monkeypatch):
+    monkeypatch.setenv("SKLEARN_NOISYT_MEMORY_GB", text)
+    with pytest.raises(ValueError, match=f"SKLEARN_NOISYT_MEMORY_GB must be .* got '{text}'"):
+        memory.available_memory()
 
 
 def test_a_fits_context_is_not_inherited_by_tasks_that_outlive_it():
