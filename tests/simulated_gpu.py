@@ -2,6 +2,9 @@
 
 It shows where arrays are, what crosses to the host, and how much device memory is held. It says
 nothing about speed, rounding, or the buffers that kernels and backward passes use inside.
+
+It always refuses what CUDA refuses under ``torch.use_deterministic_algorithms(True)``, as far as a
+call shows that. As a stand-in for Apple's mps, it also refuses float64.
 """
 
 import functools
@@ -17,7 +20,6 @@ from torch.overrides import TorchFunctionMode
 
 from sklearn_noisyT._utils import execution
 
-DEVICE = torch.device("cuda:0")
 PLACELESS = ("device", "_parse_to", "_has_compatible_shallow_copy_type", "__set__")
 PRODUCTS = ("matmul", "__matmul__", "mm", "bmm", "addmm", "einsum")
 
@@ -36,11 +38,26 @@ def is_placed(tensor):
     return hasattr(tensor.untyped_storage(), "on_gpu")
 
 
+def is_nondeterministic(name, args, kwargs):
+    """Whether a call is of a kind that ``torch.use_deterministic_algorithms`` lists as raising."""
+    if name == "bincount":
+        return len(tensors_in([*args, *kwargs.values()])) > 1  # with weights
+    if name in ("median", "nanmedian"):
+        return len(args) > 1 or "dim" in kwargs
+    if name in ("cumsum", "cumsum_"):
+        return args[0].is_floating_point()
+    if name in ("nll_loss", "cross_entropy"):
+        return args[0].ndim > 2  # only the kernel for images has the check
+    return name in ("histc", "kthvalue", "put_")
+
+
 class SimulatedGPU(TorchFunctionMode):
     """Marks the storage of each tensor that would be on the device."""
 
-    def __init__(self):
+    def __init__(self, kind):
         super().__init__()
+        self.kind = kind
+        self.device = torch.device(kind, 0)
         self.capacity = 2**31
         self.held = self.peak = 0
         self.downloads = []  # the shape of each tensor that went to the host
@@ -50,6 +67,7 @@ class SimulatedGPU(TorchFunctionMode):
 
     def place(self, result):
         for tensor in tensors_in(result):
+            assert self.kind != "mps" or tensor.dtype != torch.float64, "mps has no float64"
             if not is_placed(tensor):
                 storage = tensor.untyped_storage()
                 storage.on_gpu = True
@@ -62,7 +80,7 @@ class SimulatedGPU(TorchFunctionMode):
 
     def move(self, tensor, device, dtype=None, copy=False):
         source = is_placed(tensor)
-        target = source if device is None else device.type == "cuda"
+        target = source if device is None else device.type == self.kind
         if source and not target:
             self.downloads.append(tuple(tensor.shape))
         moved = tensor.to(dtype or tensor.dtype, copy=copy or source != target)
@@ -78,7 +96,7 @@ class SimulatedGPU(TorchFunctionMode):
             copy = kwargs.pop("copy", False)
             device, dtype = torch._C._nn._parse_to(*args[1:], **kwargs)[:2]
             if any(map(is_placed, tensors_in(args[1:]))):  # as in to(other_tensor)
-                device = DEVICE
+                device = self.device
             return self.move(args[0], device, dtype, copy)
         if name == "copy_":
             if is_placed(args[1]) and not is_placed(args[0]):
@@ -88,13 +106,14 @@ class SimulatedGPU(TorchFunctionMode):
         operands = [*args, *kwargs.values()]
         placed = any(map(is_placed, tensors_in(operands)))
         if placed and name == "__get__":
-            answers = {"device": DEVICE, "is_cuda": True, "is_cpu": False}
+            answers = {"device": self.device, "is_cuda": self.kind == "cuda", "is_cpu": False}
             if (attribute := getattr(function.__self__, "__name__", None)) in answers:
                 return answers[attribute]
         if placed:
             self.check(name, [args[0], *args[2:]] if name.endswith("etitem__") else operands)
+            assert not is_nondeterministic(name, args, kwargs), f"{name} is not deterministic"
         if kwargs.get("device") is not None:
-            placed, kwargs["device"] = torch.device(kwargs["device"]).type == "cuda", "cpu"
+            placed, kwargs["device"] = torch.device(kwargs["device"]).type == self.kind, "cpu"
         result = function(*args, **kwargs)
         return self.place(result) if placed else result
 
@@ -109,11 +128,11 @@ class SimulatedGPU(TorchFunctionMode):
 
 
 @contextmanager
-def simulated_gpu():
-    gpu, autocast = SimulatedGPU(), torch.autocast
+def simulated_gpu(kind="cuda"):
+    gpu, autocast = SimulatedGPU(kind), torch.autocast
     answers = {
-        "is_available": True,
-        "device_count": 1,
+        "is_available": kind == "cuda",
+        "device_count": int(kind == "cuda"),
         "current_device": 0,
         "get_device_capability": (9, 0),
         "is_current_stream_capturing": False,
@@ -126,6 +145,7 @@ def simulated_gpu():
         for name, answer in answers.items():
             patch.setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)
         patch.setattr(torch.cuda, "mem_get_info", lambda _: (gpu.capacity - gpu.held, gpu.capacity))
+        patch.setattr(torch.backends.mps, "is_available", lambda: kind == "mps")
         patch.setattr(torch, "autocast", lambda _, *args, **more: autocast("cpu", *args, **more))
         if hasattr(torch, "accelerator"):
             # In a CUDA build, each step of an optimiser asks the driver whether it is in a graph.

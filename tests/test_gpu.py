@@ -19,15 +19,16 @@ from sklearn_noisyT import (
 )
 from sklearn_noisyT._neighbors import projection
 from sklearn_noisyT._neighbors.exact import exact_neighbors
-from sklearn_noisyT._neighbors.search import NeighborIndex
 from sklearn_noisyT._neighbors.tensor import torch_neighbors
 from sklearn_noisyT._training.linear import solver
 from sklearn_noisyT._transition import refined
 from sklearn_noisyT._utils import constants
 from sklearn_noisyT._utils.algebra import unit_rows
-from sklearn_noisyT._utils.execution import execution_context
+from sklearn_noisyT._utils.arrays import to_device, to_host
+from sklearn_noisyT._utils.candidates import SampledClasses
 
 REGIONAL = regional_blobs(2000)[0]
+HOC = HOCTransitionEstimator(random_state=0)
 LOCAL = HOCTransitionEstimator(local=True, random_state=0)
 LOCAL_SETS = HOCTransitionEstimator(local=True, refine=False, max_iter=50, random_state=0)
 MANIFOLD = ManifoldTransitionEstimator(max_epochs=1, random_state=0)
@@ -173,17 +174,70 @@ def test_the_trial_of_models_takes_a_sample_of_a_bounded_size(monkeypatch):
     assert downloaded_rows(4000) == downloaded_rows(6000) > 0
 
 
-def test_blocks_follow_the_devices_free_memory():
-    def peak(capacity):
-        with simulated_gpu() as gpu:
-            gpu.capacity = capacity
-            points = torch.rand(8000, 2, device="cuda")
-            with execution_context(1, device="cuda:0"):
-                NeighborIndex.build(points, 1, "euclidean", "auto", None).query(points)
-        return gpu.peak
+@allow_doubts
+def test_the_devices_free_memory_does_not_change_a_fit():
+    X, _, y = many_classes(3000)
 
-    all_distances = 4 * 8000**2
-    assert peak(all_distances // 2) < all_distances < peak(80 * 10**9)
+    def fit(free_bytes):
+        with simulated_gpu(), pytest.MonkeyPatch.context() as patch:
+            patch.setattr(torch.cuda, "mem_get_info", lambda _: (free_bytes, 10**11))
+            return changed(HOC, device="cuda").fit(X, y).transition_matrix_
+
+    assert_array_equal(fit(15 * 10**6), fit(10**11))
+
+
+def test_a_seed_draws_the_same_classes_on_the_device_as_on_the_host(monkeypatch):
+    class Drawn(Exception):
+        pass
+
+    def stop(parts):
+        raise Drawn(np.vstack([to_host(part.classes[:, -1:]) for part in parts]))
+
+    def drawn(device):
+        with simulated_gpu(), pytest.raises(Drawn) as stopped:
+            changed(HOC, device=device).fit(X, np.arange(3000) % 500)
+        return stopped.value.args[0]
+
+    monkeypatch.setattr(SampledClasses, "concatenate", stop)
+    X = noisy_blobs(3000).X
+    assert_array_equal(drawn("cuda"), drawn("cpu"))
+
+
+@allow_doubts
+def test_a_fit_runs_with_deterministic_algorithms(cuda, request):
+    request.addfinalizer(lambda: torch.use_deterministic_algorithms(False))
+    torch.use_deterministic_algorithms(True)
+    X, true, y = many_classes(2000)
+    fitted = changed(HOC, device=cuda).fit(X, y)
+    assert fitted.label_error_proba_.mean() == pytest.approx(np.mean(true != y), abs=0.05)
+
+
+@pytest.mark.parametrize("estimator", [LOCAL, LOCAL_SETS, MANIFOLD], ids=["local", "sets", "head"])
+@pytest.mark.parametrize("kind", ["float64", "int64", "int64 tensor"])
+def test_mps_takes_wide_numbers_and_keeps_their_precision(estimator, kind):
+    # In float32, the offset would make all rows equal.
+    X = (100 * REGIONAL.X).astype(kind.split()[0]) + 10**12
+    estimator = changed(estimator, metric="euclidean")
+    expected = row_noise(changed(estimator, device="cpu").fit(X, REGIONAL.noisy), X[:200])
+    assert np.ptp(expected, axis=0).max() > 0.1
+    with simulated_gpu("mps") as gpu:
+        X = torch.tensor(X, device="mps") if "tensor" in kind else X
+        found = row_noise(estimator.set_params(device="mps").fit(X, REGIONAL.noisy), X[:200])
+    assert gpu.peak > 0
+    assert np.abs(found - expected).sum(axis=-1).mean() < 0.02
+
+
+@pytest.mark.parametrize("dtype", ["float64", "int64"])
+def test_the_linear_backbone_takes_wide_numbers_on_mps(dtype):
+    X = (100 * REGIONAL.X).astype(dtype)
+    with simulated_gpu("mps"):
+        fitted = changed(LINEAR, device="mps", alpha=1).fit(X, REGIONAL.noisy)
+        assert fitted.score(X, REGIONAL.true) > 0.95
+
+
+def test_a_float64_tensor_is_cast_on_its_way_to_mps():
+    with simulated_gpu("mps"):
+        assert to_device(torch.tensor(T3), "mps").dtype == torch.float32
 
 
 @pytest.mark.parametrize("estimator", [LOCAL, MANIFOLD, changed(LINEAR, backbone="mlp")])

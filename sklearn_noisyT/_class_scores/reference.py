@@ -9,7 +9,7 @@ from .._neighbors.order import SampleOrder
 from .._neighbors.space import FeatureSpace, Rows, Samples
 from .._utils import constants
 from .._utils.arrays import place_like
-from .._utils.blocks import device_blocks, map_blocks
+from .._utils.blocks import map_blocks, row_blocks
 from .._utils.candidates import CandidateClasses, SampledClasses, candidates_from_scores
 from .._utils.validation.labels import NO_LABEL
 from .._utils.validation.parameters import draw_seed
@@ -102,6 +102,7 @@ class ReferenceSet:
                 scores = scores + scorer.predict_labels(rows)
             return candidates_from_scores(scores, rows.labels, np.random.default_rng(seed))
 
-        blocks = device_blocks(len(queries), queries.candidates.n_classes)
+        # Each block has a seed, so the blocks must be the same on every device.
+        blocks = row_blocks(len(queries), queries.candidates.n_classes)
         tasks = [(block, draw_seed(rng)) for block in blocks]
         return SampledClasses.concatenate(map_blocks(sample, tasks))

@@ -9,8 +9,8 @@ from array_api_compat import array_namespace
 
 from .._utils import constants
 from .._utils.algebra import squared_norms, unit_rows
-from .._utils.arrays import cast, cast_to_float, is_sparse, place_like, to_host
-from .._utils.blocks import input_blocks, map_blocks, read_columns
+from .._utils.arrays import cast, exact_floats, is_sparse, place_like, to_host
+from .._utils.blocks import device_blocks, map_blocks, read_columns
 from .._utils.typing import Array, ArrayLike, BoolArray, FloatArray, IntArray, Matrix, RowFunction
 from .._utils.validation.labels import NO_LABEL
 
@@ -19,8 +19,8 @@ _CHANCE_ROWS, _CHANCE_COLUMNS = 10_000, 64
 
 def _as_integers(values: Array) -> Array:
     """Return the bits of each value as an int64."""
-    xp = array_namespace(values)
-    floats = cast_to_float(values) + 0.0  # -0.0 becomes 0.0
+    floats = exact_floats(values) + 0.0  # -0.0 becomes 0.0
+    xp = array_namespace(floats)
     if floats.dtype.itemsize == 4:
         return cast(floats.view(xp.int32), "int64")
     bits = floats.view(xp.int64)
@@ -42,9 +42,9 @@ def hash_rows(X: Matrix) -> IntArray:
             bits = sp.csr_array((_as_integers(rows.data), rows.indices, rows.indptr), rows.shape)
             return bits @ odd_factors
         bits = _as_integers(rows.reshape(len(rows), -1))
-        return to_host((bits * place_like(odd_factors, rows)).sum(axis=1))
+        return to_host((bits * place_like(odd_factors, bits)).sum(axis=1))
 
-    blocks = input_blocks(X, X.shape[0], 1 if is_sparse(X) else width, 2**17)
+    blocks = device_blocks(X.shape[0], 1 if is_sparse(X) else width, 2**17)
     return np.concatenate(map_blocks(hash_block, blocks))
 
 

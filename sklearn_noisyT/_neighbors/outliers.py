@@ -7,7 +7,7 @@ import numpy as np
 
 from .._utils import constants
 from .._utils.algebra import squared_norms, unit_rows
-from .._utils.arrays import cast_to_float, is_sparse, to_host
+from .._utils.arrays import exact_floats, is_sparse, to_host
 from .._utils.blocks import map_blocks, row_blocks
 from .._utils.typing import Array, FloatArray, IntArray, Matrix
 from .._utils.validation.labels import NO_LABEL
@@ -47,7 +47,7 @@ class FoundNeighbors:
         neighbors, projection = np.vstack(parts), self.space.projection
 
         def read(positions: IntArray) -> Matrix:
-            values = cast_to_float(rows.X[order.indices[positions]])
+            values = exact_floats(rows.X[order.indices[positions]])
             if is_sparse(values):  # counts of words, say, where a long row is not an odd one
                 return unit_rows(values)
             scale = 1 if projection["scale"] is None else projection["scale"]

@@ -11,16 +11,17 @@ from .._utils import constants
 from .._utils.algebra import unit_rows
 from .._utils.arrays import (
     cast,
-    cast_to_float,
     device_of,
+    exact_floats,
     is_sparse,
     place_like,
     to_dense,
     to_device,
+    to_exact_device,
     to_half,
     to_host,
 )
-from .._utils.blocks import input_blocks, map_blocks, row_blocks
+from .._utils.blocks import device_blocks, map_blocks, row_blocks
 from .._utils.execution import current_context
 from .._utils.typing import Array, FloatArray, HostMatrix, IntArray, Matrix
 from .._utils.validation.parameters import draw_seed
@@ -53,7 +54,7 @@ def is_wide_sparse(X: Matrix) -> bool:
 
 def _read_rows(X: Matrix, rows: IntArray) -> Matrix:
     """Read rows as floats. Only wide sparse ones stay sparse."""
-    return cast_to_float(X[rows] if is_wide_sparse(X) else to_dense(X[rows]))
+    return exact_floats(X[rows] if is_wide_sparse(X) else to_dense(X[rows]))
 
 
 def _read_sample(X: Matrix, shuffled_rows: IntArray) -> HostMatrix:
@@ -197,14 +198,14 @@ def project(
 
     def fill(block: slice) -> None:
         positions = in_file_order[block]
-        values = to_device(_read_rows(X, rows[positions]), product_device)
-        values = _rescale(values, projection)
+        values = to_exact_device(_read_rows(X, rows[positions]), product_device)
+        values = to_device(_rescale(values, projection), product_device)
         if components is not None:
             values = values @ axes - offset
         points[place_like(positions, points)] = to_device(values, device)
 
     row_size = width if stays_sparse else X.shape[1]
-    map_blocks(fill, input_blocks(X, len(rows), row_size, 2**19), title)
+    map_blocks(fill, device_blocks(len(rows), row_size, 2**19), title)
     return points
 
 

@@ -19,7 +19,7 @@ from .._neighbors.search import NeighborIndex
 from .._utils import constants
 from .._utils.algebra import normalize_rows
 from .._utils.arrays import is_sparse, place, place_like, take_columns, to_host
-from .._utils.blocks import device_blocks, map_blocks, row_blocks, transfer_blocks
+from .._utils.blocks import device_blocks, map_blocks, row_blocks
 from .._utils.candidates import CandidateClasses
 from .._utils.execution import current_context, no_progress, progress
 from .._utils.typing import Array, FloatArray, HostMatrix, IntArray, Matrix
@@ -181,7 +181,7 @@ def predict_smoothed(model: Smoothing, X: Matrix, left_out: IntArray | None) -> 
             counts = to_host(sums(neighbors[block])).reshape(-1, *transition.shape)
             out[block] = normalize_rows(counts + model["n_pseudo"] * transition)
 
-        map_blocks(fill, transfer_blocks(len(neighbors), sums.row_size(neighbors.shape[1])))
+        map_blocks(fill, device_blocks(len(neighbors), sums.row_size(neighbors.shape[1])))
 
     matrices = np.empty((n_rows, *transition.shape))
     for block, found in _neighbors_in_blocks(index, projection, X, np.arange(n_rows), left_out):

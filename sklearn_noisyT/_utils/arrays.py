@@ -90,19 +90,37 @@ def to_dense(values: "ArrayT | sp.csr_array") -> ArrayT:
     return values.toarray() if is_sparse(values) else values
 
 
+def lacks_float64(device: str | None) -> bool:
+    return device is not None and device.startswith("mps")
+
+
 @overload
 def to_device(values: Array, device: str) -> "torch.Tensor": ...
 @overload
 def to_device(values: Array, device: str | None) -> Array: ...
 def to_device(values: Array, device: str | None) -> Array:
-    """Return a tensor on ``device``, or for None a NumPy array, with the same dtype."""
+    """Return a tensor on ``device``, or for None a NumPy array.
+
+    The dtype stays, except that float64 becomes float32 on a device that lacks it.
+    """
     if device is None:
         return to_host(values)
     import torch
 
+    if lacks_float64(device) and values.dtype == array_namespace(values).float64:
+        values = cast(values, "float32")
     if is_tensor(values):
         return values.to(device)
     return torch.tensor(np.ascontiguousarray(to_host(values)), device=device)
+
+
+def to_exact_device(values: Array, device: str | None) -> Array:
+    """As ``to_device``, but 64-bit values go to the host if the device lacks float64.
+
+    Features are centred where this puts them, as float32 would round those with a large offset.
+    """
+    would_round = lacks_float64(device) and values.dtype.itemsize > 4
+    return to_device(values, None if would_round else device)
 
 
 @overload
@@ -110,9 +128,16 @@ def place(values: Array, device: str) -> "torch.Tensor": ...
 @overload
 def place(values: Array, device: str | None) -> Array: ...
 def place(values: Array, device: str | None) -> Array:
-    """As ``to_device``, with NumPy's floats cast to float32, the precision of per-row work."""
-    if not is_tensor(values) and values.dtype.kind == "f":
+    """As ``to_device``, with NumPy's floats cast to float32, the precision of per-row work.
+
+    On their way to torch, NumPy's integers become int64, which its indexing and losses require.
+    """
+    if is_tensor(values):
+        return to_device(values, device)
+    if values.dtype.kind == "f":
         values = cast(values, "float32")
+    elif values.dtype.kind in "iu" and device is not None:
+        values = cast(values, "int64")
     return to_device(values, device)
 
 
@@ -141,8 +166,14 @@ def to_half(values: Array) -> FloatArray:
 
 
 def cast_to_float(values: ArrayT) -> ArrayT:
-    """Cast to the float type that holds the values exactly enough to be centred."""
-    return cast(values, "float64" if values.dtype.itemsize > 4 else "float32")
+    """Cast to the float type that holds the values exactly enough to be centred, where they are."""
+    is_wide = values.dtype.itemsize > 4 and not lacks_float64(device_of(values))
+    return cast(values, "float64" if is_wide else "float32")
+
+
+def exact_floats(values: Array) -> Array:
+    """As ``cast_to_float``, but on the host if the values' own device would round them."""
+    return cast_to_float(to_exact_device(values, device_of(values)))
 
 
 def column_major(values: Array) -> Array:

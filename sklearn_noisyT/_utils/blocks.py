@@ -1,7 +1,7 @@
 """Cutting rows into blocks, and running a function on each in the execution context.
 
-The blocks do not depend on the number of threads, and their results come back in order. So the
-number of threads never changes a sum.
+The blocks depend on neither the number of threads nor the free memory, and their results come back
+in order. So neither ever changes a sum.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -11,14 +11,14 @@ from typing import TypeVar
 
 import numpy as np
 
-from .arrays import is_tensor, to_dense, to_host, values_per_row
+from .arrays import to_dense, to_host, values_per_row
 from .execution import current_context
 from .typing import FloatArray, IntArray, Matrix
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_MAX_HOST_BLOCK = 2**24
+_CUDA_BLOCK = 2**24  # in elements; with its temporaries, a block takes up to about 1 GB
 
 
 def row_blocks(n_rows: int, row_size: int, block_size: int = 2**20) -> list[slice]:
@@ -28,20 +28,14 @@ def row_blocks(n_rows: int, row_size: int, block_size: int = 2**20) -> list[slic
 
 
 def device_blocks(n_rows: int, row_size: int, block_size: int = 2**20) -> list[slice]:
-    """As ``row_blocks``, but on a GPU as large as its free memory allows."""
-    return row_blocks(n_rows, row_size, max(block_size, current_context().min_block_size))
+    """As ``row_blocks``, but large on a CUDA device, which small blocks would leave idle."""
+    device = current_context().device
+    if device is not None and device.startswith("cuda"):
+        block_size = max(block_size, _CUDA_BLOCK)
+    return row_blocks(n_rows, row_size, block_size)
 
 
-def transfer_blocks(n_rows: int, row_size: int, block_size: int = 2**20) -> list[slice]:
-    """As ``device_blocks``, for blocks that must also fit in the host's memory."""
-    min_size = min(current_context().min_block_size, _MAX_HOST_BLOCK)
-    return row_blocks(n_rows, row_size, max(block_size, min_size))
-
-
-def input_blocks(X: Matrix, n_rows: int, row_size: int, block_size: int) -> list[slice]:
-    """Return blocks for reading X, which pass through the host unless X is on a GPU."""
-    on_gpu = is_tensor(X) and not X.is_cpu
-    return (device_blocks if on_gpu else transfer_blocks)(n_rows, row_size, block_size)
+transfer_blocks = device_blocks  # they are small enough for the host's memory too
 
 
 def iter_blocks(

@@ -13,6 +13,7 @@ from .algebra import normalize_rows, softmax
 from .arrays import (
     argsmallest,
     column_major,
+    is_tensor,
     place_like,
     take_columns,
     take_rows,
@@ -223,8 +224,11 @@ class SampledClasses(CandidateClasses):
 
 def _sum_by_cell(cells: Array, values: Array, n_cells: int) -> FloatArray:
     # Transposed, because the arrays are stored by column.
-    xp = array_namespace(values)
-    return to_host(xp.bincount(cells.T.ravel(), values.T.ravel(), minlength=n_cells))
+    cells, values = cells.T.ravel(), values.T.ravel()
+    if is_tensor(values) and is_tensor(cells):
+        # Not bincount, which refuses weights on CUDA if deterministic algorithms are asked for.
+        return to_host(values.new_zeros(n_cells).index_add_(0, cells, values))
+    return array_namespace(values).bincount(cells, values, minlength=n_cells)
 
 
 def candidates_from_scores(
