@@ -1,5 +1,6 @@
 """How often labels occur alone, in pairs and in triples."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,7 +46,7 @@ def count_consensus(
 
     pair_shape = (n_systems, n_classes, n_classes)
     pair_cells = np.ravel_multi_index((system, triples[:, 0], triples[:, 1]), pair_shape)
-    pairs = np.bincount(pair_cells, weights, minlength=np.prod(pair_shape)).reshape(pair_shape)
+    pairs = np.bincount(pair_cells, weights, minlength=math.prod(pair_shape)).reshape(pair_shape)
 
     triple_shape = (*pair_shape, n_classes)
     triple_cells = np.ravel_multi_index((system, *np.sort(triples, axis=1).T), triple_shape)

@@ -124,4 +124,5 @@ def with_sources(
 def _cells(posterior: ClassPosterior, labels: IntArray, sources: IntArray) -> IntArray:
     """Return (n, m): where each row's source, class and label lie in the flattened matrices."""
     n_classes, classes = posterior.candidates.n_classes, posterior.candidates.column_classes()
+    sources = sources.astype(np.int64, copy=False)  # as the cells can outnumber 32 bits
     return (sources[:, None] * n_classes + classes) * n_classes + np.maximum(labels, 0)[:, None]

@@ -508,11 +508,12 @@ class HOCTransitionEstimator(BaseTransitionEstimator):
             return predict_smoothed(self._field, X, left_out)
 
     def _reference_size(self, n_classes: int) -> int:
-        return self.sample_size or default_reference_size(n_classes)
+        # A Python integer, as one of NumPy's 32 bits would overflow in a count of bytes.
+        return int(self.sample_size or default_reference_size(n_classes))
 
     def _dask_reference_size(self, X: ArrayLike, n_classes: int) -> int:
         default_size = default_reference_size(n_classes)
-        return self.sample_size or affordable_reference_size(X, n_classes, default_size)
+        return int(self.sample_size or affordable_reference_size(X, n_classes, default_size))
 
     def _require_fit_memory(
         self, n_rows: int, n_features: int, n_classes: int, device: str | None
@@ -523,7 +524,7 @@ class HOCTransitionEstimator(BaseTransitionEstimator):
         else:
             work_bytes = refined_memory(n_rows, n_features, n_classes, size)
             if self.local:
-                work_bytes += 8 * min(n_rows, size) * self.local_size
+                work_bytes += 8 * min(n_rows, size) * int(self.local_size)
         require_fit_memory(n_rows, n_classes, work_bytes, device)
 
     def _require_dask_memory(self, X: ArrayLike, n_classes: int) -> None:
