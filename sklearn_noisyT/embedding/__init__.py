@@ -7,7 +7,7 @@ import numpy as np
 from .._utils.layers import POOLINGS, embed_at_layer, find_layer, place_module
 from .._utils.validation.parameters import check_option
 from ._base import Embedder, PretrainedEmbedder
-from ._images import image_digest, open_image
+from ._images import image_digest
 from ._pretrained import embed_images, load_image_model, load_text_model
 from ._rows import array_digest, digest, image_rows, module_rows, text_rows
 
@@ -68,7 +68,11 @@ class ImageEmbedder(PretrainedEmbedder):
     _load = staticmethod(load_image_model)
 
     def _embed(self, model: Any, items: dict[int, Any]) -> np.ndarray:
-        return embed_images(model, (open_image(item, row) for row, item in items.items()))
+        return embed_images(model, items)
+
+    def _at_revision(self, model: Any, revision: int) -> Any:
+        # Revision 1 decoded every file in full, and kept the high byte of 16-bit colours.
+        return model._replace(draft=None, deep_colour=False) if revision == 1 else model
 
 
 class TextEmbedder(PretrainedEmbedder):

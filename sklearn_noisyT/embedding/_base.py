@@ -50,6 +50,10 @@ class Embedder(TransformerMixin, StoredEstimator, metaclass=ABCMeta):
         """Return the machine epsilon of the numbers that the model computes with."""
         return float(np.finfo(np.float32).eps)
 
+    def _at_revision(self, model: Any, revision: int) -> Any:
+        """Return the model that continues a file in the way in which the file was begun."""
+        return model
+
     def _check_parameters(self) -> None:
         check_number(self.batch_size, "batch_size", 1, integer=True)
         check_runtime(None, self.verbose)
@@ -165,6 +169,7 @@ class Embedder(TransformerMixin, StoredEstimator, metaclass=ABCMeta):
 
     def _write(self, X: Any, file: EmbeddingFile) -> np.ndarray:
         rows, model = self._start(X)
+        model = self._at_revision(model, file.revision)
         digests = [self._digest(rows[row], row) for row in range(min(file.n_done, len(rows)))]
         if file.n_done:
             file.check_rows(digests, len(rows))

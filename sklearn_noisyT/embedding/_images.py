@@ -1,6 +1,7 @@
 """Reading an image, in whatever form it comes, as the RGB picture that a viewer shows."""
 
 import os
+import sys
 import warnings
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,15 @@ _TRANSPOSES = {  # by EXIF orientation
     7: "TRANSVERSE",
     8: "ROTATE_90",
 }
+# Pillow keeps the high byte of a 16-bit colour. In the opposite byte order, it keeps the low one.
+_OPPOSITE_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+_LOW_BYTE_MODES = {
+    f"{bands};16{order}": f"{bands};16{opposite}"
+    for bands in ("RGB", "RGBA", "RGBX")
+    for order, opposite in _OPPOSITE_ORDER.items()
+}
+_GREY_AND_ALPHA = "LA;16B"
+_LOW_BYTE_MODES[_GREY_AND_ALPHA] = "RGBA"  # it has no opposite, so its four bytes are read as is
 
 
 def image_digest(item: Any, row: int) -> bytes:
@@ -77,6 +87,38 @@ def _upright(image: Any) -> Any:
     return turned
 
 
+def _raw_mode(image: Any) -> str | None:
+    """Return Pillow's name for the layout of the pixels in a PNG or TIFF file not yet loaded."""
+    if image.format not in ("PNG", "TIFF") or not image.tile:
+        return None
+    arguments = image.tile[0][3]
+    return arguments if image.format == "PNG" else arguments[0]
+
+
+def _with_raw_mode(tile: Any, mode: str) -> Any:
+    *position, arguments = tile
+    arguments = mode if isinstance(arguments, str) else (mode, *arguments[1:])
+    make_tile = getattr(tile, "_make", tuple)  # a named tuple, or in Pillow 10 a plain one
+    return make_tile([*position, arguments])
+
+
+def _stretch_colour(image: Any, path: Any, raw_mode: str) -> Any:
+    """Read all 16 bits of a file's colours, and stretch them. Transparency stays as it is."""
+    from PIL import Image
+
+    pixels = np.array(_upright(image))
+    with Image.open(path) as again:
+        again.tile = [_with_raw_mode(tile, _LOW_BYTE_MODES[raw_mode]) for tile in again.tile]
+        second_reading = np.asarray(_upright(again))
+    low_bytes = second_reading[:, :, [1] if raw_mode == _GREY_AND_ALPHA else [0, 1, 2]]
+    colours = 256 * pixels[:, :, :3].astype(np.uint16) + low_bytes
+    colours -= colours.min()
+    # A table of the levels takes far less memory than the whole picture in floats.
+    levels = _stretch(np.arange(int(colours.max()) + 1))
+    pixels[:, :, :3] = levels[colours]
+    return Image.fromarray(pixels)
+
+
 def _as_seen(image: Any) -> Any:
     from PIL import Image
 
@@ -88,8 +130,12 @@ def _as_seen(image: Any) -> Any:
     return image.convert("RGB")
 
 
-def open_image(item: Any, row: int, *, draft: int | None = None) -> Any:
-    """Return an upright RGB image. With ``draft``, a JPEG may be decoded at about that size."""
+def open_image(item: Any, row: int, *, draft: int | None = None, deep_colour: bool = True) -> Any:
+    """Return an upright RGB image.
+
+    With ``draft``, a JPEG file is decoded at a half, a quarter or an eighth of its size, as long as
+    both sides keep that many pixels. With ``deep_colour``, a file's 16-bit colours are stretched.
+    """
     pillow = import_optional("PIL.Image", "images")
     is_path = isinstance(item, str | os.PathLike)
     try:
@@ -101,6 +147,9 @@ def open_image(item: Any, row: int, *, draft: int | None = None) -> Any:
             with pillow.open(item) as image:
                 if draft:
                     image.draft(None, (draft, draft))
+                raw_mode = _raw_mode(image)
+                if deep_colour and raw_mode in _LOW_BYTE_MODES and image.mode in ("RGB", "RGBA"):
+                    return _as_seen(_stretch_colour(image, item, raw_mode))
                 return _as_seen(image)
     except MemoryError:
         raise

@@ -15,6 +15,8 @@ from filelock import FileLock, Timeout
 from .._utils.persistence import FORMAT_VERSION, check_format_version, write_atomically
 from ._rows import digest
 
+# Raise it when the same rows and model come to give other embeddings; see Embedder._at_revision.
+_REVISION = 2
 _SECONDS_BETWEEN_SAVES = 5
 # Loose enough for the rounding of another device.
 _MODEL_TOLERANCE = 5e-3
@@ -61,6 +63,7 @@ class EmbeddingFile:
         if self.existing and not self.record:
             self._refuse(self.existing, "has no record of what it holds")
         self.n_done: int = self.record["n_done"] if self.existing else 0
+        self.revision: int = self.record.get("revision", 1) if self.n_done else _REVISION
         if path.exists() and not self.n_done:
             self._refuse(path, "has no record of what it holds")
 
@@ -82,6 +85,7 @@ class EmbeddingFile:
         self.n_done = len(digests)
         record = {
             "format_version": FORMAT_VERSION,
+            "revision": self.revision,
             "n_done": self.n_done,
             "rows_digest": digest(b"".join(digests)).hex(),
         }
