@@ -5,7 +5,7 @@ import tomllib
 from pathlib import Path
 
 # The tests need neither these extras nor, in this run, the oldest torch: see .ci/run.
-OTHER_EXTRAS = ("doc", "benchmark", "lint")
+OTHER_EXTRAS = ("doc", "benchmark", "lint", "test-models")
 NOT_PINNED = ("torch", "sklearn_noisyT")
 
 project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]

@@ -92,11 +92,15 @@ def fit_local_sets(
     n_sets: int | None,
     set_size: int,
     zeta: float,
+    n_rounds: int,
+    sample_size: int | None,
+    max_iter: int,
     cross_fit: bool,
     rng: np.random.Generator,
 ) -> LocalSets:
     """Solve each set's equations, starting from the global T.
 
+    A ``sample_size`` below ``set_size`` asks for ``n_rounds`` of subsamples within each set.
     With ``cross_fit``, each set is also solved once without each fold of the points.
     """
     n_classes, metric = len(transition), projection["metric"]
@@ -110,15 +114,19 @@ def fit_local_sets(
     def find_triples(subset: IntArray) -> IntArray:
         return neighbors_within(points, subset, metric, algorithm, rng)
 
-    # (n_sets, set_size, 3) indices of points
-    triples = np.array(map_blocks(find_triples, list(members), "Local sets"))
+    subsets = list(members)
+    if sample_size is not None and sample_size < set_size:
+        rounds = members.repeat(n_rounds, axis=0)
+        subsets = [rng.choice(whole, sample_size, replace=False) for whole in rounds]
+    # (n_sets, n_triples, 3) indices of points
+    triples = np.array(map_blocks(find_triples, subsets, "Local sets")).reshape(n_sets, -1, 3)
 
     def solve(task: tuple[int, slice]) -> FloatArray:
         left_out_fold, sets = task
         weights = (triples[sets] % _N_FOLDS != left_out_fold).all(axis=2) + 1e-12
         matrices, priors = solve_consensus(
             count_consensus(labels[triples[sets]], n_classes, weights),
-            constants.LOCAL_SET_STEPS,
+            min(max_iter, constants.LOCAL_SET_STEPS),
             start=transition,
             sparsity=constants.LOCAL_SET_SPARSITY,
         )

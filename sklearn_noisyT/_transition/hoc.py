@@ -74,9 +74,11 @@ class HOCTransitionEstimator(BaseTransitionEstimator):
         With ``refine=True``, the class scores learn from at most this many rows, which bounds the
         memory; None is 200,000, or 200 a class if that is more. All rows still get a posterior
         and count towards the matrix. With ``refine=False``, consensus is counted within
-        subsamples of this size as in [1]_; None uses every row, once.
+        subsamples of this size as in [1]_, also in local sets that are larger; None uses every
+        row, once.
     max_iter : int, default=1000
-        The number of steps of the consensus solver. It applies only with ``refine=False``.
+        The number of steps of the consensus solver. It applies only with ``refine=False``. A local
+        set starts from the global matrix, and takes 150 steps at most.
     local_size : int, default=250
         With ``local=True``, each row's matrix is estimated from this many neighbours, but from no
         more than half of a class of average size. If also ``refine=False``, it is the number of
@@ -421,6 +423,9 @@ class HOCTransitionEstimator(BaseTransitionEstimator):
                 n_sets=self.n_local_sets,
                 set_size=size,
                 zeta=self.zeta,
+                n_rounds=self.n_rounds,
+                sample_size=self.sample_size,
+                max_iter=self.max_iter,
                 cross_fit=cross_fit,
                 rng=rng,
             )

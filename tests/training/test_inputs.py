@@ -1,6 +1,8 @@
 """What a network takes and returns: dicts, tuples, padded batches, logits and features."""
 
 import pickle
+import runpy
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -190,3 +192,10 @@ def test_the_features_of_real_image_models(library, name, layer, width):
     else:
         module = library.models.get_model(name, num_classes=3)
     assert features_of(module, torch.rand(2, 3, 160, 160), layer).shape == (2, width)
+
+
+@pytest.mark.slow
+def test_the_example_fine_tunes_a_pretrained_model():
+    found = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "fine_tune_text.py"))
+    assert found["of_truth"] > 0.85
+    assert_allclose(found["model"].transition_matrix_.diagonal(), 0.65, atol=0.12)

@@ -14,6 +14,7 @@ from sklearn_noisyT import (
     ManifoldTransitionEstimator,
     noise,
 )
+from sklearn_noisyT._consensus import local_sets
 from sklearn_noisyT._consensus.local_sets import blend, choose_sets
 from sklearn_noisyT._training.meidtm import ManifoldObjective
 from sklearn_noisyT._transition.manifold import head_input
@@ -79,6 +80,20 @@ def test_local_sets_start_from_uncovered_rows_and_the_rest_get_the_global_matrix
     fitted = clone(PUBLISHED).set_params(n_local_sets=1).fit(TRAIN.X, TRAIN.noisy)
     is_global = (fitted.predict_transition(TRAIN.X) == fitted.transition_matrix_).all(axis=(1, 2))
     assert (~is_global).sum() == pytest.approx(250, abs=1)
+
+
+def test_local_sets_heed_the_settings_of_the_solver(monkeypatch):
+    sizes, steps = [], []
+    search, solve = local_sets.neighbors_within, local_sets.solve_consensus
+    monkeypatch.setattr(
+        local_sets, "neighbors_within", lambda *args: sizes.append(len(args[1])) or search(*args)
+    )
+    monkeypatch.setattr(
+        local_sets, "solve_consensus", lambda *a, **k: steps.append(a[1]) or solve(*a, **k)
+    )
+    settings = {"n_local_sets": 2, "sample_size": 200, "n_rounds": 30, "max_iter": 120}
+    clone(PUBLISHED).set_params(**settings).fit(TRAIN.X, TRAIN.noisy)
+    assert (sizes, steps) == ([200] * 60, [120])
 
 
 def test_blending_clips_its_weight():
