@@ -61,6 +61,7 @@ class SimulatedGPU(TorchFunctionMode):
         self.capacity = 2**31
         self.held = self.peak = 0
         self.downloads = []  # the shape of each tensor that went to the host
+        self.n_uploads = 0
 
     def release(self, n_bytes):
         self.held -= n_bytes
@@ -83,6 +84,7 @@ class SimulatedGPU(TorchFunctionMode):
         target = source if device is None else device.type == self.kind
         if source and not target:
             self.downloads.append(tuple(tensor.shape))
+        self.n_uploads += target and not source
         moved = tensor.to(dtype or tensor.dtype, copy=copy or source != target)
         return self.place(moved) if target else moved
 
@@ -114,6 +116,10 @@ class SimulatedGPU(TorchFunctionMode):
             assert not is_nondeterministic(name, args, kwargs), f"{name} is not deterministic"
         if kwargs.get("device") is not None:
             placed, kwargs["device"] = torch.device(kwargs["device"]).type == self.kind, "cpu"
+            self.n_uploads += placed and name in ("tensor", "as_tensor", "asarray")
+        if placed and name.endswith("etitem__"):
+            indices = [leaf for leaf in leaves(args[1]) if hasattr(leaf, "shape")]
+            self.n_uploads += sum(isinstance(x, np.ndarray) or not is_placed(x) for x in indices)
         result = function(*args, **kwargs)
         return self.place(result) if placed else result
 

@@ -229,7 +229,7 @@ def test_mps_takes_wide_numbers_and_keeps_their_precision(estimator, kind):
 
 @pytest.mark.parametrize("dtype", ["float64", "int64"])
 def test_the_linear_backbone_takes_wide_numbers_on_mps(dtype):
-    X = (100 * REGIONAL.X).astype(dtype)
+    X = (100 * REGIONAL.X).astype(dtype) + 10**12
     with simulated_gpu("mps"):
         fitted = changed(LINEAR, device="mps", alpha=1).fit(X, REGIONAL.noisy)
         assert fitted.score(X, REGIONAL.true) > 0.95

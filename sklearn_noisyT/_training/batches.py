@@ -3,18 +3,20 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from .._utils.arrays import count_rows, is_dataset
+from .._utils.arrays import count_rows, is_dataset, to_device, to_exact_device
 from .._utils.messages import first_few
 from .._utils.torch_state import seeded
 from .._utils.typing import ArrayLike, IntArray
-from .items import Batch, Collation, as_tensor, map_batch, tensors_of
+from .items import Batch, Collation, as_tensor, tensors_of
 from .scaling import Scaling, apply_scaling
+from .uploads import upload
 
 
 def split_batches(rows: IntArray, batch_size: int) -> list[IntArray]:
@@ -74,22 +76,22 @@ class BatchReader:
             _refuse_non_finite(batch, rows)
             yield batch
 
-    def _scale(self, values: Tensor) -> Tensor:
-        if self.scaling is None:
-            return values
-        return apply_scaling(values.reshape(len(values), -1), self.scaling)
+    @cached_property
+    def _placed_scaling(self) -> Any:
+        if self.scaling is None or not self.device.startswith("cuda"):
+            return self.scaling
+        return {name: torch.tensor(part, device=self.device) for name, part in self.scaling.items()}
 
-    def _upload(self, values: Tensor) -> Tensor:
-        if not self.device.startswith("mps"):
-            return self._scale(values.to(self.device))
-        # That device has no float64, in which wide types are scaled.
-        values = self._scale(values.cpu() if values.dtype.itemsize > 4 else values)
-        return (values.float() if values.dtype == torch.float64 else values).to(self.device)
+    def _place(self, batch: Batch) -> Batch:
+        if self.scaling is None:
+            return upload(batch, self.device)
+        rows = one_input(batch)
+        values = to_exact_device(rows.reshape(len(rows), -1), self.device)
+        return to_device(apply_scaling(values, self._placed_scaling), self.device)
 
     def read(self, batches: Sequence[IntArray]) -> Iterator[Batch]:
         arrays = (as_tensor(self.X[rows]) for rows in batches)
-        for batch in self._items(batches) if is_dataset(self.X) else arrays:
-            yield map_batch(self._upload, batch if self.scaling is None else one_input(batch))
+        return map(self._place, self._items(batches) if is_dataset(self.X) else arrays)
 
     def first(self, n_rows: int) -> Batch:
         (batch,) = self.read([np.arange(min(n_rows, len(self)))])

@@ -1,44 +1,32 @@
 """The stage that trains a network through a fixed noise model."""
 
-from collections.abc import Callable
-
 import numpy as np
 from torch import Tensor
-from torch.nn.functional import cross_entropy
+from torch.nn.functional import nll_loss
 
 from .._noise_model.row_noise import RowNoise
 from .._utils.typing import IntArray
 from ..nn._functional import forward_losses, reweighted_losses, safe_log, soft_label_losses
-from .data import TrainingData
+from .data import TrainingData, weighted_mean
 from .items import Batch
 from .loop import Stage
 from .network import Network
+from .uploads import Targets
 
 
 def log_columns(data: TrainingData, noise: RowNoise, rows: IntArray) -> Tensor:
     return safe_log(data.tensor(noise.columns(rows)))
 
 
-def _corrected_losses(
-    data: TrainingData, noise: RowNoise, correction: str
-) -> Callable[[Tensor, IntArray], Tensor]:
-    """Return a function from (n, K) logits, and their rows, to the (n,) losses."""
+def _corrected_losses(log_proba: Tensor, targets: Targets, correction: str) -> Tensor:
+    """Return the (n,) losses of (n, K) log probabilities."""
     if correction == "none":
-        return lambda logits, rows: cross_entropy(logits, data.label_tensor(rows), reduction="none")
+        return nll_loss(log_proba, targets["labels"], reduction="none")
     if correction == "backward":
-        # BackwardLoss would invert the matrices again at each step, and without damping.
-        unmixed = noise.unmixed_labels()
-        return lambda logits, rows: soft_label_losses(
-            logits.log_softmax(dim=1), data.tensor(unmixed(rows))
-        )
-
-    def losses(logits: Tensor, rows: IntArray) -> Tensor:
-        log_proba, columns = logits.log_softmax(dim=1), log_columns(data, noise, rows)
-        if correction == "reweight":
-            return reweighted_losses(log_proba, columns, data.label_tensor(rows))
-        return forward_losses(log_proba, columns)
-
-    return losses
+        return soft_label_losses(log_proba, targets["unmixed"])
+    if correction == "reweight":
+        return reweighted_losses(log_proba, safe_log(targets["columns"]), targets["labels"])
+    return forward_losses(log_proba, safe_log(targets["columns"]))
 
 
 def corrected_stage(
@@ -51,26 +39,35 @@ def corrected_stage(
     soft_label_weight: float = 0.0,
 ) -> Stage:
     """``soft_label_weight`` is the loss's share for the cross-entropy with the posterior."""
-    corrected_losses = _corrected_losses(data, noise, correction)
+    unmixed = noise.unmixed_labels() if correction == "backward" else None
 
     def epoch_rows(_epoch: int, rng: np.random.Generator) -> IntArray:
         return data.shuffle(data.train_rows, noise, rng)
 
-    def loss(batch: Batch, rows: IntArray) -> Tensor:
-        logits = network.logits(batch)
-        losses = corrected_losses(logits, rows)
+    def targets_of(rows: IntArray) -> dict[str, np.ndarray]:
+        targets = data.targets(rows)
+        if unmixed is not None:
+            targets["unmixed"] = unmixed(rows)
+        elif correction != "none":
+            targets["columns"] = noise.columns(rows)
         if soft_label_weight and noise.posterior is not None:
-            soft_labels = data.tensor(noise.soft_labels(rows))
-            soft_losses = soft_label_losses(logits.log_softmax(dim=1), soft_labels)
+            targets["soft_labels"] = noise.soft_labels(rows)
+        return targets
+
+    def loss(batch: Batch, targets: Targets) -> Tensor:
+        log_proba = network.logits(batch).log_softmax(dim=1)
+        losses = _corrected_losses(log_proba, targets, correction)
+        if "soft_labels" in targets:
+            soft_losses = soft_label_losses(log_proba, targets["soft_labels"])
             losses = (1 - soft_label_weight) * losses + soft_label_weight * soft_losses
-        return data.weighted_mean(losses, rows)
+        return weighted_mean(losses, targets)
 
     def report() -> dict[str, float]:
         if not len(rows := data.validation_rows):
             return {}
         return data.validate(data.logits(network, rows), log_columns(data, noise, rows))
 
-    return Stage(name, network.module, n_epochs, epoch_rows, loss, report)
+    return Stage(name, network.module, n_epochs, epoch_rows, targets_of, loss, report)
 
 
 def warm_up_stage(data: TrainingData, network: Network, n_epochs: int) -> Stage:

@@ -12,9 +12,14 @@ from .._utils.typing import Array, BoolArray, FloatArray, IntArray
 from ..nn._functional import forward_losses
 from .batches import BatchReader
 from .network import Network
+from .uploads import Targets
 
 _SHARPNESSES = (0.35, 0.5, 0.7, 1.0, 1.4, 2.0)
 _MIN_VALIDATION_ROWS, _MAX_VALIDATION_ROWS = 20, 5000
+
+
+def weighted_mean(losses: Tensor, targets: Targets) -> Tensor:
+    return (losses * targets["weights"]).mean()
 
 
 @dataclass(frozen=True)
@@ -37,10 +42,15 @@ class TrainingData:
         return place(values, self.reader.device)
 
     def label_tensor(self, rows: IntArray) -> Tensor:
-        return self.tensor(self.labels[rows].astype(np.int64))
+        return self.tensor(self.labels[rows])
 
-    def weighted_mean(self, losses: Tensor, rows: IntArray) -> Tensor:
-        return (losses * self.tensor(self.sample_weight[rows])).mean()
+    def targets(self, rows: IntArray) -> dict[str, np.ndarray]:
+        """Return what every stage's loss needs."""
+        return {
+            "labels": self.labels[rows],
+            "weights": self.sample_weight[rows],
+            "is_verified": self.verified(rows),
+        }
 
     def logits(self, network: Network, rows: IntArray) -> Tensor:
         return network.predict(self.reader, rows, self.batch_size)
@@ -60,9 +70,10 @@ class TrainingData:
     def validate(self, logits: Tensor, log_columns: Tensor) -> dict[str, float]:
         """Score the validation rows' labels through the noise, with the logits' scale left free."""
         rows, mean_losses = self.validation_rows, []
+        weights = self.tensor(self.sample_weight[rows])
         for sharpness in _SHARPNESSES:
             losses = forward_losses((logits * sharpness).log_softmax(dim=1), log_columns)
-            mean_losses.append(self.weighted_mean(losses, rows))
+            mean_losses.append((losses * weights).mean())
         agrees = logits.argmax(dim=1) == self.label_tensor(rows)
         return {
             "validation_loss": torch.stack(mean_losses).min().item(),

@@ -17,11 +17,12 @@ from .._utils.validation.parameters import draw_seed
 from ..nn._functional import forward_losses, safe_log, soft_label_losses
 from .calling import used_inputs
 from .corrected import log_columns
-from .data import TrainingData
+from .data import TrainingData, weighted_mean
 from .items import Batch, map_batch
 from .joint import BatchLosses, JointModel
 from .loop import Stage
 from .network import Network
+from .uploads import Targets
 
 _TEMPERATURE = 0.5
 _MIXUP_ALPHA = 4.0
@@ -70,7 +71,8 @@ class DivideMix:
         model = torch.nn.ModuleList(self.joint_models)
         if not self.joint_models:
             model.extend(network.module for network in self.networks)
-        return Stage("dividemix", model, self.n_epochs, self._start_epoch, self._loss, self._report)
+        steps = self._start_epoch, self._targets, self._loss, self._report
+        return Stage("dividemix", model, self.n_epochs, *steps)
 
     def _start_epoch(self, epoch: int, rng: np.random.Generator) -> IntArray:
         data, rows = self.data, self.data.train_rows
@@ -84,55 +86,60 @@ class DivideMix:
         self.progress = (epoch + 0.5) / self.n_epochs
         return data.shuffle(rows, self.noise, rng)
 
-    def _loss(self, batch: Batch, rows: IntArray) -> Tensor:
-        supervised = [self._supervised_losses(index, batch, rows) for index in (0, 1)]
+    def _targets(self, rows: IntArray) -> dict[str, np.ndarray]:
+        targets = self.data.targets(rows) | {"clean_proba": self.clean_proba[:, rows].T}
+        return targets if self.joint_models else targets | {"columns": self.noise.columns(rows)}
+
+    def _loss(self, batch: Batch, targets: Targets) -> Tensor:
+        supervised = [self._supervised_losses(index, batch, targets) for index in (0, 1)]
         probas = [losses.log_proba.detach().exp() for losses in supervised]
         loss = supervised[0].loss + supervised[1].loss
         for index in (0, 1):
-            loss = loss + self._mixmatch_loss(index, batch, rows, probas)
+            loss = loss + self._mixmatch_loss(index, batch, targets, probas)
         return loss
 
-    def _supervised_losses(self, index: int, batch: Batch, rows: IntArray) -> BatchLosses:
+    def _supervised_losses(self, index: int, batch: Batch, targets: Targets) -> BatchLosses:
         """Return one network's loss through the noise, on the unmixed batch."""
         if self.joint_models:
-            return self.joint_models[index].losses(self.data, batch, rows)
+            return self.joint_models[index].losses(self.data, batch, targets)
         log_proba = self.networks[index].logits(batch).log_softmax(dim=1)
-        losses = forward_losses(log_proba, log_columns(self.data, self.noise, rows))
-        return BatchLosses(log_proba, self.data.weighted_mean(losses, rows))
+        losses = forward_losses(log_proba, safe_log(targets["columns"]))
+        return BatchLosses(log_proba, weighted_mean(losses, targets))
 
     def _mixmatch_loss(
-        self, index: int, batch: Batch, rows: IntArray, probas: Sequence[Tensor]
+        self, index: int, batch: Batch, targets: Targets, probas: Sequence[Tensor]
     ) -> Tensor:
-        data = self.data
-        clean_proba = data.tensor(self.clean_proba[index, rows, None])
+        clean_proba = targets["clean_proba"][:, index, None]
         is_clean = clean_proba > 0.5
 
         # Refine the clean rows' labels, guess the others', and sharpen both.
-        given = one_hot(data.label_tensor(rows), data.n_classes)
+        given = one_hot(targets["labels"], self.data.n_classes)
         refined = clean_proba * given + (1 - clean_proba) * probas[index]
         guessed = (probas[0] + probas[1]) / 2
-        targets = torch.where(is_clean, refined, guessed) ** (1 / _TEMPERATURE)
-        targets = targets / targets.sum(dim=1, keepdim=True)
+        soft_labels = torch.where(is_clean, refined, guessed) ** (1 / _TEMPERATURE)
+        soft_labels = soft_labels / soft_labels.sum(dim=1, keepdim=True)
 
         # MixUp, in which each row keeps the larger share.
         alpha = torch.tensor(_MIXUP_ALPHA, dtype=torch.float32)
         share = torch.distributions.Beta(alpha, alpha).sample().item()
         share = max(share, 1 - share)
-        partners = torch.randperm(len(rows)).to(targets.device)
+        partners = torch.randperm(len(given), device=given.device)
 
         def mix(values: Tensor) -> Tensor:
             return share * values + (1 - share) * values[partners]
 
-        network, targets = self.networks[index], mix(targets)
+        network, soft_labels = self.networks[index], mix(soft_labels)
         logits = network.logits(map_batch(mix, used_inputs(network.module, batch)))
 
         proba = logits.softmax(dim=1)
-        clean_losses = soft_label_losses(logits.log_softmax(dim=1), targets)
-        noisy_losses = (proba - targets).square().mean(dim=1) * _UNLABELED_WEIGHT * self.progress
+        clean_losses = soft_label_losses(logits.log_softmax(dim=1), soft_labels)
+        noisy_losses = (
+            (proba - soft_labels).square().mean(dim=1) * _UNLABELED_WEIGHT * self.progress
+        )
         # This keeps the predictions from collapsing onto few classes.
         prior_divergence = (self.prior * (self.prior.log() - safe_log(proba.mean(dim=0)))).sum()
         losses = torch.where(is_clean[:, 0], clean_losses, noisy_losses)
-        return data.weighted_mean(losses, rows) + prior_divergence
+        return weighted_mean(losses, targets) + prior_divergence
 
     def _report(self) -> dict[str, float]:
         data, rows = self.data, self.data.validation_rows

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from .._utils.arrays import place_like, to_host
-from .._utils.blocks import device_blocks, transfer_blocks
+from .._utils.blocks import device_blocks
 from .._utils.torch_state import seeded, single_precision
 from .._utils.typing import Array, FloatArray, IntArray
 from ..nn import TransitionHead
@@ -45,7 +45,7 @@ def head_matrices(
 ) -> FloatArray:
     """Return the (n, K, K) matrices, with rows that sum to 1 in double precision."""
     matrices = np.empty((len(features), *head.start.shape)) if out is None else out
-    for block in transfer_blocks(len(features), head.start.numel(), 2**21):
+    for block in device_blocks(len(features), head.start.numel(), 2**21):
         matrices[block] = to_host(head(place_like(features[block], head.start)))
     matrices /= matrices.sum(axis=2, keepdims=True)
     return matrices

@@ -13,12 +13,13 @@ from ..nn._functional import label_columns, soft_label_losses
 from ..nn._manifold import batch_penalty
 from .batches import BatchReader
 from .checkpoint import new_state
-from .data import TrainingData
+from .data import TrainingData, weighted_mean
 from .head import head_matrices, head_state, restore_head
 from .items import Batch
 from .loop import LoopSettings, Stage, Trainer
 from .meidtm import INPUT_LENGTH, ManifoldObjective, head_batch_size
 from .network import Network
+from .uploads import Targets
 
 _FLIP_RATE_PENALTY = 2.0
 _PRETRAINING_RATE, _PRETRAINING_EPOCHS = 0.02, 5
@@ -66,8 +67,8 @@ class JointModel(torch.nn.Module):
     def log_matrices(self, features: Tensor) -> Tensor:
         return self.head.log_rows((features - self.centre) / self.scale)
 
-    def losses(self, data: TrainingData, batch: Batch, rows: IntArray) -> BatchLosses:
-        labels = data.label_tensor(rows)
+    def losses(self, data: TrainingData, batch: Batch, targets: Targets) -> BatchLosses:
+        labels = targets["labels"]
         logits, features = self.network.logits_and_features(batch)
         log_proba = logits.log_softmax(dim=1)
         log_matrices = self.log_matrices(features)
@@ -83,8 +84,8 @@ class JointModel(torch.nn.Module):
         risks = self.objective.risks(log_proba, log_matrices, labels)
         if data.is_verified is not None:
             plain_risks = torch.nn.functional.nll_loss(log_proba, labels, reduction="none")
-            risks = torch.where(data.tensor(data.verified(rows)), plain_risks, risks)
-        risk = data.weighted_mean(risks, rows)
+            risks = torch.where(targets["is_verified"], plain_risks, risks)
+        risk = weighted_mean(risks, targets)
         return BatchLosses(log_proba, risk + penalty + _FLIP_RATE_PENALTY * rate_penalty)
 
     def validation_log_columns(self, data: TrainingData) -> Tensor:
@@ -132,16 +133,19 @@ def pretrain_head(
     def epoch_rows(_epoch: int, rng: np.random.Generator) -> IntArray:
         return rng.permutation(len(rows))
 
-    def loss(batch: Tensor, positions: IntArray) -> Tensor:
-        log_columns = label_columns(model.log_matrices(batch), data.label_tensor(rows[positions]))
-        risks = soft_label_losses(log_columns, data.tensor(noise.soft_labels(rows[positions])))
+    def targets_of(positions: IntArray) -> dict[str, np.ndarray]:
+        return data.targets(rows[positions]) | {"soft_labels": noise.soft_labels(rows[positions])}
+
+    def loss(batch: Tensor, targets: Targets) -> Tensor:
+        log_columns = label_columns(model.log_matrices(batch), targets["labels"])
+        risks = soft_label_losses(log_columns, targets["soft_labels"])
         # A verified row's label has been replaced, and so says nothing about the noise.
-        risks = risks * data.tensor(~data.verified(rows[positions]))
+        risks = risks * ~targets["is_verified"]
         return risks.mean() + model.objective.weight_penalty(model.head, len(rows))
 
     reader = BatchReader(features, str(features.device))
     settings = LoopSettings(_PRETRAINING_RATE, head_batch_size(len(rows)))
-    stage = Stage("head", model.head, _PRETRAINING_EPOCHS, epoch_rows, loss)
+    stage = Stage("head", model.head, _PRETRAINING_EPOCHS, epoch_rows, targets_of, loss)
     Trainer(reader, settings, new_state(seed)).run(stage)
 
 
@@ -156,8 +160,8 @@ def joint_stage(data: TrainingData, model: JointModel, n_epochs: int, noise: Row
         record["distilled_share"] = float(is_kept.mean())
         return data.shuffle(data.train_rows[is_kept], noise, rng)
 
-    def loss(batch: Batch, rows: IntArray) -> Tensor:
-        return model.losses(data, batch, rows).loss
+    def loss(batch: Batch, targets: Targets) -> Tensor:
+        return model.losses(data, batch, targets).loss
 
     def report() -> dict[str, float]:
         if not len(data.validation_rows):
@@ -165,4 +169,4 @@ def joint_stage(data: TrainingData, model: JointModel, n_epochs: int, noise: Row
         logits = data.logits(model.network, data.validation_rows)
         return record | data.validate(logits, model.validation_log_columns(data))
 
-    return Stage("joint", model, n_epochs, epoch_rows, loss, report)
+    return Stage("joint", model, n_epochs, epoch_rows, data.targets, loss, report)

@@ -21,6 +21,7 @@ from .._utils.validation.parameters import draw_seed
 from .batches import BatchReader, split_batches
 from .checkpoint import save_checkpoint
 from .items import Batch
+from .uploads import TargetFunction, Targets, upload_targets
 
 _RAMP_SHARE = 0.1  # of a stage, over which the learning rate rises from 0
 _STEPS_BETWEEN_CHECKS = 20  # reading a loss makes the host wait for the GPU
@@ -47,7 +48,8 @@ class Stage:
     model: torch.nn.Module  # all that the stage changes
     n_epochs: int
     epoch_rows: Callable[[int, np.random.Generator], IntArray]  # an epoch's rows, in order
-    loss: Callable[[Any, IntArray], Tensor]  # of a batch and its rows
+    targets: TargetFunction  # of any of those rows
+    loss: Callable[[Any, Targets], Tensor]  # of a batch and its targets
     report: Callable[[], dict[str, float]] = dict  # after an epoch; "validation_loss" stops early
     is_peer: bool = False  # whether it trains the second of two networks alone
 
@@ -161,13 +163,15 @@ class Trainer:
         batches = split_batches(stage.epoch_rows(epoch, self.rng(epoch)), settings.batch_size)
         stage.model.train()
         total = torch.zeros((), dtype=torch.float32, device=self.reader.device)
-        for step, (rows, batch) in enumerate(zip(batches, self.reader.read(batches), strict=True)):
+        all_targets = upload_targets(stage.targets, batches, self.reader.device)
+        steps = zip(batches, self.reader.read(batches), all_targets, strict=True)
+        for step, (rows, batch, targets) in enumerate(steps):
             if settings.schedule == "cosine":
                 _set_cosine_rate(optimizer, (epoch + (step + 0.5) / len(batches)) / stage.n_epochs)
             if settings.augment is not None:
                 batch = settings.augment(batch)
             with torch.autocast(device_type, half_dtype) if half_dtype else nullcontext():
-                loss = stage.loss(batch, rows)
+                loss = stage.loss(batch, targets)
             optimizer.zero_grad()
             scaler.scale(loss).backward()
             scaler.step(optimizer)

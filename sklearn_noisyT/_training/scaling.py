@@ -49,7 +49,7 @@ def apply_scaling(rows: "ArrayT | sp.csr_array", scaling: Scaling) -> ArrayT:
     if is_sparse(rows):
         return (rows / scaling["scale"][0]).astype(np.float32)
     values = cast_to_float(rows)
-    dtype, device = f"f{values.dtype.itemsize}", device_of(values)
-    values = values - to_device(scaling["mean"].astype(dtype), device)
-    values /= to_device(scaling["scale"].astype(dtype), device)
+    dtype, device = f"float{8 * values.dtype.itemsize}", device_of(values)
+    values = values - to_device(cast(scaling["mean"], dtype), device)
+    values /= to_device(cast(scaling["scale"], dtype), device)
     return cast(values, "float32")

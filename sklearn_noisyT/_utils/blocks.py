@@ -35,9 +35,6 @@ def device_blocks(n_rows: int, row_size: int, block_size: int = 2**20) -> list[s
     return row_blocks(n_rows, row_size, block_size)
 
 
-transfer_blocks = device_blocks  # they are small enough for the host's memory too
-
-
 def iter_blocks(
     function: Callable[[Item], Result], items: Sequence[Item], title: str | None = None
 ) -> Iterable[Result]:

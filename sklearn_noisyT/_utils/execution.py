@@ -13,13 +13,10 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Self, TypeVar
 
-from .memory import free_device_memory
 from .threads import SINGLE_THREADED_BLAS, thread_count
 from .torch_state import torch_context
 
 Item = TypeVar("Item")
-
-_MAX_DEVICE_BLOCK = 2**29
 
 
 @dataclass(frozen=True)
@@ -28,7 +25,6 @@ class ExecutionContext:
     pool: ThreadPoolExecutor | None = None
     n_threads: int = 1
     verbose: bool = False
-    min_block_size: int = 0  # in elements; a GPU wants far larger blocks than a CPU's cache does
     is_cancelled: Callable[[], bool] | None = None  # asked before each block
 
     @contextmanager
@@ -81,9 +77,7 @@ def execution_context(
             context = stack.enter_context(_thread_pool(thread_count(n_jobs, n_allowed)))
         else:
             stack.enter_context(torch_context(n_jobs))
-            # A block and its few temporaries, at up to 8 bytes each, take under half of the room.
-            block_size = (free_device_memory(device) or 0) // 128
-            context = ExecutionContext(device, min_block_size=min(block_size, _MAX_DEVICE_BLOCK))
+            context = ExecutionContext(device)
         yield stack.enter_context(replace(context, verbose=bool(verbose)).activate())
 
 

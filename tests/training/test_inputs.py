@@ -15,10 +15,12 @@ from torch import nn
 from torch.utils.data import DataLoader, StackDataset, TensorDataset
 
 from samples import allow_doubts, noisy_blobs
+from simulated_gpu import simulated_gpu
 from sklearn_noisyT import NoiseCorrectedClassifier
 from sklearn_noisyT._training.batches import BatchReader
 from sklearn_noisyT._training.items import Rows
 from sklearn_noisyT._training.network import Network
+from sklearn_noisyT._training.uploads import upload
 
 X, TRUE, NOISY = noisy_blobs(300, PAIRS, gap=4)
 LEFT, RIGHT, LABELS = torch.tensor(X[:, :2]), torch.tensor(X[:, 2:]), torch.tensor(NOISY)
@@ -70,6 +72,34 @@ def test_each_recipe_takes_a_dict(recipe, cuda):
     settings = {"recipe": recipe, "transition": None, "max_epochs": 4, "batch_size": 32}
     model = fit(NAMED, TRUE, TwoInputs, learning_rate=0.05, device=cuda, **settings)
     assert np.mean(model.predict_noisy_proba(NAMED).argmax(axis=1) == TRUE) > 0.9
+
+
+@allow_doubts
+@pytest.mark.parametrize("recipe", ["staged", "joint", "dividemix"])
+@pytest.mark.parametrize(
+    ("inputs", "backbone"), [(X, "mlp"), (NAMED, TwoInputs)], ids=["X", "dict"]
+)
+def test_a_step_makes_one_upload_at_most(recipe, inputs, backbone):
+    counts = {}
+
+    def optimizer(parameters):
+        made = torch.optim.SGD(parameters, lr=0.01)
+        made.register_step_post_hook(lambda *_: counts.setdefault(made, []).append(gpu.n_uploads))
+        return made
+
+    settings = {"transition": None, "max_epochs": 2, "batch_size": 32, "optimizer": optimizer}
+    with simulated_gpu() as gpu:
+        fit(inputs, NOISY, backbone, recipe=recipe, device="cuda", **settings)
+    assert len(counts) >= 2  # stages, of one epoch each
+    assert all(set(np.diff(stage)) == {1} for stage in counts.values())
+
+
+def test_inputs_of_several_types_are_uploaded_whole():
+    batch = {"a": LEFT > 0, "b": LEFT.half()[:5].T, "c": LABELS, "d": RIGHT, "e": LABELS}
+    with simulated_gpu() as gpu:
+        found = {name: values.cpu() for name, values in upload(batch, "cuda").items()}
+    assert gpu.n_uploads == 1
+    torch.testing.assert_close(found, batch)
 
 
 def pad(texts):

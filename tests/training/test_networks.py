@@ -15,6 +15,7 @@ from torch import nn
 from torch.utils.data import TensorDataset
 
 from samples import allow_doubts, noisy_blobs, noisy_images, tiny_network
+from simulated_gpu import simulated_gpu
 from sklearn_noisyT import (
     HOCTransitionEstimator,
     ManifoldTransitionEstimator,
@@ -299,16 +300,10 @@ def test_a_dataset_on_the_gpu_is_not_sent_to_other_processes(cuda, monkeypatch):
 
 
 @pytest.mark.parametrize("dtype", ["f8", "i8"])
-@pytest.mark.parametrize("is_scaled", [False, True])
-def test_no_float64_reaches_mps(dtype, is_scaled, monkeypatch):
-    sent, X = [], (10**9 + np.arange(6).reshape(3, 2)).astype(dtype)
-    scaling = {"mean": np.full(2, 1e9), "scale": np.ones(2)} if is_scaled else None
-    to = torch.Tensor.to
-
-    def upload(tensor, *args, **kwargs):
-        return sent.append(tensor) or tensor if args == ("mps",) else to(tensor, *args, **kwargs)
-
-    monkeypatch.setattr(torch.Tensor, "to", upload)
-    batch = BatchReader(X, "mps", scaling).first(3)
-    assert sent == [batch] and batch.dtype != torch.float64
-    assert_allclose(batch, X - 10**9 * is_scaled, rtol=1e-6)
+@pytest.mark.parametrize(("backbone", "offset"), [("mlp", 10**12), (nn.Linear, 0)])
+def test_wide_numbers_train_on_mps(dtype, backbone, offset):
+    X = (4 * BLOBS.X).astype(dtype) + offset
+    settings = {"learning_rate": 0.02, "batch_size": 32, "max_epochs": 6, "transition": np.eye(3)}
+    with simulated_gpu("mps"):
+        model = fit(X, BLOBS.true.astype("i4"), backbone, device="mps", **settings)
+        assert model.score(X, BLOBS.true) > 0.9

@@ -15,11 +15,13 @@ from ..._utils.arrays import (
     is_sparse,
     place_like,
     to_device,
+    to_exact_device,
     to_host,
     values_per_row,
 )
-from ..._utils.blocks import iter_blocks, map_blocks, transfer_blocks
+from ..._utils.blocks import device_blocks, iter_blocks, map_blocks
 from ..._utils.execution import current_context
+from ..._utils.memory import free_device_memory
 from ..._utils.typing import Array, FloatArray, IntArray, Matrix, RowFunction
 from ..scaling import Scaling, apply_scaling
 
@@ -93,8 +95,8 @@ class LinearProblem:
         context, width, n_classes = current_context(), values_per_row(X), loss.n_classes
         self.device = None if is_sparse(X) else context.device
         block_size = max(2**19, 8 * X.shape[1] * n_classes)
-        self.blocks = transfer_blocks(len(rows), width + n_classes, block_size)
-        room = max(CACHE_BYTES, 32 * context.min_block_size)  # on a GPU, a quarter of what is free
+        self.blocks = device_blocks(len(rows), width + n_classes, block_size)
+        room = max(CACHE_BYTES, (free_device_memory(context.device) or 0) // 4)
         self.n_cached = len(self.blocks) * room // (4 * len(rows) * (width + 2 * n_classes))
         self.cache: dict[int, _Block] = {}
 
@@ -102,7 +104,8 @@ class LinearProblem:
         if index in self.cache:
             return self.cache[index]
         rows = self.rows[self.blocks[index]]
-        features: Matrix = apply_scaling(to_device(self.X[rows], self.device), self.scaling)
+        scaled: Matrix = apply_scaling(to_exact_device(self.X[rows], self.device), self.scaling)
+        features: Matrix = to_device(scaled, self.device)
 
         def load(function: RowFunction | None) -> Array | None:
             return None if function is None else column_major(place_like(function(rows), features))

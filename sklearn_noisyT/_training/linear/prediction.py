@@ -4,7 +4,7 @@ import numpy as np
 
 from ..._utils.algebra import softmax
 from ..._utils.arrays import cast, device_of, is_sparse, is_tensor, to_device, to_host
-from ..._utils.blocks import map_blocks, transfer_blocks
+from ..._utils.blocks import device_blocks, map_blocks
 from ..._utils.typing import FloatArray, Matrix
 
 
@@ -23,5 +23,5 @@ def linear_proba(X: Matrix, coef: FloatArray, intercept: FloatArray) -> FloatArr
         proba[block] = softmax(linear_logits(X[block], coef, intercept))
 
     row_size = len(coef) if is_sparse(X) else max(coef.shape)
-    map_blocks(fill, transfer_blocks(X.shape[0], row_size))
+    map_blocks(fill, device_blocks(X.shape[0], row_size))
     return proba

@@ -13,6 +13,7 @@ from ..._training.data import TrainingData, split_validation
 from ..._training.loop import LoopSettings, Stage, Trainer
 from ..._training.meidtm import MAX_FULL_CLASSES, ManifoldObjective, head_batch_size
 from ..._training.network import Network
+from ..._training.uploads import Targets
 from ..._utils.arrays import place
 from ..._utils.torch_state import single_precision
 from ..._utils.typing import IntArray
@@ -74,7 +75,8 @@ class _HeadTraining:
         model = torch.nn.ModuleList([self.head])
         if self.classifier is not None:
             model.append(self.classifier)
-        return Stage("manifold", model, n_epochs, self._distill, self._loss, self._report)
+        steps = self._distill, lambda rows: {"rows": rows}, self._loss, self._report
+        return Stage("manifold", model, n_epochs, *steps)
 
     def _classify(self, rows: Tensor) -> tuple[Tensor, Tensor | None]:
         """Return (n, m) log probabilities, and their classes, likeliest first; None means all."""
@@ -102,7 +104,7 @@ class _HeadTraining:
         log_proba, classes = self._classify(rows)
         log_rows = self.head.log_rows(self.features[rows], classes)
         log_likelihood = -self.objective.risks(log_proba, log_rows, self.labels[rows])
-        floor = torch.tensor(_LIKELIHOOD_FLOOR / self.data.n_classes, device=rows.device)
+        floor = log_likelihood.new_full((), _LIKELIHOOD_FLOOR / self.data.n_classes)
         return -torch.logaddexp(log_likelihood, floor.log()), log_rows, classes
 
     def _manifold_term(self, rows: Tensor, log_rows: Tensor, classes: Tensor | None) -> Tensor:
@@ -116,8 +118,8 @@ class _HeadTraining:
         weights = self.edge_weights[rows].gather(1, edges) * n_edges / _EDGES_PER_STEP
         return edge_penalty(log_rows.exp(), end_rows, weights)
 
-    def _loss(self, _batch: Tensor, batch_rows: IntArray) -> Tensor:
-        rows = self.data.tensor(batch_rows)
+    def _loss(self, _batch: Tensor, targets: Targets) -> Tensor:
+        rows = targets["rows"]
         risks, log_rows, classes = self._risks(rows)
         return risks.mean() + self.objective.penalty(
             self.head,
