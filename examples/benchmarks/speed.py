@@ -2,10 +2,17 @@
 
 python examples/benchmarks/speed.py DATA [--only NAME ...]
 
+Each fit is tried on one thread and on all, since a peer's thread pools may get in each other's way.
+The figures are medians of three runs with its better setting.
+
 docta.ai is under a non-commercial licence; install it yourself, or it is left out.
 """
 
 import argparse
+import os
+import time
+from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
@@ -22,6 +29,7 @@ RIVALS = {
     "published": ["docta"],
     "published_local": ["published"],
 }
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
 class DoctaData(SimpleNamespace):
@@ -29,30 +37,44 @@ class DoctaData(SimpleNamespace):
         return len(self.label)
 
 
-def fit(name: str, X: np.ndarray, y: np.ndarray) -> None:
+def import_fit(name: str) -> Callable[[np.ndarray, np.ndarray], object]:
+    """Import all that a fit needs, so that its own time leaves that out."""
     if name == "docta":
         from docta.core.hoc import estimator_hoc
 
         rounds = {"num_rounds": 50, "sample_size": 15_000, "already_2nn": False, "device": "cpu"}
         hoc = SimpleNamespace(max_step=1501, T0=None, p0=None, lr=0.1, **rounds)
         settings = SimpleNamespace(num_classes=10, details=False, hoc_cfg=hoc)
-        estimator_hoc(settings, DoctaData(feature=X, label=y))
-    elif name == "cleanlab":
-        cleanlab_matrix(X, y)
-    elif name == "cleanlearning":
+        return lambda X, y: estimator_hoc(settings, DoctaData(feature=X, label=y))
+    if name.startswith("clean"):
         from cleanlab.classification import CleanLearning
         from sklearn.linear_model import LogisticRegression
 
-        CleanLearning(LogisticRegression(max_iter=1000), seed=0).fit(X, y)
-    else:
-        import sklearn_noisyT as ours
+        learner = CleanLearning(LogisticRegression(max_iter=1000), seed=0)
+        return cleanlab_matrix if name == "cleanlab" else learner.fit
+    import sklearn_noisyT as ours
 
-        kinds = {
-            "classifier": "NoiseCorrectedClassifier",
-            "manifold": "ManifoldTransitionEstimator",
-        }
-        settings = {"refine": False, "local": "local" in name} if "published" in name else {}
-        getattr(ours, kinds.get(name, "HOCTransitionEstimator"))(**settings).fit(X, y)
+    kinds = {"classifier": "NoiseCorrectedClassifier", "manifold": "ManifoldTransitionEstimator"}
+    options = {"refine": False, "local": "local" in name} if "published" in name else {}
+    return getattr(ours, kinds.get(name, "HOCTransitionEstimator"))(**options).fit
+
+
+def measure(folder: Path, name: str, n_threads: int) -> tuple[float, float, float]:
+    """Return the seconds of the fit, those of its whole process, and the peak in MB."""
+    os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(n_threads)))
+    whole, (alone, peak) = in_fresh_process(__file__, folder, "--run", name)
+    return float(alone), whole, float(peak)
+
+
+def at_its_best(folder: Path, name: str) -> np.ndarray:
+    run = partial(measure, folder, name)
+    trials = {n_threads: run(n_threads) for n_threads in {1, os.cpu_count() or 1}}
+    best = min(trials, key=trials.__getitem__)
+    alone, whole, peak = np.median([trials[best], run(best), run(best)], axis=0)
+    print(
+        f"{name:16}{best:2} threads {alone:6.1f} s {whole:6.1f} s in all {peak:6.0f} MB", flush=True
+    )
+    return np.array([alone, whole])
 
 
 def main() -> None:
@@ -68,22 +90,18 @@ def main() -> None:
         if arguments.run.startswith("clean"):
             # Logistic regression converges several times faster on rows of length 1.
             X /= np.linalg.norm(X, axis=1, keepdims=True)
-        fit(arguments.run, X, data["real_worst"].astype(int))
-        print(f"\n{peak_megabytes():.0f}")
+        fit, y = import_fit(arguments.run), data["real_worst"].astype(int)
+        start = time.perf_counter()
+        fit(X, y)
+        print(f"\n{time.perf_counter() - start} {peak_megabytes()}")
         return
 
-    seconds = {}
-    for name in arguments.only:
-        if name != "docta" or find_spec("docta"):
-            runs = [
-                in_fresh_process(__file__, arguments.data, "--run", name)
-                for _ in range(3 if name == "hoc" else 1)
-            ]
-            seconds[name], (peak,) = sorted(runs)[len(runs) // 2]
-            print(f"{name:16}{seconds[name]:7.1f} s {peak:>6} MB", flush=True)
+    wanted = [name for name in arguments.only if name != "docta" or find_spec("docta")]
+    seconds = {name: at_its_best(arguments.data, name) for name in wanted}
     for name, peers in RIVALS.items():
         for peer in set(peers) & set(seconds) if name in seconds else ():
-            print(f"{peer} / {name}: {seconds[peer] / seconds[name]:.1f}")
+            alone, whole = seconds[peer] / seconds[name]
+            print(f"{peer} / {name}: {alone:.1f}, or {whole:.1f} with imports and loading")
 
 
 if __name__ == "__main__":
