@@ -116,5 +116,6 @@ def _contents(value: Any) -> Any:
     if isinstance(value, FunctionType):
         return _function(value)
     if isinstance(value, partial):
-        return _contents(value.func), list(filter(_is_plain, value.args))
+        inner = [_contents(part) for part in (value.func, *value.args, *value.keywords.values())]
+        return inner, list(filter(_is_plain, value.args))
     return repr(value) if callable(value) else None

@@ -118,6 +118,9 @@ PAIRS_OF_RUNS = {
     },
     "a function's code": lambda i: {"augment": [lambda x: x + 1, lambda x: x - 1][i]},
     "a function's variable": lambda i: {"augment": shift(i)},
+    "a partial's function": lambda i: {
+        "schedule": partial(torch.optim.lr_scheduler.LambdaLR, lr_lambda=shift(i))
+    },
     "a callable object": lambda i: {"augment": nn.Threshold(i, 0)},
     "a late row of a dict": lambda i: {"X": {"x": FLAT + i * (np.arange(300) == 299)[:, None]}},
 }
