@@ -1,6 +1,10 @@
+import json
 import os
 from contextlib import nullcontext
+from pathlib import Path
+from types import SimpleNamespace
 
+import pandas as pd
 import pytest
 import torch
 from hypothesis import settings
@@ -8,6 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from samples import noisy_blobs
 from simulated_gpu import simulated_gpu
+from sklearn_noisyT._cli import main
 
 if "PYTEST_XDIST_WORKER" in os.environ:
     # The test processes already take a core each.
@@ -37,3 +42,23 @@ def blobs():
     for array in sample:
         array.setflags(write=False)
     return sample
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Audit a DataFrame, or else t.csv as it is, and return the summary and what was said."""
+    monkeypatch.chdir(tmp_path)
+
+    def audit(table, *options):
+        if table is not None:
+            table.to_csv("t.csv", index=False)
+        status = main(["audit", "t.csv", *options, "--out", "out"])
+        found = {} if status else json.loads(Path("out/summary.json").read_bytes())
+        return SimpleNamespace(status=status, said="".join(capsys.readouterr()), **found)
+
+    return audit
+
+
+@pytest.fixture
+def result():
+    return lambda name: pd.read_csv(Path("out", name), dtype=str, keep_default_na=False)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from .._utils.arrays import is_dataset, is_tensor, to_dense
+from .._utils.arrays import is_dataset, is_sparse, is_tensor, to_dense
 from .._utils.typing import ArrayLike
 
 # A module's one input, its positional ones, or its keyword ones.
@@ -67,7 +67,7 @@ def as_dataset(X: ArrayLike, has_collate_fn: bool) -> ArrayLike:
     datasets = sys.modules.get("datasets")
     if datasets and isinstance(X, datasets.DatasetDict):
         raise ValueError(f"X holds the splits {list(X)}. Pass one of them, such as X['train'].")
-    if is_dataset(X):
+    if is_dataset(X) or is_sparse(X):  # one sparse format is a dict
         return X
     is_table = datasets and isinstance(X, datasets.Dataset)
     holds_dicts = isinstance(X, list | tuple) and len(X) > 0 and isinstance(X[0], Mapping)
