@@ -16,7 +16,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-import torch._dynamo  # which optimisers load, and which inspects the functions that are patched here
+import torch._dynamo  # optimisers load it, and it inspects functions that are patched here
 from torch.overrides import TorchFunctionMode
 
 from sklearn_noisyT._utils import execution
