@@ -17,6 +17,8 @@ from torch import nn
 
 from sklearn_noisyT import ManifoldTransitionEstimator, NoiseCorrectedClassifier, noise
 
+Images = tuple[np.ndarray, np.ndarray]  # with their labels
+
 METHODS: dict[str, dict[str, Any]] = {
     "plain": {"correction": "none"},
     "forward": {"recipe": "once"},
@@ -28,7 +30,7 @@ METHODS: dict[str, dict[str, Any]] = {
 }
 
 
-def load(folder: Path, part: str) -> tuple[np.ndarray, np.ndarray]:
+def load(folder: Path, part: str) -> Images:
     """Read the "train" or "t10k" files, compressed or not."""
 
     def read(name: str, header: int) -> np.ndarray:
@@ -67,11 +69,16 @@ class Residual(nn.Module):
         return (self.path(images) + self.skip(images)).relu()
 
 
-def resnet18(_n_features: int, n_classes: int) -> nn.Module:
-    widths = [64, 64, 64, 128, 128, 256, 256, 512, 512]
+def resnet(n_channels: int, depths: list[int], n_classes: int) -> nn.Module:
+    """``depths`` has the number of blocks at each of the four widths."""
+    widths = [64, *np.repeat([64, 128, 256, 512], depths).tolist()]
     blocks = map(Residual, widths[:-1], widths[1:])
     head = [nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, n_classes)]
-    return nn.Sequential(*convolution(1, 64), nn.ReLU(), *blocks, *head)
+    return nn.Sequential(*convolution(n_channels, 64), nn.ReLU(), *blocks, *head)
+
+
+def resnet18(_n_features: int, n_classes: int) -> nn.Module:
+    return resnet(1, [2, 2, 2, 2], n_classes)
 
 
 PRESETS: dict[str, dict[str, Any]] = {
@@ -90,45 +97,57 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 
-def main() -> None:
+def make_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+        description=description, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("--data", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
     parser.add_argument("--noise", type=float, nargs="+", default=[0.4, 0.2])
     parser.add_argument("--methods", choices=METHODS, nargs="+", default=list(METHODS))
-    parser.add_argument("--preset", choices=PRESETS, default="cpu")
-    parser.add_argument("--network", choices=["small", "resnet18"])
     parser.add_argument("--epochs", type=int)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--checkpoints", type=Path, help="a folder to save to and resume from")
-    parser.add_argument(
-        "--develop", action="store_true", help="score on 10,000 training images, not the test set"
-    )
-    arguments = parser.parse_args()
-    settings = {**PRESETS[arguments.preset], "checkpoint_dir": arguments.checkpoints}
-    if arguments.network:
-        settings["backbone"] = {"small": small, "resnet18": resnet18}[arguments.network]
+    return parser
+
+
+def compare(
+    train: Images, test: Images, preset: dict[str, Any], arguments: argparse.Namespace
+) -> None:
+    """Print each method's test accuracy at each noise rate."""
+    X, y = train
+    settings = {**preset, "checkpoint_dir": arguments.checkpoints, "random_state": arguments.seed}
     if arguments.epochs:
         settings["max_epochs"] = arguments.epochs
-
-    X, y = load(arguments.data, "train")
-    if arguments.develop:
-        X, y, test = X[:-10_000], y[:-10_000], (X[-10_000:], y[-10_000:])
-    else:
-        test = load(arguments.data, "t10k")
     for rate in arguments.noise:
         noisy = noise.flip_instance_dependent(
             X, y, rate, per_class=True, cap=None, random_state=arguments.seed
         )
         for method in arguments.methods:
             start = time.perf_counter()
-            model = NoiseCorrectedClassifier(
-                **settings, **METHODS[method], random_state=arguments.seed
-            )
+            model = NoiseCorrectedClassifier(**settings, **METHODS[method])
             accuracy = 100 * model.fit(X, noisy).score(*test)
             seconds = time.perf_counter() - start
             print(f"{rate:.0%} {method:10} {accuracy:.1f}  {seconds:.0f} s", flush=True)
+
+
+def main() -> None:
+    parser = make_parser(__doc__)
+    parser.add_argument("--data", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
+    parser.add_argument("--preset", choices=PRESETS, default="cpu")
+    parser.add_argument("--network", choices=["small", "resnet18"])
+    parser.add_argument(
+        "--develop", action="store_true", help="score on 10,000 training images, not the test set"
+    )
+    arguments = parser.parse_args()
+    settings = dict(PRESETS[arguments.preset])
+    if arguments.network:
+        settings["backbone"] = {"small": small, "resnet18": resnet18}[arguments.network]
+
+    X, y = load(arguments.data, "train")
+    if arguments.develop:
+        X, y, test = X[:-10_000], y[:-10_000], (X[-10_000:], y[-10_000:])
+    else:
+        test = load(arguments.data, "t10k")
+    compare((X, y), test, settings, arguments)
 
 
 if __name__ == "__main__":
