@@ -1,6 +1,7 @@
 """Reading CSV and TSV files. pandas parses them, once their first rows have shown the layout."""
 
 import csv
+import io
 import re
 import warnings
 from collections import Counter
@@ -102,14 +103,11 @@ class DelimitedFile:
         numbers = _number_columns(header, sample, mark, request) if has_features else []
         spare = range(len(header.names), max(len(header.names), *map(len, top)) + _SPARE_COLUMNS)
 
-        stream = self._open()
-        for _ in islice(csv.reader(stream, **self._dialect()), header.end):
-            pass
-        try:
+        def parse(stream: TextIO, dialect: dict[str, Any]) -> pd.DataFrame:
             with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
-                frame = pd.read_csv(
+                return pd.read_csv(
                     stream,
-                    **self._dialect(),
+                    **dialect,
                     names=range(spare.stop),
                     dtype={index: object for index in range(spare.start) if index not in numbers},
                     decimal=mark,
@@ -118,9 +116,18 @@ class DelimitedFile:
                     skip_blank_lines=False,  # so that rows are numbered as in a spreadsheet
                     nrows=2 * MAX_ROWS + 2,  # of which every other one may be empty
                 )
-        except pd.errors.ParserError:
+
+        stream = self._open()
+        for _ in islice(csv.reader(stream, **self._dialect()), header.end):
+            pass
+        try:
+            frame = parse(stream, self._dialect())
+        except pd.errors.ParserError as error:
             self.check_rows(header)
-            raise
+            # Before 3.1, pandas can run out of room while it pads short rows.
+            if "Buffer overflow" not in str(error):
+                raise
+            frame = parse(_padded_csv(islice(self.rows(), header.end, None), spare.stop), {})
         if b'"' in content:
             n_breaks = max(content.count(end, 0, -2) for end in (b"\n", b"\r"))
             if header.end + len(frame) <= n_breaks:
@@ -147,6 +154,13 @@ def _find_separator(text: TextFile, request: Request) -> str:
     merits = {separator: merit(separator) for separator in _SEPARATORS}
     best = max(merits, key=merits.__getitem__)
     return best if any(merits[best]) else "\t"
+
+
+def _padded_csv(rows: Iterable[list[str]], width: int) -> TextIO:
+    stream = io.StringIO(newline="")
+    csv.writer(stream).writerows(row + [""] * (width - len(row)) for row in rows)
+    stream.seek(0)
+    return stream
 
 
 def _columns_of(rows: Rows, width: int) -> list[list[str]]:
