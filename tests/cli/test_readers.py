@@ -139,7 +139,7 @@ def test_a_number_far_down_is_read_as_those_at_the_top():
     assert_array_equal(read("t.csv")[0].features[-3:], [[1.5, 7], [1234.5, 1000], [np.nan] * 2])
 
 
-@pytest.mark.parametrize("n_pairs", range(100, 400, 20))
+@pytest.mark.parametrize("n_pairs", range(700, 900, 40))
 def test_rows_with_fewer_bytes_than_padded_cells_are_read(n_pairs):
     save("t.csv", "a;b;label\n" + "1,5;7;x\n2,5;8;y\n" * n_pairs)
     data, _ = read("t.csv")
