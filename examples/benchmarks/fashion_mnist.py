@@ -57,6 +57,14 @@ def small(_n_features: int, n_classes: int) -> nn.Module:
     return nn.Sequential(*layers).to(memory_format=torch.channels_last)
 
 
+def unnormalised(_n_features: int, n_classes: int) -> nn.Module:
+    """The same layers without batch normalisation, which learn more slowly."""
+    layers = [nn.Conv2d(1, 16, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)]
+    layers += [nn.Conv2d(16, 32, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)]
+    layers += [nn.Flatten(), nn.Linear(32 * 7 * 7, 128), nn.ReLU(), nn.Linear(128, n_classes)]
+    return nn.Sequential(*layers).to(memory_format=torch.channels_last)
+
+
 class Residual(nn.Module):
     def __init__(self, n_in: int, n_out: int) -> None:
         super().__init__()
@@ -81,6 +89,7 @@ def resnet18(_n_features: int, n_classes: int) -> nn.Module:
     return resnet(1, [2, 2, 2, 2], n_classes)
 
 
+NETWORKS = {"small": small, "unnormalised": unnormalised, "resnet18": resnet18}
 PRESETS: dict[str, dict[str, Any]] = {
     "cpu": {"backbone": small},
     # The paper gives no number of epochs; 60 spans its three learning rates.
@@ -133,14 +142,14 @@ def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument("--data", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
     parser.add_argument("--preset", choices=PRESETS, default="cpu")
-    parser.add_argument("--network", choices=["small", "resnet18"])
+    parser.add_argument("--network", choices=NETWORKS)
     parser.add_argument(
         "--develop", action="store_true", help="score on 10,000 training images, not the test set"
     )
     arguments = parser.parse_args()
     settings = dict(PRESETS[arguments.preset])
     if arguments.network:
-        settings["backbone"] = {"small": small, "resnet18": resnet18}[arguments.network]
+        settings["backbone"] = NETWORKS[arguments.network]
 
     X, y = load(arguments.data, "train")
     if arguments.develop:
