@@ -11,15 +11,9 @@ from ..._neighbors.search import work_device
 from ..._noise_model.row_noise import RowNoise
 from ..._training.held_out import is_clearly_greater
 from ..._training.linear.loss import LinearLoss
+from ..._training.linear.penalty import PenaltySearch, PenaltyTrial, Validation, choose_penalty
 from ..._training.linear.prediction import linear_logits, linear_proba
-from ..._training.linear.solver import (
-    MAX_STEPS,
-    LinearSolution,
-    LinearSolver,
-    PenaltyTrial,
-    Validation,
-    solver_memory,
-)
+from ..._training.linear.solver import MAX_STEPS, LinearSolution, LinearSolver, solver_memory
 from ..._utils.algebra import softmax
 from ..._utils.devices import check_device
 from ..._utils.execution import execution_context
@@ -27,9 +21,6 @@ from ..._utils.memory import require_memory
 from ..._utils.messages import warn_caller
 from ..._utils.typing import FloatArray, IntArray, Matrix
 from .base import Backbone, FitTask
-
-# The plain model's search begins within this factor of the corrected one's penalty, to save time.
-_PLAIN_ALPHA_FACTOR = 11
 
 
 @dataclass
@@ -75,11 +66,11 @@ class LinearBackbone(Backbone):
             loss = LinearLoss(task.n_classes, soft_labels=noise.unmixed_labels())
             return self._fit_loss(solver, loss, validation)
 
-        start = solver.start(LinearLoss(task.n_classes, soft_labels=noise.soft_labels))
+        start_loss = LinearLoss(task.n_classes, soft_labels=noise.soft_labels)
         loss = _forward_loss(noise, task.soft_label_weight)
         if task.is_cautious and self.alpha is None:
-            return self._fit_or_back_off(solver, loss, noise, validation, start)
-        forward = self._fit_loss(solver, loss, validation, start)
+            return self._fit_or_back_off(solver, loss, noise, validation, start_loss)
+        forward = self._fit_loss(solver, loss, validation, start_loss)
         if self.correction == "forward":
             return forward
         return self._fit_loss(solver, _reweighted_loss(task.X, noise, forward), validation)
@@ -89,17 +80,18 @@ class LinearBackbone(Backbone):
         solver: LinearSolver,
         loss: LinearLoss,
         validation: Validation,
-        start: FloatArray | None = None,
+        start_loss: LinearLoss | None = None,
     ) -> LinearSolution:
         if self.alpha is None:
-            return self._finish(solver, loss, solver.choose_alpha(loss, validation, start))
+            return self._finish(solver, loss, choose_penalty(solver, loss, validation, start_loss))
+        start = None if start_loss is None else solver.start(start_loss)
         return solver.fit(loss, self.alpha, self.sharpness or 1.0, start)
 
     def _finish(
         self, solver: LinearSolver, loss: LinearLoss, trial: PenaltyTrial
     ) -> LinearSolution:
         sharpness = self.sharpness or trial.held_out.sharpness
-        return solver.fit(loss, trial.alpha, sharpness, trial.parameters)
+        return solver.fit(loss, trial.alpha, sharpness, trial.parameters[0])
 
     def _fit_or_back_off(
         self,
@@ -107,7 +99,7 @@ class LinearBackbone(Backbone):
         loss: LinearLoss,
         noise: RowNoise,
         validation: Validation,
-        start: FloatArray,
+        start_loss: LinearLoss,
     ) -> LinearSolution:
         """Fit the corrected loss, unless the plain one explains held-out labels clearly better."""
         no_noise = RowNoise.none(noise.n_classes, noise.labels)
@@ -117,13 +109,16 @@ class LinearBackbone(Backbone):
             self.has_backed_off = True
             return self._fit_loss(solver, plain_loss, plain_validation)
 
-        corrected = solver.choose_alpha(loss, validation, start)
-        max_alpha = _PLAIN_ALPHA_FACTOR * corrected.alpha
-        plain = solver.choose_alpha(plain_loss, plain_validation, start, max_alpha)
-        through_noise = solver.judge(corrected.logits, validation._replace(columns=noise.columns))
-        self.has_backed_off = is_clearly_greater(
-            through_noise.row_losses, plain.held_out.row_losses
-        )
+        corrected = choose_penalty(solver, loss, validation, start_loss)
+        search = PenaltySearch(solver, plain_loss, plain_validation)
+        corrected_losses = search.judge(corrected.logits, noise.columns).row_losses
+        plain = search.trial(corrected.position, corrected.parameters)
+        # A plain model that is clearly behind at the same penalty is not worth a search.
+        if not is_clearly_greater(plain.held_out.row_losses, corrected_losses):
+            plain = search.best_trial(plain)
+        del search  # whose copy of the features would stay in memory during the last fit
+
+        self.has_backed_off = is_clearly_greater(corrected_losses, plain.held_out.row_losses)
         if self.has_backed_off:
             return self._finish(solver, plain_loss, plain)
         return self._finish(solver, loss, corrected)

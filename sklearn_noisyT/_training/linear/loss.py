@@ -22,7 +22,7 @@ from ..._utils.arrays import (
 from ..._utils.blocks import device_blocks, iter_blocks, map_blocks
 from ..._utils.execution import current_context
 from ..._utils.memory import free_device_memory
-from ..._utils.typing import Array, FloatArray, IntArray, Matrix, RowFunction
+from ..._utils.typing import Array, BoolArray, FloatArray, IntArray, Matrix, RowFunction
 from ..scaling import Scaling, apply_scaling
 
 CACHE_BYTES = 2**29
@@ -65,19 +65,27 @@ def _evaluate_block(
     logits -= xp.max(logits, axis=1, keepdims=True)
     proba = softmax(logits)
 
-    losses, logit_gradient = xp.zeros_like(weights), xp.zeros_like(proba)
+    # The gradient is proba * proba_factor, less the targets.
+    losses, proba_factor = xp.zeros_like(weights), xp.zeros_like(weights)
+    targets = []
     if columns is not None:
         joint = proba * columns
         likelihood = joint.sum(axis=1)
         losses -= forward_weight * xp.log(likelihood)
-        logit_gradient += forward_weight * (proba - joint / likelihood[:, None])
+        proba_factor += forward_weight
+        joint *= (forward_weight / likelihood)[:, None]
+        targets.append(joint)
     if soft_labels is not None:
         totals = soft_labels.sum(axis=1)
         # The greatest logit is 0, so log p = logits + log(max(p)), even where p was floored.
-        losses -= (soft_labels * logits).sum(axis=1)
+        losses -= xp.einsum("ij,ij->i", soft_labels, logits)
         losses -= totals * xp.log(xp.max(proba, axis=1))
-        logit_gradient += proba * totals[:, None]
-        logit_gradient -= soft_labels
+        proba_factor += totals
+        targets.append(soft_labels)
+    logit_gradient = proba
+    logit_gradient *= proba_factor[:, None]
+    for target in targets:
+        logit_gradient -= target
     logit_gradient *= weights[:, None]
 
     gradient = xp.vstack([(logit_gradient.T @ features).T, logit_gradient.sum(axis=0)[None]])
@@ -115,15 +123,19 @@ class LinearProblem:
             self.cache[index] = block
         return block
 
-    def logits(self, parameters: FloatArray) -> FloatArray:
-        """Return the (len(rows), K) logits."""
+    def _blocks_with(self, row_values: BoolArray | FloatArray) -> list[int]:
+        """Return the blocks in which some row's value is not 0."""
+        return [index for index, block in enumerate(self.blocks) if row_values[block].any()]
+
+    def logits(self, parameters: FloatArray, is_wanted: BoolArray) -> FloatArray:
+        """Return the (is_wanted.sum(), K) logits."""
 
         def block_logits(index: int) -> FloatArray:
             features = self._load(index).features
-            products = features @ place_like(parameters[:-1], features)
-            return to_host(products) + parameters[-1].astype(np.float32)
+            products = to_host(features @ place_like(parameters[:-1], features))
+            return products[is_wanted[self.blocks[index]]] + parameters[-1].astype(np.float32)
 
-        return np.vstack(map_blocks(block_logits, range(len(self.blocks))))
+        return np.vstack(map_blocks(block_logits, self._blocks_with(is_wanted) or [0]))
 
     def evaluate(
         self, parameters: FloatArray, sample_weight: FloatArray
@@ -135,8 +147,9 @@ class LinearProblem:
             weights = sample_weight[self.blocks[index]]
             return _evaluate_block(self._load(index), single, self.loss.forward_weight, weights)
 
+        indices = self._blocks_with(sample_weight)
         value, gradient = 0.0, np.zeros_like(parameters)
-        for block_value, block_gradient in iter_blocks(evaluate_block, range(len(self.blocks))):
+        for block_value, block_gradient in iter_blocks(evaluate_block, indices):
             value += block_value
             gradient += block_gradient
         return value, gradient

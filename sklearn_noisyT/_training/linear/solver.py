@@ -1,24 +1,19 @@
-"""Minimising a linear loss, and choosing its penalty."""
+"""Minimising a linear loss."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
 
 from ..._utils.arrays import is_sparse, to_host, values_per_row
-from ..._utils.execution import progress
-from ..._utils.typing import FloatArray, IntArray, Matrix, RowFunction
-from ..held_out import HeldOutFit, fit_sharpness
+from ..._utils.typing import FloatArray, IntArray, Matrix
 from ..scaling import apply_scaling, fit_scaling
 from .loss import CACHE_BYTES, LinearLoss, LinearProblem
 
 MAX_STEPS = 1000
 _ROUGH_STEPS = 40
-_ALPHAS = (10, 3, 1, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001)
-_START_ALPHA = 3
+START_ALPHA = 3
 _BIAS_PENALTY = 1e-3
-_N_FOLDS = 5
 _SELECTION_ROWS = 60_000
 _SAMPLE_SIZE = 2**22  # the elements of X from which the scaling is found
 _MAX_ROTATED_FEATURES = 2048
@@ -31,18 +26,6 @@ class LinearSolution:
     alpha: float
     sharpness: float
     n_iter: int
-
-
-class Validation(NamedTuple):
-    groups: IntArray  # (n,): a random number for each row's group
-    columns: RowFunction  # from rows to their labels' columns of T
-
-
-class PenaltyTrial(NamedTuple):
-    alpha: float
-    held_out: HeldOutFit
-    logits: FloatArray  # (n_held_out, K)
-    parameters: FloatArray  # of the first fold
 
 
 class LinearSolver:
@@ -65,27 +48,35 @@ class LinearSolver:
             variances, self.axes = np.linalg.eigh((sample.T @ sample).astype(float) / len(sample))
         self.variances = np.append(np.maximum(variances, 0), 1)  # the last is the bias's
 
+    def problem(self, rows: IntArray, loss: LinearLoss) -> LinearProblem:
+        return LinearProblem(self.X, rows, self.scaling, loss)
+
     def start(self, loss: LinearLoss) -> FloatArray:
         """Solve a convex loss roughly, as a start for one that is not convex."""
-        problem = LinearProblem(self.X, self.selection_rows, self.scaling, loss)
+        problem = self.problem(self.selection_rows, loss)
         weights = self.sample_weight[problem.rows]
-        alpha = _START_ALPHA * weights.mean()
-        return self._solve(problem, weights, alpha, self._zeros(loss), exact=False)[0]
+        return self.solve_roughly(problem, weights, START_ALPHA * weights.mean(), self.zeros(loss))
+
+    def solve_roughly(
+        self, problem: LinearProblem, weights: FloatArray, alpha: float, start: FloatArray
+    ) -> FloatArray:
+        """Return the (d + 1, K) parameters, on the scaled features."""
+        return self._solve(problem, weights, alpha, start, exact=False)[0]
 
     def fit(
         self, loss: LinearLoss, alpha: float, sharpness: float, start: FloatArray | None = None
     ) -> LinearSolution:
         """Solve ``loss`` on all rows, and multiply the logits by ``sharpness``."""
-        problem = LinearProblem(self.X, self.rows, self.scaling, loss)
+        problem = self.problem(self.rows, loss)
         weights = self.sample_weight[self.rows]
-        start = self._zeros(loss) if start is None else start
+        start = self.zeros(loss) if start is None else start
         parameters, n_iter = self._solve(problem, weights, alpha, start, exact=True)
 
         coef = sharpness * parameters[:-1].T / self.scaling["scale"]
         intercept = sharpness * parameters[-1] - coef @ self.scaling["mean"]
         return LinearSolution(coef, intercept, alpha, sharpness, n_iter)
 
-    def _zeros(self, loss: LinearLoss) -> FloatArray:
+    def zeros(self, loss: LinearLoss) -> FloatArray:
         return np.zeros((len(self.variances), loss.n_classes))
 
     def _to_axes(self, parameters: FloatArray) -> FloatArray:
@@ -125,56 +116,11 @@ class LinearSolver:
             gradient = gradient / total_weight + penalty * parameters
             return value, (self._to_axes(gradient) * units).ravel()
 
-        max_iter, tolerance = (MAX_STEPS, 1e-7) if exact else (_ROUGH_STEPS, 1e-5)
+        max_iter, tolerance = (MAX_STEPS, 1e-7) if exact else (_ROUGH_STEPS, 1e-4)
         options = {"maxiter": max_iter, "ftol": tolerance}
         x = (self._to_axes(start) / units).ravel()
         result = minimize(objective, x, jac=True, method="L-BFGS-B", options=options)
         return unpack(result.x), result.nit
-
-    def _folds(self, groups: IntArray) -> tuple[IntArray, int]:
-        """Return the selection rows' folds, and how many of those are held out in turn."""
-        folds = groups[self.selection_rows] % _N_FOLDS
-        # The more rows there are, the fewer folds it takes to tell the penalties apart.
-        return folds, _N_FOLDS if len(folds) < 2000 else 3 if len(folds) < 12_000 else 1
-
-    def judge(self, logits: FloatArray, validation: Validation) -> HeldOutFit:
-        """Score the logits of a ``PenaltyTrial``."""
-        folds, n_used = self._folds(validation.groups)
-        rows = np.concatenate([self.selection_rows[folds == fold] for fold in range(n_used)])
-        weights = self.sample_weight[rows] / self.sample_weight[self.selection_rows].mean()
-        return fit_sharpness(logits, validation.columns(rows), weights)
-
-    def choose_alpha(
-        self,
-        loss: LinearLoss,
-        validation: Validation,
-        start: FloatArray | None = None,
-        max_alpha: float = np.inf,
-    ) -> PenaltyTrial:
-        """Weaken the penalty until the likelihood of held-out labels is clearly past its best."""
-        problem = LinearProblem(self.X, self.selection_rows, self.scaling, loss)
-        weights = self.sample_weight[problem.rows]
-        folds, n_used = self._folds(validation.groups)
-        alphas = weights.mean() * np.array(_ALPHAS)  # so that the weights' unit does not matter
-
-        by_fold = [self._zeros(loss) if start is None else start] * n_used
-        best = None
-        for alpha in progress(alphas[alphas <= max_alpha].tolist(), "Penalty"):
-            parts = []
-            for fold in range(n_used):
-                training_weights = weights * (folds != fold)
-                by_fold[fold], _ = self._solve(
-                    problem, training_weights, alpha, by_fold[fold], exact=False
-                )
-                parts.append(problem.logits(by_fold[fold])[folds == fold])
-            logits = np.vstack(parts)
-            trial = PenaltyTrial(alpha, self.judge(logits, validation), logits, by_fold[0])
-            if best is None or trial.held_out.loss < best.held_out.loss:
-                best = trial
-            if trial.held_out.loss > best.held_out.loss + 2:
-                break
-        assert best is not None
-        return best
 
 
 def solver_memory(X: Matrix, n_classes: int) -> int:
