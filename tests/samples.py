@@ -84,6 +84,14 @@ def regional_blobs(n_rows, *, gap=4.0, seed=0):
     return Sample(X, true, (distributions.cumsum(axis=1) < chance).sum(axis=1)), distributions
 
 
+def regional_many_classes():
+    """In one of two far regions, most labels move on by one."""
+    X, true, _ = many_classes(4000, gap=6)
+    side = np.arange(4000) % 2
+    moved = side * (np.random.default_rng(0).random(4000) < 0.6)
+    return np.column_stack([X, 9 * side]), true, (true + moved) % 60
+
+
 def orders(n_rows, seed=0):
     """A table whose class depends on a number, a category and a missing cell together."""
     rng = np.random.default_rng(seed)

@@ -10,7 +10,15 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 
-from samples import T3, allow_doubts, hidden_noise, many_classes, noisy_blobs, regional_blobs
+from samples import (
+    T3,
+    allow_doubts,
+    hidden_noise,
+    many_classes,
+    noisy_blobs,
+    regional_blobs,
+    regional_many_classes,
+)
 from simulated_gpu import simulated_gpu
 from sklearn_noisyT import (
     HOCTransitionEstimator,
@@ -37,14 +45,6 @@ LINEAR = NoiseCorrectedClassifier(random_state=0)
 
 def changed(estimator, **settings):
     return clone(estimator).set_params(**settings)
-
-
-def regional_many_classes():
-    """In one of two far regions, most labels move on by one."""
-    X, true, _ = many_classes(4000, gap=6)
-    side = np.arange(4000) % 2
-    moved = side * (np.random.default_rng(0).random(4000) < 0.6)
-    return np.column_stack([X, 9 * side]), true, (true + moved) % 60
 
 
 def row_noise(fitted, X):

@@ -9,7 +9,9 @@ from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 
 from .._noise_model.row_noise import RowNoise
+from .._transition.base import BaseTransitionEstimator
 from .._transition.protocol import ExtendedTransitionEstimator, TransitionEstimator
+from .._utils import constants
 from .._utils.algebra import normalize_rows
 from .._utils.arrays import select_rows, to_host
 from .._utils.typing import ArrayLike, FloatArray, IntArray, Matrix
@@ -51,6 +53,16 @@ def predict_matrices(estimator: BaseEstimator, features: Matrix, classes: np.nda
     return restrict(np.asarray(to_host(matrices)), positions)
 
 
+def without_matrices(
+    estimator: BaseEstimator | None, classes: np.ndarray
+) -> BaseTransitionEstimator | None:
+    """Return the estimator itself, if the classes are many and it can do without whole matrices."""
+    own = unfrozen(estimator)
+    if not isinstance(own, BaseTransitionEstimator) or len(classes) <= constants.MAX_DENSE_CLASSES:
+        return None
+    return own if own._has_plain_field() and np.array_equal(own.classes_, classes) else None
+
+
 def read_noise(
     estimator: TransitionEstimator, features: "Matrix | None", classes: np.ndarray, labels: IntArray
 ) -> RowNoise:
@@ -62,9 +74,17 @@ def read_noise(
     noise = RowNoise(restrict(transition, positions), labels, estimator=estimator)
     if features is None or not is_local(estimator):
         return noise
-    return noise.with_matrices(
-        lambda rows: predict_matrices(estimator, select_rows(features, rows), classes)
-    )
+
+    def matrices(rows: IntArray) -> FloatArray:
+        return predict_matrices(estimator, select_rows(features, rows), classes)
+
+    if (own := without_matrices(estimator, classes)) is None:
+        return noise.with_matrices(matrices)
+
+    def columns(rows: IntArray) -> FloatArray:
+        return own._predict_training_columns(select_rows(features, rows), labels[rows])
+
+    return noise.with_matrices(matrices, noise.offsets_of(columns, len(classes)))
 
 
 def _accepted(fit_params: dict[str, ArrayLike], fit: Callable[..., object]) -> dict[str, ArrayLike]:

@@ -12,7 +12,7 @@ from .._utils.arrays import count_rows, select_rows
 from .._utils.blocks import row_blocks
 from .._utils.memory import require_memory
 from .._utils.typing import ArrayLike, FloatArray, RowFunction
-from .adapter import is_local, predict_matrices
+from .adapter import is_local, predict_matrices, without_matrices
 from .backbones.base import Backbone
 from .inputs import ClassifierInput
 
@@ -52,22 +52,29 @@ class Predictor:
         weighted = ((values + _TINY) * class_weights for _, values in self._proba_blocks())
         return self.classes[np.concatenate([values.argmax(axis=1) for values in weighted])]
 
-    def matrix_function(self, estimator: BaseEstimator | None) -> RowFunction | None:
-        """Return a function from rows to T(x), or None if the estimator's T is constant."""
-        matrices = self.precomputed or self.backbone.matrix_function(self.X)
-        if matrices is not None or not is_local(estimator):
-            return matrices
+    def noisy_proba(self, transition: FloatArray, estimator: BaseEstimator | None) -> FloatArray:
+        """Return the (n, K) probabilities of the labels, through each row's T(x) if it has one."""
+        if (matrices := self.precomputed or self.backbone.matrix_function(self.X)) is not None:
+            return self._through_matrices(matrices)
+        if not is_local(estimator):
+            return self.proba() @ transition
+
         features = self.backbone.feature_function(self.X)
         if features is None:
             features = partial(select_rows, self.inputs.for_estimator(estimator))
-        return lambda rows: predict_matrices(estimator, features(rows), self.classes)
-
-    def noisy_proba(self, transition: FloatArray, matrices: RowFunction | None) -> FloatArray:
-        """Return the (n, K) probabilities of the labels, through T or through each row's T(x)."""
+        if (own := without_matrices(estimator, self.classes)) is None:
+            return self._through_matrices(
+                lambda rows: predict_matrices(estimator, features(rows), self.classes)
+            )
         proba = self.proba()
-        if matrices is None:
-            return proba @ transition
-        for block in row_blocks(len(proba), transition.size, 2**24):
+        for block in row_blocks(len(proba), len(self.classes), 2**23):
+            rows = np.arange(block.start, block.stop)
+            proba[block] = own._predict_label_proba(features(rows), proba[block])
+        return proba
+
+    def _through_matrices(self, matrices: RowFunction) -> FloatArray:
+        proba = self.proba()
+        for block in row_blocks(len(proba), len(self.classes) ** 2, 2**24):
             rows = np.arange(block.start, block.stop)
             proba[block] = np.einsum("ni,nij->nj", proba[block], matrices(rows))
         return proba

@@ -10,7 +10,7 @@ from .._utils.execution import current_context
 from .._utils.typing import Array, FloatArray, HostMatrix
 
 
-def _rank_weights(k: int) -> FloatArray:
+def rank_weights(k: int) -> FloatArray:
     return 1 - np.arange(k, dtype=np.float32) / k
 
 
@@ -43,9 +43,9 @@ class _HostSums(KernelSums):
     def __call__(self, neighbors: Array, mask: Array | None = None) -> Array:
         n_rows, k = neighbors.shape
         if mask is None:
-            weights = np.tile(_rank_weights(k), n_rows)
+            weights = np.tile(rank_weights(k), n_rows)
         else:
-            weights = (_rank_weights(k) * to_host(mask)).ravel()
+            weights = (rank_weights(k) * to_host(mask)).ravel()
         row_starts = np.arange(n_rows + 1, dtype=np.int32) * k
         shape = n_rows, self.table.shape[0]
         return to_dense(sp.csr_array((weights, neighbors.ravel(), row_starts), shape) @ self.table)
@@ -72,7 +72,7 @@ class _TorchSums(KernelSums):
 
         indices = place(neighbors, self.device)
         n_rows, k = indices.shape
-        by_rank = place_like(_rank_weights(k), indices)
+        by_rank = place_like(rank_weights(k), indices)
         weights = by_rank.repeat(n_rows, 1) if mask is None else by_rank * place_like(mask, indices)
         if self.columns is None:
             return embedding_bag(indices, self.table, mode="sum", per_sample_weights=weights)

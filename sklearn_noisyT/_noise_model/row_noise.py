@@ -57,13 +57,20 @@ class RowNoise:
     ) -> "RowNoise":
         """Give each row a matrix of its own. Offsets that are not given are computed."""
 
-        def offsets(rows: IntArray) -> FloatArray:
-            labels = self.labels[rows]
-            return matrices(rows)[np.arange(len(rows)), :, labels] - self.transition.T[labels]
+        def columns(rows: IntArray) -> FloatArray:
+            return matrices(rows)[np.arange(len(rows)), :, self.labels[rows]]
 
         if column_offsets is None:
-            column_offsets = _for_all_rows(offsets, len(self.labels), self.n_classes)
+            column_offsets = self.offsets_of(columns, self.n_classes**2)
         return replace(self, matrices=matrices, column_offsets=column_offsets)
+
+    def offsets_of(self, columns: RowFunction, row_size: int) -> FloatArray:
+        """Return the (n, K) offsets of columns that take ``row_size`` values each to compute."""
+
+        def offsets(rows: IntArray) -> FloatArray:
+            return columns(rows) - self.transition.T[self.labels[rows]]
+
+        return _for_all_rows(offsets, len(self.labels), self.n_classes, row_size)
 
     @property
     def n_classes(self) -> int:
@@ -117,7 +124,7 @@ class RowNoise:
             inverses = invert_transition(matrices(rows), _LOCAL_DAMPING)
             return inverses[np.arange(len(rows)), labels[rows]]
 
-        unmixed = _for_all_rows(inverse_rows, len(labels), self.n_classes)
+        unmixed = _for_all_rows(inverse_rows, len(labels), self.n_classes, self.n_classes**2)
         return lambda rows: self._with_facts(unmixed[rows], rows)
 
     def importance_weights(self, class_proba: FloatArray, rows: IntArray | slice) -> FloatArray:
@@ -145,10 +152,10 @@ class NoiseSource(Protocol):
         """Give one matrix for all rows."""
 
 
-def _for_all_rows(function: RowFunction, n_rows: int, n_classes: int) -> FloatArray:
-    """Return the (n, K) results of a function that makes a whole matrix for each row."""
+def _for_all_rows(function: RowFunction, n_rows: int, n_classes: int, row_size: int) -> FloatArray:
+    """Return the (n, K) results of a function that makes ``row_size`` values for each row."""
     what = f"A column of T for each of {n_rows:,} rows"
     require_memory(8 * n_rows * n_classes, what, "Use one matrix for all rows.")
     rows = np.arange(n_rows)
-    blocks = row_blocks(n_rows, n_classes**2, 2**23)
+    blocks = row_blocks(n_rows, row_size, 2**23)
     return np.vstack([function(rows[block]).astype(np.float32) for block in blocks])

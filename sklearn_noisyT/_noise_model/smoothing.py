@@ -23,7 +23,7 @@ from .._utils.blocks import device_blocks, map_blocks, row_blocks
 from .._utils.candidates import CandidateClasses
 from .._utils.execution import current_context, no_progress, progress
 from .._utils.typing import Array, FloatArray, HostMatrix, IntArray, Matrix
-from .kernel import kernel_sums
+from .kernel import kernel_sums, rank_weights
 from .posterior import ClassPosterior, global_columns
 
 _ROWS_PER_BLOCK = 50_000
@@ -51,13 +51,18 @@ class _LocalCounts(NamedTuple):
         return (self.with_label + n_pseudo * towards) / (self.total + n_pseudo)
 
 
+def _posterior_table(posterior: ClassPosterior) -> HostMatrix:
+    table = posterior.candidates.to_matrix(posterior.proba)
+    if is_sparse(table):
+        # Most classes have next to no chance, but would cost as much to sum.
+        table.data[table.data < constants.NEGLIGIBLE_POSTERIOR] = 0
+        table.eliminate_zeros()
+    return table
+
+
 class _LocalCounter:
-    def __init__(self, reference_posterior: ClassPosterior, reference_labels: IntArray) -> None:
-        self.posterior = reference_posterior.candidates.to_matrix(reference_posterior.proba)
-        if is_sparse(self.posterior):
-            # Most classes have next to no chance, but would cost as much to sum.
-            self.posterior.data[self.posterior.data < constants.NEGLIGIBLE_POSTERIOR] = 0
-            self.posterior.eliminate_zeros()
+    def __init__(self, reference_posterior: HostMatrix, reference_labels: IntArray) -> None:
+        self.posterior = reference_posterior
         self.labels = place(reference_labels, current_context().device)
         self.sums = kernel_sums(self.posterior)
 
@@ -128,7 +133,7 @@ def fit_smoothing(
     # EM on the reference rows.
     updated = reference
     for step in progress(range(constants.SMOOTHING_STEPS), "Local noise"):
-        counter = _LocalCounter(updated, labels)
+        counter = _LocalCounter(_posterior_table(updated), labels)
         counts = counter.count(neighbors, labels, reference.candidates)
         if step == 0:
             n_pseudo = _choose_pseudo_count(counts, towards, reference.class_proba)
@@ -158,15 +163,10 @@ def fit_smoothing(
     return model, columns
 
 
-def predict_smoothed(model: Smoothing, X: Matrix, left_out: IntArray | None) -> FloatArray:
-    """Return the (n, K, K) matrices, each made without the reference row in ``left_out``."""
-    n_rows, projection, transition = X.shape[0], model["projection"], model["T"]
-    # Each reference row's (K, K) counts, flattened: its posterior, in the column of its label.
-    entries = sp.coo_array(model["posterior"])
-    cells = entries.col.astype(np.int64) * len(transition) + model["labels"][entries.row]
-    shape = len(model["labels"]), transition.size
-    sums = kernel_sums(sp.csr_array((entries.data, (entries.row, cells)), shape=shape))
-
+def _stored_neighbors(
+    model: Smoothing, X: Matrix, left_out: IntArray | None
+) -> Iterator[tuple[slice, Array]]:
+    n_rows, projection = X.shape[0], model["projection"]
     index = NeighborIndex.build(
         model["points"],
         model["size"],
@@ -175,6 +175,17 @@ def predict_smoothed(model: Smoothing, X: Matrix, left_out: IntArray | None) -> 
         np.random.default_rng(0),  # so that every call gives the same answer
         n_queries=min(n_rows, _ROWS_PER_BLOCK),
     )
+    return _neighbors_in_blocks(index, projection, X, np.arange(n_rows), left_out)
+
+
+def predict_smoothed(model: Smoothing, X: Matrix, left_out: IntArray | None) -> FloatArray:
+    """Return the (n, K, K) matrices, each made without the reference row in ``left_out``."""
+    transition = model["T"]
+    # Each reference row's (K, K) counts, flattened: its posterior, in the column of its label.
+    entries = sp.coo_array(model["posterior"])
+    cells = entries.col.astype(np.int64) * len(transition) + model["labels"][entries.row]
+    shape = len(model["labels"]), transition.size
+    sums = kernel_sums(sp.csr_array((entries.data, (entries.row, cells)), shape=shape))
 
     def smooth_into(out: FloatArray, neighbors: Array) -> None:
         def fill(block: slice) -> None:
@@ -183,7 +194,52 @@ def predict_smoothed(model: Smoothing, X: Matrix, left_out: IntArray | None) -> 
 
         map_blocks(fill, device_blocks(len(neighbors), sums.row_size(neighbors.shape[1])))
 
-    matrices = np.empty((n_rows, *transition.shape))
-    for block, found in _neighbors_in_blocks(index, projection, X, np.arange(n_rows), left_out):
+    matrices = np.empty((X.shape[0], *transition.shape))
+    for block, found in _stored_neighbors(model, X, left_out):
         smooth_into(matrices[block], found)
     return matrices
+
+
+def smoothed_columns(
+    model: Smoothing,
+    X: Matrix,
+    labels: IntArray,
+    left_out: IntArray | None,
+    candidates: CandidateClasses,
+) -> FloatArray:
+    """Return the (n, m) ``T(x_i)[c, labels[i]]``, for the candidate classes c."""
+    counter = _LocalCounter(model["posterior"], model["labels"])
+    columns = global_columns(model["T"], labels, candidates).copy()
+    for block, found in _stored_neighbors(model, X, left_out):
+        counts = counter.count(found, labels[block], candidates[block])
+        columns[block] = counts.shrink(columns[block], model["n_pseudo"])
+    return columns
+
+
+def smoothed_label_proba(model: Smoothing, X: Matrix, class_proba: FloatArray) -> FloatArray:
+    """Return the (n, K) ``p_i @ T(x_i)``. With ``r[c] = p[c] / (Σ_j w_j q_j[c] + a)``, that is::
+
+    (p @ T(x))[l] = Σ_j w_j (q_j · r) [label_j = l] + a (r @ T)[l]
+    """
+    posterior, n_pseudo = sp.csr_array(model["posterior"]), model["n_pseudo"]
+    n_classes = posterior.shape[1]
+
+    def through_neighbors(neighbors: IntArray, proba: FloatArray) -> FloatArray:
+        # One entry for each row, each of its neighbours, and each class that this may have.
+        entries = posterior[neighbors.ravel()].tocoo()
+        rows, ranks = np.divmod(entries.row, neighbors.shape[1])
+        counts = entries.data * rank_weights(neighbors.shape[1])[ranks]
+        labels = model["labels"][neighbors[rows, ranks]]
+
+        totals = sp.coo_array((counts, (rows, entries.col)), proba.shape).toarray()
+        ratios = proba / (totals + n_pseudo)
+        local = sp.coo_array((counts * ratios[rows, entries.col], (rows, labels)), proba.shape)
+        return normalize_rows(local.toarray() + n_pseudo * ratios @ model["T"])
+
+    label_proba = np.empty_like(class_proba)
+    row_size = n_classes + model["size"] * (1 + posterior.nnz // posterior.shape[0])
+    for block, found in _stored_neighbors(model, X, None):
+        proba, out = class_proba[block], label_proba[block]
+        for part in row_blocks(len(proba), row_size):
+            out[part] = through_neighbors(to_host(found[part]), proba[part])
+    return label_proba

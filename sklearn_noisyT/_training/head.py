@@ -3,12 +3,15 @@
 import numpy as np
 import torch
 
+from .._utils.algebra import normalize_rows
 from .._utils.arrays import place_like, to_host
 from .._utils.blocks import device_blocks
 from .._utils.torch_state import seeded, single_precision
 from .._utils.typing import Array, FloatArray, IntArray
 from ..nn import TransitionHead
 from ..nn._functional import label_columns
+
+_NEGLIGIBLE_CHANCE = 1e-3
 
 
 def head_state(head: TransitionHead) -> dict[str, FloatArray]:
@@ -49,3 +52,31 @@ def head_matrices(
         matrices[block] = to_host(head(place_like(features[block], head.start)))
     matrices /= matrices.sum(axis=2, keepdims=True)
     return matrices
+
+
+def head_label_proba(
+    head: TransitionHead, features: Array, class_proba: FloatArray, transition: FloatArray
+) -> FloatArray:
+    """Return the (n, K) ``class_proba[i] @ T(x_i)``.
+
+    A row's least likely classes, which together have a negligible chance, go through the global T.
+    """
+    n_classes = len(transition)
+    ranked = np.argsort(-class_proba, axis=1)
+    ranked_proba = np.take_along_axis(class_proba, ranked, axis=1)
+    n_needed = 1 + (ranked_proba.cumsum(axis=1) < 1 - _NEGLIGIBLE_CHANCE).sum(axis=1)
+    # Rounded up to a power of two, so that many rows can be computed together.
+    widths = np.minimum(2 ** np.ceil(np.log2(n_needed)).astype(int), n_classes)
+
+    local, rest = np.empty_like(class_proba), class_proba.copy()
+    for width in np.unique(widths):
+        members = np.flatnonzero(widths == width)
+        for block in device_blocks(len(members), width * n_classes, 2**22):
+            rows = members[block]
+            classes = ranked[rows, :width]
+            inputs = place_like(features[rows], head.start)
+            log_rows = head.log_rows(inputs, place_like(classes, head.start))
+            weights = place_like(ranked_proba[rows, None, :width], log_rows)
+            local[rows] = to_host(weights @ log_rows.exp())[:, 0]
+            rest[rows[:, None], classes] = 0
+    return normalize_rows(local + rest @ transition)

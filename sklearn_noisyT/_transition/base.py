@@ -18,8 +18,6 @@ from .._neighbors.search import ALGORITHMS, work_device
 from .._noise_model.issues import find_issues
 from .._noise_model.posterior import ClassPosterior
 from .._utils.arrays import count_rows, is_dask, is_sparse, to_host, values_per_row
-from .._utils.blocks import row_blocks
-from .._utils.candidates import CandidateClasses
 from .._utils.devices import check_device, present_device
 from .._utils.execution import ExecutionContext, current_context, execution_context
 from .._utils.memory import require_memory
@@ -54,6 +52,7 @@ from .._utils.validation.tables import append_columns
 from .._utils.validation.verified import Review, add_verified, warn_if_reordered
 from ..exceptions import UnreliableEstimateWarning
 from .estimate import noise_rate
+from .fields import Field
 from .inputs import PLAIN_INPUT, InputModel, Inputs, check_class_model, find_key_columns, is_model
 from .new_rows import ErrorModel, find_training_rows, make_error_model, predict_posterior
 from .protocol import TrainingRows
@@ -94,8 +93,8 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
         """Fit, and set ``_field``. ``cross_fit`` means that rows will be left out of T(x)."""
 
     @abstractmethod
-    def _predict_field(self, X: Matrix, left_out: IntArray | None = None) -> FloatArray:
-        """Return ``_field``'s (n, K, K) matrices, each made without a reference row."""
+    def _using_field(self, X: Matrix) -> AbstractContextManager[Field]:
+        """Give ``_field`` its methods, with the threads and the device on which to read X."""
 
     @abstractmethod
     def _require_fit_memory(
@@ -271,10 +270,28 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
         """Return the (n, K, K) matrices of validated rows."""
         if self._field is None:
             return np.tile(self.transition_matrix_, (X.shape[0], 1, 1))
-        matrices = self._predict_field(X, left_out)
+        with self._using_field(X) as field:
+            matrices = field.matrices(X, left_out)
         if self._error_model is None or "correction" not in self._error_model:
             return matrices
         return correct_matrices(self._error_model["correction"], matrices, self.transition_matrix_)
+
+    def _has_plain_field(self) -> bool:
+        """Whether ``predict_transition`` returns the matrices of ``_field`` as they are."""
+        method = type(self).predict_transition
+        is_corrected = "correction" in (self._error_model or {})
+        is_overridden = method is not BaseTransitionEstimator.predict_transition
+        return self._field is not None and not is_corrected and not is_overridden
+
+    def _predict_training_columns(self, X: ArrayLike, labels: IntArray) -> FloatArray:
+        features = self._new_features(X)
+        with self._using_field(features) as field:
+            return field.training_columns(features, labels, self.transition_matrix_)
+
+    def _predict_label_proba(self, X: ArrayLike, class_proba: FloatArray) -> FloatArray:
+        features = self._new_features(X)
+        with self._using_field(features) as field:
+            return field.label_proba(features, class_proba, self.transition_matrix_)
 
     def _fit_transform(
         self, X: ArrayLike, y: ArrayLike, params: FitParams, **more_params: ArrayLike
@@ -386,7 +403,8 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
             rows = inputs.to_rows(self._input_model["fold_models"], left_out, n_classes)
             posterior = predict_posterior(error_model["model"], rows, labels, left_out, n_classes)
         if (transition := error_model["global_transition"]) is not None:
-            columns = self._predict_columns(rows.X, labels, left_out, posterior.candidates)
+            with self._using_field(rows.X) as field:
+                columns = field.columns(rows.X, labels, left_out, posterior.candidates)
             posterior = posterior.with_local_columns(columns, transition, labels)
         if sources is not None:
             posterior = self._with_sources(posterior, labels, sources)
@@ -417,17 +435,6 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
         if sources is not None and self._error_model["pooled_transition"] is None:
             raise ValueError("predict_label_errors takes sources only if fit got them.")
         return self._error_model
-
-    def _predict_columns(
-        self, X: Matrix, labels: IntArray, left_out: IntArray, candidates: CandidateClasses
-    ) -> FloatArray:
-        """Return the (n, m) ``T(x_i)[c, labels[i]]``."""
-        columns = []
-        for block in row_blocks(len(labels), candidates.n_classes**2, 2**24):
-            matrices = self._predict_field(X[block], left_out[block])
-            by_class = matrices[np.arange(len(matrices)), :, labels[block]]
-            columns.append(to_host(candidates[block].select(by_class)))
-        return np.vstack(columns)
 
     def _with_sources(
         self, posterior: ClassPosterior, labels: IntArray, sources: ArrayLike

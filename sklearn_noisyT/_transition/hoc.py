@@ -1,5 +1,7 @@
 """HOCTransitionEstimator."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Self
 
@@ -8,12 +10,12 @@ import numpy as np
 from .._class_scores.reference import default_reference_size
 from .._consensus.bootstrap import widen_standard_errors
 from .._consensus.clusterability import clusterability, soft_model_clusterability
-from .._consensus.local_sets import fit_local_sets, predict_local_sets
+from .._consensus.local_sets import fit_local_sets
 from .._neighbors.order import SampleOrder
 from .._neighbors.space import Rows
 from .._noise_model.diagnostics import standard_errors
 from .._noise_model.posterior import ClassPosterior
-from .._noise_model.smoothing import fit_smoothing, predict_smoothed
+from .._noise_model.smoothing import fit_smoothing
 from .._noise_model.sources import (
     count_by_source,
     fit_sources,
@@ -23,7 +25,7 @@ from .._noise_model.sources import (
 )
 from .._utils.arrays import is_dask
 from .._utils.messages import warn_caller
-from .._utils.typing import ArrayLike, FloatArray, IntArray, Matrix, RandomState
+from .._utils.typing import ArrayLike, IntArray, Matrix, RandomState
 from .._utils.validation.labels import encode_ids
 from .._utils.validation.parameters import (
     check_flag,
@@ -36,6 +38,7 @@ from .base import BaseTransitionEstimator
 from .dask_driver import estimate_on_cluster
 from .dask_workers import affordable_reference_size, require_worker_memory
 from .estimate import Estimate
+from .fields import Field, LocalSetsField, SmoothedField
 from .inputs import is_model
 from .memory import published_memory, refined_memory, require_fit_memory, require_source_memory
 from .published import estimate_published
@@ -505,12 +508,12 @@ class HOCTransitionEstimator(BaseTransitionEstimator):
         self.clusterability_ = share
         self.soft_clusterability_matrix_ = soft_matrix
 
-    def _predict_field(self, X: Matrix, left_out: IntArray | None = None) -> FloatArray:
+    @contextmanager
+    def _using_field(self, X: Matrix) -> Iterator[Field]:
+        # By the stored model's keys, since ``refine`` may have been set anew after the fit.
+        kind = LocalSetsField if "centres" in self._field else SmoothedField
         with self._predict_context(X):
-            # By the stored model's keys, since ``refine`` may have been set anew after the fit.
-            if "centres" in self._field:
-                return predict_local_sets(self._field, X, left_out)
-            return predict_smoothed(self._field, X, left_out)
+            yield kind(self._field)
 
     def _reference_size(self, n_classes: int) -> int:
         # A Python integer, as one of NumPy's 32 bits would overflow in a count of bytes.

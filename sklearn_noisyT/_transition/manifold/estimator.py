@@ -3,6 +3,8 @@
 Its parts load torch, and so are imported only when they are needed.
 """
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -16,7 +18,7 @@ from ..._utils import constants
 from ..._utils.devices import training_device
 from ..._utils.memory import require_memory
 from ..._utils.torch_state import torch_context
-from ..._utils.typing import ArrayLike, FloatArray, IntArray, Matrix, RandomState
+from ..._utils.typing import ArrayLike, Matrix, RandomState
 from ..._utils.validation.labels import NO_LABEL, as_values, encode_labels, recode_known
 from ..._utils.validation.parameters import (
     check_number,
@@ -33,6 +35,7 @@ from ..verified import with_verified
 if TYPE_CHECKING:
     from ..._training.meidtm import ManifoldObjective
     from .head_input import HeadInput
+    from .model import HeadField
 
 _SHARED_NEIGHBORS = 20  # searched for at any smaller k, so that a grid shares one search
 
@@ -400,11 +403,12 @@ class ManifoldTransitionEstimator(BaseTransitionEstimator):
             training_memory(self._objective(), *shape, n_classes),
         )
 
-    def _predict_field(self, X: Matrix, left_out: IntArray | None = None) -> FloatArray:
-        from .model import predict_matrices
+    @contextmanager
+    def _using_field(self, X: Matrix) -> Iterator["HeadField"]:
+        from .model import HeadField
 
         with self._predict_context(X), torch_context(self.n_jobs):
-            return predict_matrices(self._field, X)
+            yield HeadField(self._field)
 
     def score(self, X: ArrayLike, y: ArrayLike) -> float:
         """Return the mean log likelihood of held-out noisy labels under T(x).
@@ -424,13 +428,11 @@ class ManifoldTransitionEstimator(BaseTransitionEstimator):
         float
             The mean log likelihood. Greater is better.
         """
-        from .model import label_likelihoods
-
         X = self._new_features(X)
         classes, codes = encode_labels(y, X.shape[0], unlabeled=self.unlabeled)
         labels = recode_known(codes, classes, self.classes_)
         if (labels == NO_LABEL).all():
             raise ValueError("None of the labels in y were seen in fit.")
-        with self._predict_context(X), torch_context(self.n_jobs):
-            likelihoods = label_likelihoods(self._field, X, labels)
+        with self._using_field(X) as field:
+            likelihoods = field.label_likelihoods(X, labels)
         return float(np.log(likelihoods[labels != NO_LABEL] + 1e-12).mean())

@@ -6,7 +6,7 @@ from typing import TypedDict
 import numpy as np
 
 from ..._neighbors.projection import Projection, project
-from ..._training.head import head_columns, head_matrices, restore_head
+from ..._training.head import head_columns, head_label_proba, head_matrices, restore_head
 from ..._training.linear.prediction import linear_proba
 from ..._utils import constants
 from ..._utils.arrays import argsmallest, take_columns
@@ -15,6 +15,7 @@ from ..._utils.candidates import CandidateClasses
 from ..._utils.execution import current_context
 from ..._utils.typing import Array, FloatArray, IntArray, Matrix
 from ...nn import TransitionHead
+from ..fields import Field
 
 _N_SCORED_CLASSES = 10  # among many
 
@@ -47,24 +48,57 @@ def predict_columns(
     return columns
 
 
-def predict_matrices(model: HeadModel, X: Matrix) -> FloatArray:
-    """Return the (n, K, K) matrices."""
-    head = restore_head(model["head"], current_context().device)
-    matrices = np.empty((X.shape[0], *head.start.shape))
-    for block, features in _feature_blocks(X, model["projection"]):
-        head_matrices(head, features, out=matrices[block])
-    return matrices
+class HeadField(Field):
+    """Each row of a matrix costs K operations, so among many classes only likely ones get theirs.
 
+    No row's matrix depends on a single reference row, and so ``left_out`` is not needed.
+    """
 
-def label_likelihoods(model: HeadModel, X: Matrix, labels: IntArray) -> FloatArray:
-    """Return the (n,) ``Σ_c P(c | x_i) T(x_i)[c, labels[i]]``, by the scoring classifier."""
-    head = restore_head(model["head"], current_context().device)
-    likelihoods = np.empty(len(labels))
-    for block, features in _feature_blocks(X, model["projection"]):
-        proba, classes = linear_proba(features, *model["reference"]), None
-        if len(head.start) > constants.MAX_DENSE_CLASSES:
-            classes = argsmallest(-proba, _N_SCORED_CLASSES)
-            proba = take_columns(proba, classes)
-        columns = head_columns(head, features, np.maximum(labels[block], 0), classes)
-        likelihoods[block] = (proba * columns).sum(axis=1)
-    return likelihoods
+    def __init__(self, model: HeadModel) -> None:
+        self.head = restore_head(model["head"], current_context().device)
+        self.projection = model["projection"]
+        self.scoring_classifier = model["reference"]
+
+    def matrices(self, X: Matrix, left_out: IntArray | None) -> FloatArray:
+        matrices = np.empty((X.shape[0], *self.head.start.shape))
+        for block, features in _feature_blocks(X, self.projection):
+            head_matrices(self.head, features, out=matrices[block])
+        return matrices
+
+    def columns(
+        self, X: Matrix, labels: IntArray, left_out: IntArray | None, candidates: CandidateClasses
+    ) -> FloatArray:
+        return predict_columns(self.head, self.projection, X, labels, candidates)
+
+    def training_columns(self, X: Matrix, labels: IntArray, transition: FloatArray) -> FloatArray:
+        columns = transition.T.astype(np.float32)[labels]
+        for block, features in _feature_blocks(X, self.projection):
+            classes = np.column_stack([labels[block], self._likely_classes(features)[1]])
+            values = head_columns(self.head, features, labels[block], classes)
+            np.put_along_axis(columns[block], classes, values, axis=1)
+        return columns
+
+    def label_proba(self, X: Matrix, class_proba: FloatArray, transition: FloatArray) -> FloatArray:
+        label_proba = np.empty_like(class_proba)
+        for block, features in _feature_blocks(X, self.projection):
+            proba = class_proba[block]
+            label_proba[block] = head_label_proba(self.head, features, proba, transition)
+        return label_proba
+
+    def label_likelihoods(self, X: Matrix, labels: IntArray) -> FloatArray:
+        """Return the (n,) ``Σ_c P(c | x_i) T(x_i)[c, labels[i]]``, by the scoring classifier."""
+        likelihoods = np.empty(len(labels))
+        for block, features in _feature_blocks(X, self.projection):
+            if len(self.head.start) > constants.MAX_DENSE_CLASSES:
+                proba, classes = self._likely_classes(features)
+            else:
+                proba, classes = linear_proba(features, *self.scoring_classifier), None
+            columns = head_columns(self.head, features, np.maximum(labels[block], 0), classes)
+            likelihoods[block] = (proba * columns).sum(axis=1)
+        return likelihoods
+
+    def _likely_classes(self, features: Array) -> tuple[FloatArray, IntArray]:
+        """Return the scoring classifier's (n, m) greatest probabilities, and their classes."""
+        proba = linear_proba(features, *self.scoring_classifier)
+        classes = argsmallest(-proba, min(_N_SCORED_CLASSES, proba.shape[1]))
+        return take_columns(proba, classes), classes
