@@ -14,8 +14,7 @@ from sklearn_noisyT import (
 )
 from sklearn_noisyT._classifier.adapter import read_noise
 from sklearn_noisyT._transition.base import BaseTransitionEstimator
-from sklearn_noisyT._transition.fields import LocalSetsField, SmoothedField
-from sklearn_noisyT._transition.manifold.model import HeadField
+from sklearn_noisyT._utils.candidates import CandidateClasses
 
 X, TRUE, NOISY = regional_many_classes()
 FEW = slice(300)
@@ -55,12 +54,12 @@ def test_a_frozen_estimator_gives_the_columns_of_the_label_and_the_true_class(es
         assert_allclose(columns[rows, classes], matrices[rows, classes, NOISY[FEW]], atol=1e-4)
 
 
-def test_new_labels_are_judged_as_with_whole_matrices(estimator, monkeypatch):
+def test_new_labels_are_judged_by_the_columns_of_the_matrices(estimator, matrices):
+    with estimator._using_field(X) as field:
+        columns = field.columns(X[FEW], NOISY[FEW], None, CandidateClasses(60))
+    assert_allclose(columns, matrices[np.arange(len(matrices)), :, NOISY[FEW]], atol=1e-5)
     found = estimator.predict_label_errors(X[FEW] + 0.01, NOISY[FEW])
-    for kind in (SmoothedField, HeadField):
-        monkeypatch.setattr(kind, "columns", LocalSetsField.columns)  # which makes the matrices
-    expected = estimator.predict_label_errors(X[FEW] + 0.01, NOISY[FEW])
-    assert_allclose(found.label_error_proba, expected.label_error_proba, atol=1e-4)
+    assert np.mean(found.suggested_labels == TRUE[FEW]) > np.mean(NOISY[FEW] == TRUE[FEW])
 
 
 def test_rows_on_a_device_give_the_same(estimator, cuda):
