@@ -94,7 +94,7 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
     batch_size : int, default=128
         The number of rows in each step of a network's training.
     learning_rate : float, default=None
-        A network's peak learning rate. None is 0.002 for AdamW and 0.05 for SGD; use less to
+        A network's peak learning rate. None is 0.004 for AdamW and 0.05 for SGD; use less to
         fine-tune.
     optimizer : {"adamw", "sgd"} or callable, default="adamw"
         A network's optimiser. A callable takes the parameters and returns an optimiser, with a

@@ -36,7 +36,7 @@ from .resuming import open_checkpoint
 
 _MIN_EPOCHS, _MAX_EPOCHS, _MIN_STEPS = 12, 200, 1000
 _WEIGHT_DECAY = {"adamw": 0.05, "sgd": 5e-4}
-_LEARNING_RATE = {"adamw": 2e-3, "sgd": 0.05}
+_LEARNING_RATE = {"adamw": 4e-3, "sgd": 0.05}
 
 
 @dataclass
