@@ -9,7 +9,6 @@ from .._utils.blocks import device_blocks
 from .._utils.torch_state import seeded, single_precision
 from .._utils.typing import Array, FloatArray, IntArray
 from ..nn import TransitionHead
-from ..nn._functional import label_columns
 
 _NEGLIGIBLE_CHANCE = 1e-3
 
@@ -37,8 +36,8 @@ def head_columns(
     columns = np.empty((len(features), width), dtype=np.float32)
     for block in device_blocks(len(features), width * n_classes, 2**22):
         block_classes = None if classes is None else place_like(classes[block], head.start)
-        log_rows = head.log_rows(place_like(features[block], head.start), block_classes)
-        log_columns = label_columns(log_rows, place_like(labels[block], head.start))
+        logits = head._row_logits(place_like(features[block], head.start), block_classes)
+        log_columns = logits.log_columns(place_like(labels[block], head.start))
         columns[block] = to_host(log_columns.exp())
     return columns
 

@@ -18,7 +18,7 @@ from ._functional import (
     safe_log,
     soft_label_losses,
 )
-from ._head import log_rows_from_logits, logits_from_transition, logits_of_classes
+from ._head import RowLogits, logits_from_transition, logits_of_classes, without_diagonal
 from ._manifold import Affinity, batch_penalty
 
 __all__ = ["BackwardLoss", "ForwardLoss", "ManifoldLoss", "ReweightLoss", "TransitionHead"]
@@ -257,15 +257,20 @@ class TransitionHead(torch.nn.Module):
         Tensor of shape (n_samples, n_rows, n_classes)
             The log probability of each label.
         """
+        return self._row_logits(features, classes).log_rows()
+
+    def _row_logits(self, features: Tensor, classes: Tensor | None) -> RowLogits:
         n_classes = len(self.start)
-        hidden = self.body(features)
+        hidden, bias = self.body(features), self.start + self.bias
+        keep = hidden @ self.weight.diagonal() + bias.diagonal()
         if classes is None:
             classes = torch.arange(n_classes, device=features.device).expand(len(features), -1)
-            logits = (hidden @ self.weight.flatten(0, 1).T).view(-1, n_classes, n_classes)
-            logits = logits + (self.start + self.bias)
+            flip = (hidden @ self.weight.flatten(0, 1).T).view(-1, n_classes, n_classes)
+            flip = flip + without_diagonal(bias)
         else:
-            logits = logits_of_classes(hidden, self.weight, self.start + self.bias, classes)
-        return log_rows_from_logits(logits.float(), features @ self.shared.T, classes)
+            keep = keep.gather(1, classes)
+            flip = logits_of_classes(hidden, self.weight, without_diagonal(bias), classes)
+        return RowLogits(classes, keep.float(), flip.float() + (features @ self.shared.T)[:, None])
 
     def forward(self, features: Tensor) -> Tensor:
         """Return each row's matrix.

@@ -1,5 +1,7 @@
 """The manifold paper's Algorithm 1 over fixed features, where the graph can span all rows."""
 
+import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,7 +20,7 @@ from ..._utils.arrays import place
 from ..._utils.torch_state import single_precision
 from ..._utils.typing import IntArray
 from ...nn import TransitionHead
-from ...nn._functional import safe_log
+from ...nn._functional import forward_losses, label_columns, safe_log
 from ...nn._manifold import edge_penalty
 from .head_input import HeadInput
 
@@ -99,39 +101,53 @@ class _HeadTraining:
         self.record["distilled_share"] = float(is_kept.mean())
         return rng.permutation(self.data.train_rows[is_kept])
 
-    def _risks(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
-        """Return the (n,) losses, the (n, m, K) rows of log T(x), and those rows' classes."""
-        log_proba, classes = self._classify(rows)
-        log_rows = self.head.log_rows(self.features[rows], classes)
-        log_likelihood = -self.objective.risks(log_proba, log_rows, self.labels[rows])
-        floor = log_likelihood.new_full((), _LIKELIHOOD_FLOOR / self.data.n_classes)
-        return -torch.logaddexp(log_likelihood, floor.log()), log_rows, classes
+    def _risks(self, log_proba: Tensor, log_columns: Tensor) -> Tensor:
+        """Return the (n,) forward losses, from (n, m) ``log T(x_i)[c, label_i]``."""
+        floor = log_proba.new_full((), math.log(_LIKELIHOOD_FLOOR / self.data.n_classes))
+        return -torch.logaddexp(-forward_losses(log_proba, log_columns), floor)
 
-    def _manifold_term(self, rows: Tensor, log_rows: Tensor, classes: Tensor | None) -> Tensor:
-        """Draw a few of each row's edges. The expectation is the sum over all of them."""
+    def _draw_edges(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the (n, e) ends and weights of a few edges, whose expected sum is that of all."""
         n_edges = self.edge_weights.shape[1]
-        edges = torch.randint(n_edges, (len(rows), _EDGES_PER_STEP), device=rows.device)
-        ends = self.neighbors[rows].gather(1, edges).ravel()
-        if classes is not None:
-            classes = classes.repeat_interleave(_EDGES_PER_STEP, dim=0)
-        end_rows = self.head.log_rows(self.features[ends], classes).exp().unflatten(0, edges.shape)
+        n_drawn = _EDGES_PER_STEP if self.objective.lam else 0
+        edges = torch.randint(n_edges, (len(rows), n_drawn), device=rows.device)
         weights = self.edge_weights[rows].gather(1, edges) * n_edges / _EDGES_PER_STEP
-        return edge_penalty(log_rows.exp(), end_rows, weights)
+        return self.neighbors[rows].gather(1, edges), weights
 
     def _loss(self, _batch: Tensor, targets: Targets) -> Tensor:
+        """Return the objective without the L2 penalty, which the optimiser adds."""
         rows = targets["rows"]
-        risks, log_rows, classes = self._risks(rows)
-        return risks.mean() + self.objective.penalty(
-            self.head,
-            len(self.data.train_rows),
-            lambda: self._manifold_term(rows, log_rows, classes),
+        labels = self.labels[rows]
+        log_proba, classes = self._classify(rows)
+        ends, weights = self._draw_edges(rows)
+
+        # One pass gives the same classes' rows of T(x) for each row and for its edges' ends.
+        members = torch.column_stack([rows, ends])
+        if classes is not None:
+            classes = classes.repeat_interleave(members.shape[1], dim=0)
+        logits = self.head._row_logits(self.features.index_select(0, members.ravel()), classes)
+        (keeps, end_keeps), (flips, end_flips) = (
+            part.unflatten(0, members.shape).split([1, ends.shape[1]], dim=1)
+            for part in logits.probabilities()
         )
+        keeps, flips = keeps.squeeze(1), flips.squeeze(1)
+
+        is_label = logits.classes[:: members.shape[1]] == labels[:, None]
+        columns = torch.where(is_label, keeps, label_columns(flips, labels))
+        risk = self._risks(log_proba, safe_log(columns)).mean()
+        manifold = edge_penalty(keeps, end_keeps, weights) + edge_penalty(flips, end_flips, weights)
+        return risk + self.objective.lam * manifold
+
+    def _validation_risks(self, rows: Tensor) -> Tensor:
+        log_proba, classes = self._classify(rows)
+        logits = self.head._row_logits(self.features[rows], classes)
+        return self._risks(log_proba, logits.log_columns(self.labels[rows]))
 
     def _report(self) -> dict[str, float]:
         if not len(self.data.validation_rows):
             return self.record
         blocks = self.data.tensor(self.data.validation_rows).split(1024)
-        risks = torch.cat([self._risks(rows)[0] for rows in blocks])
+        risks = torch.cat([self._validation_risks(rows) for rows in blocks])
         return self.record | {"validation_loss": risks.mean().item()}
 
 
@@ -165,5 +181,14 @@ def train_head(
         classifier = torch.nn.Linear(n_features, n_classes).to(device) if learn_classes else None
     if classifier is not None:
         trainer.run(warm_up_stage(data, Network(classifier), _WARM_UP_EPOCHS))
+
+    def make_optimizer(_: list[torch.nn.Parameter]) -> torch.optim.Optimizer:
+        # Adam's weight decay is the gradient of the L2 penalty, at a fraction of autograd's cost.
+        decay = objective.alpha / len(data.train_rows)
+        groups = [{"params": head.parameters(), "weight_decay": decay}]
+        groups += [] if classifier is None else [{"params": classifier.parameters()}]
+        return torch.optim.Adam(groups, lr=learning_rate, fused=True)
+
+    trainer.settings = replace(settings, optimizer=make_optimizer)
     trainer.run(_HeadTraining(data, inputs, objective, head, classifier).stage(n_epochs))
     return head.requires_grad_(False), trainer.history
