@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from scipy.stats import spearmanr
+from sklearn.base import clone
 from sklearn.model_selection import ParameterGrid
 
 from common import Case, cases, run_parts
@@ -22,7 +23,10 @@ VARYING = [
     for name in ("agnews", "cifar10n")
     for kind in ("instance", "regional")
 ]
-GRID = ParameterGrid({"lam": [0.03, 0.3, 3], "n_neighbors": [3, 7, 15], "sigma": [0.5, 1.1, 2]})
+GRIDS = {
+    "paper's": {"lam": [0.03, 0.3, 3], "n_neighbors": [3, 7, 15], "sigma": [0.5, 1.1, 2]},
+    "training": {"lam": [0.1, 0.3, 1], "alpha": [1, 4, 16], "max_epochs": [2, 5, 10]},
+}
 
 
 def row_error(case: Case, estimator: Any, rows: slice = slice(None)) -> float:
@@ -59,15 +63,43 @@ def ablations(folder: Path) -> None:
             show(change, ManifoldTransitionEstimator(memory=cache, random_state=0, **change))
 
 
-def grid(folder: Path) -> None:
-    """One fold of a 3 x 3 x 3 grid: how its score ranks settings, and what the cache saves."""
-    print("case,rank correlation,seconds with the cache,seconds without")
-    for case in cases(folder, *VARYING[:2]):
-        train, held_out = slice(2 * len(case.y) // 3), slice(2 * len(case.y) // 3, None)
-        ManifoldTransitionEstimator().fit(case.X[:500], case.y[:500])  # loads torch
-        seconds, scores, errors = np.zeros(2), [], []
+def split(case: Case) -> tuple[slice, slice]:
+    n_trained = 2 * len(case.y) // 3
+    return slice(n_trained), slice(n_trained, None)
+
+
+def search(folder: Path) -> None:
+    """Whether the settings with the best held-out score have a lower error than the defaults."""
+    print("case,grid,rank correlation,default,best score,least error")
+    for case in cases(folder, *VARYING):
+        train, held_out = split(case)
         with tempfile.TemporaryDirectory() as cache:
-            for settings in GRID:
+            estimator = ManifoldTransitionEstimator(memory=cache, random_state=0)
+            default = row_error(case, estimator.fit(case.X[train], case.y[train]), held_out)
+            for name, values in GRIDS.items():
+                scores, errors = [], []
+                for settings in ParameterGrid(values):
+                    one = clone(estimator).set_params(**settings).fit(case.X[train], case.y[train])
+                    scores.append(one.score(case.X[held_out], case.y[held_out]))
+                    errors.append(row_error(case, one, held_out))
+                figures = (
+                    spearmanr(scores, errors)[0],
+                    default,
+                    errors[np.argmax(scores)],
+                    min(errors),
+                )
+                print(case.name, name, *(f"{value:.2f}" for value in figures), sep=",", flush=True)
+
+
+def grid(folder: Path) -> None:
+    """What the cache saves on one fold of a 3 x 3 x 3 grid."""
+    print("case,seconds with the cache,seconds without,ratio")
+    for case in cases(folder, *VARYING[:2]):
+        train, _ = split(case)
+        ManifoldTransitionEstimator().fit(case.X[:500], case.y[:500])  # loads torch
+        seconds = np.zeros(2)
+        with tempfile.TemporaryDirectory() as cache:
+            for settings in ParameterGrid(GRIDS["paper's"]):
                 for index, memory in enumerate((cache, None)):
                     start = time.perf_counter()
                     estimator = ManifoldTransitionEstimator(
@@ -75,11 +107,7 @@ def grid(folder: Path) -> None:
                     )
                     estimator.fit(case.X[train], case.y[train])
                     seconds[index] += time.perf_counter() - start
-                scores.append(estimator.score(case.X[held_out], case.y[held_out]))
-                errors.append(row_error(case, estimator, held_out))
-        print(
-            case.name, f"{spearmanr(scores, errors)[0]:.2f}", *seconds.round(1), sep=",", flush=True
-        )
+        print(case.name, *seconds.round(1), f"{seconds[0] / seconds[1]:.2f}", sep=",", flush=True)
 
 
 def classifier(folder: Path) -> None:
@@ -101,4 +129,4 @@ def classifier(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, [ablations, grid, classifier])
+    run_parts(__doc__, [ablations, search, grid, classifier])
