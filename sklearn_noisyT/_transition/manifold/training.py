@@ -24,7 +24,7 @@ from ...nn._functional import forward_losses, label_columns, safe_log
 from ...nn._manifold import edge_penalty
 from .head_input import HeadInput
 
-_EDGES_PER_STEP = 2
+_EDGES_PER_STEP = 1  # for each row; a second one costs a quarter more, and is no more accurate
 _N_LIKELY = 4  # among many classes, the rows of T(x) that are worth computing
 _LIKELIHOOD_FLOOR = 1e-3  # over K; for the other classes, one of which may be the true one
 _WARM_UP_EPOCHS = 10
@@ -107,7 +107,7 @@ class _HeadTraining:
         return -torch.logaddexp(-forward_losses(log_proba, log_columns), floor)
 
     def _draw_edges(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the (n, e) ends and weights of a few edges, whose expected sum is that of all."""
+        """Return the (n, e) ends and weights of random edges, whose expected sum is that of all."""
         n_edges = self.edge_weights.shape[1]
         n_drawn = _EDGES_PER_STEP if self.objective.lam else 0
         edges = torch.randint(n_edges, (len(rows), n_drawn), device=rows.device)
@@ -190,5 +190,7 @@ def train_head(
         return torch.optim.Adam(groups, lr=learning_rate, fused=True)
 
     trainer.settings = replace(settings, optimizer=make_optimizer)
+    # A step gathers the features of its rows and their neighbours, so its batch needs no columns.
+    trainer.reader = replace(reader, X=inputs.features[:, :0])
     trainer.run(_HeadTraining(data, inputs, objective, head, classifier).stage(n_epochs))
     return head.requires_grad_(False), trainer.history
