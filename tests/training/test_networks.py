@@ -158,7 +158,7 @@ def test_an_optimiser_and_a_schedule_of_the_users_own():
         return made[0]
 
     fit(optimizer=optimizer, schedule=partial(torch.optim.lr_scheduler.ExponentialLR, gamma=0.5))
-    assert made[0].param_groups[0]["lr"] == 0.004
+    assert made[0].param_groups[0]["lr"] == 0.002
 
 
 def test_rows_without_weight_are_not_learnt_from():
