@@ -78,6 +78,7 @@ def test_columns_are_named_for_their_entries(blobs):
     assert_allclose(table["T[ant->bee]"], 0.3, atol=0.04)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("estimator", [*TRANSFORMERS[:3], ESTIMATORS[4]], ids=repr)
 def test_threads_do_not_change_the_result(estimator):
     X, _, y = noisy_blobs(15_500, np.eye(5) * 0.8 + 0.04, gap=3, n_features=40)

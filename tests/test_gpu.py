@@ -72,6 +72,7 @@ def test_the_estimate_is_that_of_numpy(case, cuda):
     assert np.abs(found.label_error_proba_ - expected.label_error_proba_).mean() < 0.002
 
 
+@pytest.mark.slow
 @allow_doubts
 @pytest.mark.parametrize(
     ("estimator", "many", "tolerance"),
@@ -132,6 +133,7 @@ def test_the_torch_path_runs_on_cpu_tensors_too(blobs):
     assert_allclose(found.transition_matrix_, expected.transition_matrix_, atol=0.005)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "estimator",
     [
@@ -161,6 +163,7 @@ def test_no_more_than_a_sample_of_the_embeddings_leaves_the_device(estimator, mo
     )
 
 
+@pytest.mark.slow
 def test_the_trial_of_models_takes_a_sample_of_a_bounded_size(monkeypatch):
     monkeypatch.setattr(projection, "_SAMPLE_SIZE", 0)
     monkeypatch.setattr(constants, "TRIAL_ROWS", (1000, 1000))
@@ -174,6 +177,7 @@ def test_the_trial_of_models_takes_a_sample_of_a_bounded_size(monkeypatch):
     assert downloaded_rows(4000) == downloaded_rows(6000) > 0
 
 
+@pytest.mark.slow
 @allow_doubts
 def test_the_devices_free_memory_does_not_change_a_fit():
     X, _, y = many_classes(3000)
@@ -212,6 +216,7 @@ def test_a_fit_runs_with_deterministic_algorithms(cuda, request):
     assert fitted.label_error_proba_.mean() == pytest.approx(np.mean(true != y), abs=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("estimator", [LOCAL, LOCAL_SETS, MANIFOLD], ids=["local", "sets", "head"])
 @pytest.mark.parametrize("kind", ["float64", "int64", "int64 tensor"])
 def test_mps_takes_wide_numbers_and_keeps_their_precision(estimator, kind):
@@ -247,6 +252,7 @@ def test_a_fit_too_large_for_the_device_is_refused(estimator):
         changed(estimator, device="cuda").fit(REGIONAL.X, REGIONAL.noisy)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "estimator",
     [LOCAL, LOCAL_SETS, MANIFOLD, changed(LINEAR, backbone="mlp", recipe="staged", max_epochs=2)],
@@ -270,6 +276,7 @@ def test_the_simulated_device_keeps_cudas_rules():
                 wrong()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "estimator",
     [LOCAL, MANIFOLD, LINEAR, changed(LINEAR, backbone="mlp", recipe="dividemix", max_epochs=3)],

@@ -44,6 +44,7 @@ def mapped(tmp_path_factory):
     return np.load(path, mmap_mode="r"), true, noise.flip_pairs(true, 0.2, random_state=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "estimator",
     [
@@ -68,6 +69,7 @@ def test_a_large_memmap_is_never_copied_whole(mapped, estimator, monkeypatch):
     assert peak < X.nbytes
 
 
+@pytest.mark.slow
 @allow_doubts
 @pytest.mark.parametrize("gap", [4, 2.5])
 def test_sampled_classes_give_the_result_of_all_classes(monkeypatch, gap):

@@ -77,6 +77,7 @@ def test_a_matrix_follows_its_labels_and_may_name_classes_that_y_lacks():
         fit(transition=table.iloc[::-1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "form", ["default", "manifold", "published", "frozen", "precomputed", "backward"]
 )
@@ -101,6 +102,7 @@ def test_a_matrix_for_each_row_is_used(form):
     assert np.abs(model.predict_noisy_proba(X) - rows).sum(axis=1).mean() < 0.3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [{}, {"transition": STRONG}, {"correction": "reweight"}])
 def test_a_scikit_learn_backbone(settings):
     backbone = HistGradientBoostingClassifier(max_iter=20, max_depth=3)
@@ -224,6 +226,7 @@ def test_corrected_scores_choose_the_corrected_model_and_log_loss_does_not():
     assert [results[f"mean_test_{name}"].argmax() for name in scoring] == [1, 1, 0]
 
 
+@pytest.mark.slow
 @allow_doubts
 @pytest.mark.parametrize("precomputed", [False, True])
 def test_pipelines_in_a_parallel_search_with_a_class_missing_from_a_fold(precomputed):

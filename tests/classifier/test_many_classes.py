@@ -40,6 +40,7 @@ def classifier(estimator, **settings):
     return NoiseCorrectedClassifier(transition=FrozenEstimator(estimator), **settings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("alpha", [0.01, 1000], ids=["sure", "unsure"])
 def test_the_noisy_probabilities_are_those_of_whole_matrices(estimator, matrices, alpha):
     model = classifier(estimator, alpha=alpha).fit(X, NOISY)

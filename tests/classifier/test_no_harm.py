@@ -33,6 +33,7 @@ def test_clean_ordered_classes_are_learnt():
     assert classifier().fit(X[:1500], y[:1500]).score(X[1500:], y[1500:]) > 0.97
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "transition", [None, [[0.9, 0.1], [0.25, 0.75]]], ids=["estimated", "given"]
 )

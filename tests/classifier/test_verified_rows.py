@@ -36,6 +36,7 @@ def classifier(**settings):
     return NoiseCorrectedClassifier(random_state=0, **settings)
 
 
+@pytest.mark.slow
 @each_setting
 def test_a_mostly_mislabelled_class_is_learnt(settings):
     fitted = classifier(**settings).fit(HIDDEN.X, HIDDEN.noisy, **HIDDEN.review(200))

@@ -120,6 +120,7 @@ def test_a_doubt_is_a_line_of_the_summary(capsys):
     assert labels.probability.isna().all()
 
 
+@pytest.mark.slow
 def test_a_second_run_gives_the_same_files_in_any_locale():
     save_table(("猫", "é", "c"))
     audit("t.csv")
@@ -167,6 +168,7 @@ def test_a_wrong_argument_is_one_line(capsys):
     assert "--out" in line
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FILES)
 def test_an_edited_result_is_replaced_only_on_request(name, capsys):
     audit("t.csv")
@@ -268,6 +270,7 @@ def test_rows_that_are_close_by_chance_are_no_duplicates(decimals):
     assert summary()["near_duplicates"] == []
 
 
+@pytest.mark.slow
 def test_more_than_a_thousand_classes():
     points, true = make_blobs(4404, n_features=16, centers=1101, cluster_std=0.3, random_state=0)
     np.savez("d.npz", X=points, y=true)

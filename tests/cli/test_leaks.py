@@ -35,6 +35,7 @@ LEAKS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", LEAKS)
 def test_a_leak_is_named_and_left_out(kind, run):
     found = run(TABLE.assign(**LEAKS[kind]).sample(frac=1, random_state=0))
@@ -43,6 +44,7 @@ def test_a_leak_is_named_and_left_out(kind, run):
     assert found.noise_rate == pytest.approx(np.mean(LABEL != TRUE), abs=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rate", [0, 0.15])
 @pytest.mark.parametrize("gap", [1, 4])
 @pytest.mark.parametrize("kind", ["measure", "category"])

@@ -64,6 +64,7 @@ def texts(elements):
     return [element.text for element in elements]
 
 
+@pytest.mark.slow
 def test_a_text_audit_shows_the_wrong_rows_and_their_markup_as_text(open_report, browser):
     topics = {
         "pets": (["My dog", "The kitten", "Our puppy", "A cat"], ["purrs", "barks", "sheds fur"]),
@@ -88,6 +89,7 @@ def test_a_text_audit_shows_the_wrong_rows_and_their_markup_as_text(open_report,
     assert browser.title == "Label audit of t.xlsx"
 
 
+@pytest.mark.slow
 def test_an_image_audit_shows_the_misfiled_pictures(open_report):
     misfiled = {"flower/3.jpg", "flower/9.jpg", "flower/15.jpg", "temple/30.jpg"}
     folders, photos = ["temple", "flower"], load_sample_images().images
@@ -148,6 +150,7 @@ def saved_answers(browser):
     return pd.read_csv("answers.csv", keep_default_na=False)
 
 
+@pytest.mark.slow
 def test_the_whole_loop_by_keyboard_and_mouse(open_report, browser):
     X, codes = make_blobs(3000, n_features=24, centers=150, random_state=0)
     names = np.array([f'=group "{code % 7}", intent_{code}' for code in range(150)])

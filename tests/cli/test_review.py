@@ -55,6 +55,7 @@ def test_checking_the_sample_reveals_hidden_errors(run, result):
     assert low - 0.02 < again.noise_rate_range[0] <= RATE <= again.noise_rate_range[1] < high + 0.02
 
 
+@pytest.mark.slow
 def test_a_trip_through_a_spreadsheet_changes_nothing(run, result):
     run(TABLE)
     review = answered(result("review.csv"), 100)
@@ -75,6 +76,7 @@ def test_a_trip_through_a_spreadsheet_changes_nothing(run, result):
         assert found.noise_rate_range == pytest.approx(clean.noise_rate_range, abs=0.005)
 
 
+@pytest.mark.slow
 def test_answers_are_never_overwritten(run, result):
     run(TABLE)
     answered(result("review.csv"), 60).to_csv("out/review.csv", index=False)
@@ -92,6 +94,7 @@ def test_answers_are_never_overwritten(run, result):
     assert run(None, "--verified", "out/review-2.csv", "--review-size", "0").n_drawn == 60
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", ["row", "id", "item_id", "spreadsheet_row"])
 def test_rows_picked_by_hand_are_facts_but_no_sample(key, run, result):
     run(TABLE)

@@ -26,6 +26,7 @@ def folders(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_a_bfloat16_model_knows_its_own_file_from_anothers(folders, tmp_path):
     embedder = TextEmbedder(folders / "bfloat16")
     written = embedder.transform_to_file(TEXTS, tmp_path / "e.npy")
@@ -50,6 +51,7 @@ def test_only_a_module_of_low_precision_may_round_coarsely(tmp_path):
     assert_array_equal(coarse.transform_to_file(X, tmp_path / "e.npy"), written)
 
 
+@pytest.mark.slow
 def test_a_prompt_is_put_before_every_text(folders):
     texts, embedder = TEXTS[:2], TextEmbedder()
     plain = embedder.transform(texts)

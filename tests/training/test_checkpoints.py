@@ -35,6 +35,7 @@ class Interrupter:
         return batch + torch.randn_like(batch) / 10
 
 
+@pytest.mark.slow
 @allow_doubts
 @pytest.mark.parametrize("recipe", ["staged", "joint", "dividemix"])
 def test_a_run_that_is_interrupted_again_and_again_ends_as_an_unbroken_one(tmp_path, recipe):
@@ -53,6 +54,7 @@ def test_a_run_that_is_interrupted_again_and_again_ends_as_an_unbroken_one(tmp_p
     assert_array_equal(found.predict_noisy_proba(FEW.X), expected.predict_noisy_proba(FEW.X))
 
 
+@pytest.mark.slow
 def test_a_kill_while_saving_loses_one_epoch_at_most(tmp_path):
     script = """
 import os, sys, torch, test_networks

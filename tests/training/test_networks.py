@@ -72,6 +72,7 @@ def test_each_recipe_beats_plain_training(plain_accuracy, settings, stages):
     assert_allclose(noisy, [0.6, 0.4, 0], atol=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", ["auto", "dividemix"])
 def test_recipes_beat_it_on_a_gpu_too(plain_accuracy, recipe, cuda):
     model = pickle.loads(pickle.dumps(train(recipe=recipe, device=cuda)))
@@ -79,6 +80,7 @@ def test_recipes_beat_it_on_a_gpu_too(plain_accuracy, recipe, cuda):
     assert all(weights.is_cpu for weights in model.module_.parameters())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", ["auto", "staged", "joint", "dividemix"])
 def test_the_mlp_on_embeddings_of_any_scale(recipe):
     X, true, noisy = noisy_blobs(1500, PAIRS, gap=4)
@@ -234,6 +236,7 @@ def test_failures_name_their_cause(settings, error, message):
         fit(**settings)
 
 
+@pytest.mark.slow
 @allow_doubts
 @pytest.mark.parametrize("recipe", ["once", "staged", "joint", "dividemix"])
 @pytest.mark.parametrize("max_epochs", [1, 2, 3])
@@ -273,6 +276,7 @@ FITS = {
 }
 
 
+@pytest.mark.slow
 @allow_doubts
 @pytest.mark.parametrize("kind", FITS)
 def test_the_callers_torch_state_changes_nothing(kind):

@@ -54,6 +54,7 @@ def hard_table(name, n_rows=1500):
     }[name]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["ordered", "skewed", "interaction"])
 @pytest.mark.parametrize("rate", [0, 0.15])
 def test_what_a_model_can_explain_is_not_called_noise(name, rate):

@@ -56,6 +56,7 @@ def client(tmp_path_factory):
         yield client
 
 
+@pytest.mark.slow
 def test_sorted_blocks_larger_than_a_worker_survive_its_death(client, tmp_path):
     X = make_features(str(tmp_path / "reads"))
     assert X.nbytes > MEMORY_LIMIT
@@ -107,6 +108,7 @@ def eventually(condition):
     return False
 
 
+@pytest.mark.slow
 def test_an_interrupt_frees_the_workers(client):
     def running():
         tasks = client.run(lambda dask_worker: [task.key for task in dask_worker.state.executing])

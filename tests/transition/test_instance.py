@@ -30,6 +30,7 @@ def row_error(matrices):
     return np.abs(matrices[np.arange(2000), NEW.true] - ROWS[4000:]).sum(axis=1).mean()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("estimator", "settings", "bound"),
     [
@@ -120,6 +121,7 @@ def test_each_graph_setting_matters_but_the_scale_of_x_does_not():
         assert np.abs(matrices(**settings) - usual).max() > 0.005, settings
 
 
+@pytest.mark.slow
 def test_a_grid_prepares_each_fold_once_and_its_score_finds_the_better_matrices(
     tmp_path, monkeypatch
 ):

@@ -71,6 +71,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_new_rows_are_judged_from_a_pickle_as_well_as_by_a_refit(case):
     estimator, make = CASES[case]

@@ -87,6 +87,7 @@ def test_the_range_holds_the_rate_and_widens_with_overlap():
     assert widths[0] < 0.02 < 0.05 < widths[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("refine", "gap"), [(True, 5), (True, 3), (False, 6)])
 def test_standard_errors_cover_the_matrix(refine, gap):
     T, settings = 0.85 * T3 + 0.05, {} if refine else {"refine": False, "max_iter": 300}
@@ -96,6 +97,7 @@ def test_standard_errors_cover_the_matrix(refine, gap):
     assert errors.std() > 0.7
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gap", [5, 2.5])
 def test_clusterability_is_found_without_true_labels(gap):
     sample = noisy_blobs(8000, gap=gap)

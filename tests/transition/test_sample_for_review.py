@@ -63,6 +63,7 @@ def test_hand_picked_rows_keep_the_chance_1(blobs):
     assert review.proba[100:].sum() == pytest.approx(50)
 
 
+@pytest.mark.slow
 @allow_doubts
 @pytest.mark.parametrize("size", [600, 1950, 2000])
 def test_a_review_may_stop_early(size):

@@ -72,6 +72,7 @@ def test_labels_alone_miss_that_class():
     assert HIDDEN.error(fit(HIDDEN).transition_matrix_) > 0.4
 
 
+@pytest.mark.slow
 @allow_doubts
 @pytest.mark.parametrize("review_proba", [None, "uniform"])
 def test_more_rows_move_the_estimate_further(review_proba):
@@ -199,6 +200,7 @@ def test_a_dask_array_gives_the_same_answer():
     assert_allclose(found.transition_matrix_, expected.transition_matrix_, atol=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("routing", [False, True])
 @pytest.mark.parametrize("review_proba", ["uniform", np.full(2000, 0.1)], ids=["uniform", "array"])
 def test_a_search_over_a_pipeline_passes_the_review_on(routing, review_proba):

@@ -45,6 +45,7 @@ def test_threads_follow_n_jobs_and_the_limit_that_joblib_sets():
         assert set(map_blocks(lambda _: threading.get_ident(), range(4))) == {threading.get_ident()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "backend", [{"backend": "loky", "inner_max_num_threads": 1}, {"backend": "threading"}], ids=str
 )
@@ -89,6 +90,7 @@ def test_the_classifiers_n_jobs_holds_for_its_parts(blobs):
     assert classifier.transition_estimator_.n_jobs == 2
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
 def test_an_interrupt_stops_the_fit_and_its_threads(tmp_path):
     script = """

@@ -131,6 +131,7 @@ def test_awkward_data_gives_a_stochastic_matrix(blobs, case, refine):
     assert np.isfinite([*found.label_error_proba_, found.clusterability_]).all()
 
 
+@pytest.mark.slow
 @both_methods
 @pytest.mark.parametrize("rows", ["sorted", "repeated", "bootstrap", "one class tripled"])
 def test_order_and_copies_leave_the_matrix_alone(refine, rows):
