@@ -60,6 +60,16 @@ def test_constant_noise_stays_nearly_constant(estimator):
     assert np.abs(own_rows - fitted.transition_matrix_[true]).mean() < 0.025
 
 
+def test_a_head_that_only_memorises_gives_way_to_the_global_matrix():
+    X, _, noisy = noisy_blobs(1500, n_features=100)
+    fitted = clone(MANIFOLD).fit(X, noisy)
+    matrices = fitted.predict_transition(X)
+    assert np.ptp(matrices, axis=0).max() < 1e-6
+    assert_allclose(matrices[0], fitted.transition_matrix_, atol=0.02)
+    unchecked = fitted.set_params(validation_fraction=0).fit(X, noisy)
+    assert np.ptp(unchecked.predict_transition(X), axis=0).max() > 0.2
+
+
 @pytest.mark.parametrize("estimator", [REFINED, PUBLISHED])
 def test_fit_transform_does_not_let_a_label_explain_itself(estimator):
     X, true, noisy = regional_blobs(2000)[0]

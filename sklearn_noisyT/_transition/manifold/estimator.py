@@ -84,7 +84,8 @@ class ManifoldTransitionEstimator(BaseTransitionEstimator):
         exceeds (1 + ρ) / 2, and on at least the surer half of each class.
     max_epochs : int, default=5
         The number of passes over the confident rows. The epoch with the best likelihood of
-        held-out labels is kept.
+        held-out labels is kept, if it beats the global matrix by one standard error. Otherwise
+        every row gets the global matrix.
     learning_rate : float, default=0.02
         The peak learning rate of the head's optimiser, Adam.
     validation_fraction : float, default=0.1

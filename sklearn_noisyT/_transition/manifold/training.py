@@ -12,7 +12,7 @@ from ..._training.batches import BatchReader
 from ..._training.checkpoint import new_state
 from ..._training.corrected import warm_up_stage
 from ..._training.data import TrainingData, split_validation
-from ..._training.loop import LoopSettings, Stage, Trainer
+from ..._training.loop import LoopSettings, Stage, Trainer, copy_weights
 from ..._training.meidtm import MAX_FULL_CLASSES, ManifoldObjective, head_batch_size
 from ..._training.network import Network
 from ..._training.uploads import Targets
@@ -138,17 +138,36 @@ class _HeadTraining:
         manifold = edge_penalty(keeps, end_keeps, weights) + edge_penalty(flips, end_flips, weights)
         return risk + self.objective.lam * manifold
 
-    def _validation_risks(self, rows: Tensor) -> Tensor:
-        log_proba, classes = self._classify(rows)
-        logits = self.head._row_logits(self.features[rows], classes)
-        return self._risks(log_proba, logits.log_columns(self.labels[rows]))
+    @torch.no_grad()
+    def validation_risks(self) -> Tensor:
+        """Return the forward loss of each held-out row."""
+        risks = []
+        for rows in self.data.tensor(self.data.validation_rows).split(1024):
+            log_proba, classes = self._classify(rows)
+            logits = self.head._row_logits(self.features[rows], classes)
+            risks.append(self._risks(log_proba, logits.log_columns(self.labels[rows])))
+        return torch.cat(risks)
 
     def _report(self) -> dict[str, float]:
         if not len(self.data.validation_rows):
             return self.record
-        blocks = self.data.tensor(self.data.validation_rows).split(1024)
-        risks = torch.cat([self._validation_risks(rows) for rows in blocks])
-        return self.record | {"validation_loss": risks.mean().item()}
+        return self.record | {"validation_loss": self.validation_risks().mean().item()}
+
+
+def _train_or_keep_start(trainer: Trainer, training: _HeadTraining, n_epochs: int) -> None:
+    """Keep the trained head if it lowers the held-out loss by more than one standard error.
+
+    Otherwise go back to the start, which is the global T. Where the noise does not vary, a head
+    memorises the labels, and a classifier that is corrected through it loses accuracy.
+    """
+    if len(training.data.validation_rows) < 2:
+        trainer.run(training.stage(n_epochs))
+        return
+    start_weights, start_risks = copy_weights(training.head), training.validation_risks()
+    trainer.run(training.stage(n_epochs))
+    gains = start_risks - training.validation_risks()
+    if gains.mean() <= gains.std() / math.sqrt(len(gains)):
+        training.head.load_state_dict(start_weights)
 
 
 def train_head(
@@ -192,5 +211,6 @@ def train_head(
     trainer.settings = replace(settings, optimizer=make_optimizer)
     # A step gathers the features of its rows and their neighbours, so its batch needs no columns.
     trainer.reader = replace(reader, X=inputs.features[:, :0])
-    trainer.run(_HeadTraining(data, inputs, objective, head, classifier).stage(n_epochs))
+    training = _HeadTraining(data, inputs, objective, head, classifier)
+    _train_or_keep_start(trainer, training, n_epochs)
     return head.requires_grad_(False), trainer.history
