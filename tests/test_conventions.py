@@ -45,12 +45,14 @@ def expected_failures(estimator):
     return {}
 
 
+@pytest.mark.slow
 @allow_doubts
 @checks.parametrize_with_checks(ESTIMATORS, expected_failed_checks=expected_failures)
 def test_estimator_checks(estimator, check):
     check(estimator)
 
 
+@pytest.mark.slow
 @allow_doubts
 @pytest.mark.filterwarnings("ignore:X (has|does not have valid) feature names")
 @pytest.mark.parametrize("estimator", TRANSFORMERS, ids=repr)

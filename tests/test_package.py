@@ -96,6 +96,7 @@ def test_an_estimators_example_is_collected(cls):
     assert any(test.name.endswith(cls.__name__) and test.examples for test in found)
 
 
+@pytest.mark.slow
 def test_the_demo_recovers_its_matrix():
     printed = run("-m", "sklearn_noisyT", "demo").stdout
     assert float(re.search(r"Matrix error.*: (\S+)", printed)[1]) < 0.03

@@ -90,6 +90,7 @@ def test_families_of_like_classes_are_not_taken_for_noise():
     assert fit(X, noisy).noise_rate_ == pytest.approx(np.mean(noisy != true), abs=0.02)
 
 
+@pytest.mark.slow
 def test_wrong_labels_are_found_among_many_classes_of_uneven_sizes():
     sizes = 1 / (np.arange(150) + 2)
     T = noise.pair_flip_matrix(150, 0.2)

@@ -48,6 +48,7 @@ def test_the_noisy_probabilities_are_those_of_whole_matrices(estimator, matrices
     assert_allclose(model.predict_noisy_proba(X[FEW]), expected, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_frozen_estimator_gives_the_columns_of_the_label_and_the_true_class(estimator, matrices):
     columns = read_noise(estimator, X, estimator.classes_, NOISY).columns(FEW)
     rows = np.arange(len(matrices))

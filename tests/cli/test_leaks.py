@@ -78,6 +78,7 @@ def test_what_a_category_explains_is_no_noise(run):
     assert found.noise_rate == pytest.approx(np.mean(NOISE < 0.1), abs=0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("share", [0.05, 0.15])
 def test_a_rough_copy_gets_a_warning_and_shields_no_leak(share, run):
     rough = np.where(share > NOISE, np.arange(N) % 3, LABEL)

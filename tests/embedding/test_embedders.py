@@ -193,6 +193,7 @@ def text_embedder():
     return TextEmbedder().fit(["a text"])
 
 
+@pytest.mark.slow
 def test_texts_match_the_librarys_embeddings(text_embedder):
     from sentence_transformers import SentenceTransformer
 

@@ -69,6 +69,7 @@ def test_auto_compiles_only_for_very_many_sparse_rows_and_says_so():
         assert choose_algorithm(sp.csr_array((10**6, 5)), 10**6) == "pynndescent"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("refine", [False, True])
 def test_approximate_search_costs_under_a_hundredth_of_error(refine):
     sample = noisy_blobs(8000, gap=3.5, n_features=30)

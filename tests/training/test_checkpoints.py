@@ -171,6 +171,7 @@ def test_a_run_resumes_where_a_gradient_scaler_is_needed(tmp_path, monkeypatch):
     assert fit(augment=Interrupter(5), checkpoint_dir=tmp_path).n_iter_ == 2
 
 
+@pytest.mark.slow
 @allow_doubts
 def test_an_earlier_releases_checkpoint_is_claimed_by_one_run(tmp_path):
     fit(transition=HOCTransitionEstimator(), checkpoint_dir=tmp_path)

@@ -66,6 +66,7 @@ def test_an_index_or_a_one_hot_label_is_no_input():
         assert_array_equal(fit(TensorDataset(*items), NOISY, module).predict_proba(X), expected)
 
 
+@pytest.mark.slow
 @allow_doubts
 @pytest.mark.parametrize("recipe", ["once", "staged", "joint", "dividemix"])
 def test_each_recipe_takes_a_dict(recipe, cuda):

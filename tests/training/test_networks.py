@@ -46,6 +46,7 @@ def plain_accuracy():
     return train(correction="none").score(TEST.X, TEST.true)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "stages"),
     [

@@ -140,6 +140,7 @@ def test_given_probabilities_and_new_rows(client):
     assert np.mean(found.suggested_labels == sample.true) > 0.99
 
 
+@pytest.mark.slow
 def test_grid_search_on_the_dask_backend(client):
     sample = noisy_blobs(600)
     search = GridSearchCV(NoiseCorrectedClassifier(random_state=0), {"alpha": [1e-3, 1]}, cv=2)
