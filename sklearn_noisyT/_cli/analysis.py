@@ -132,7 +132,7 @@ def _findings(
     summary: dict[str, Any],
     T: np.ndarray,
 ) -> Findings:
-    """Give the fit's results the dataset's rows. Without an estimate, no row gets a verdict."""
+    """Give the fit's results the dataset's rows. Without an estimate, none gets a suggestion."""
     suggested, error_proba = np.full(len(data), "", dtype=object), np.full(len(data), np.nan)
     chances = np.ones(len(data))
     chances[rows] = fit.chances

@@ -62,7 +62,7 @@ def _about_rows(findings: Findings, rows: Sequence[int], own: Columns) -> Column
     return {name: values for name, values in columns.items() if values is not None}
 
 
-def _verdicts(findings: Findings, rows: Sequence[int]) -> Columns:
+def _suggestion_columns(findings: Findings, rows: Sequence[int]) -> Columns:
     chances = findings.error_proba[rows].tolist()
     return {
         "suggested_label": _texts(findings.suggested, rows),
@@ -85,7 +85,7 @@ def matrix_csv(findings: Findings) -> bytes:
 
 def issues_csv(findings: Findings) -> bytes:
     rows = findings.issues
-    columns = _about_rows(findings, rows, _verdicts(findings, rows))
+    columns = _about_rows(findings, rows, _suggestion_columns(findings, rows))
     if findings.true_labels:
         columns["verified"] = [row in findings.true_labels for row in rows]
     return _table(columns)
@@ -93,7 +93,7 @@ def issues_csv(findings: Findings) -> bytes:
 
 def labels_csv(findings: Findings) -> bytes:
     rows = list(range(len(findings.data)))
-    own = _verdicts(findings, rows)
+    own = _suggestion_columns(findings, rows)
     own["verified"] = [row in findings.true_labels for row in rows]
     own["label"] = _texts(findings.best_labels(), rows)
     # Without the texts, which would be cut short, and so be no use for training.
