@@ -4,25 +4,22 @@ from typing import Any
 
 from sklearn.utils import Bunch
 
-from ._neighbors.search import work_device
-from ._noise_model.votes.doubts import find_vote_doubts
-from ._noise_model.votes.em import Evidence
-from ._noise_model.votes.relabel import relabel_order
-from ._noise_model.votes.summary import summarize_annotators
-from ._transition.votes import (
+from ._estimate.votes import (
     fit_with_features,
     fit_without_features,
     read_features,
     score_features,
 )
+from ._features.search import work_device
+from ._inputs.labels import check_class_count
+from ._inputs.parameters import make_rng
+from ._inputs.votes import add_gold_items, in_item_order, read_votes
+from ._model.votes.em import Evidence
+from ._model.votes.summary import find_vote_doubts, relabel_order, summarize_annotators
 from ._utils.devices import check_device
 from ._utils.execution import execution_context
 from ._utils.memory import require_memory
 from ._utils.messages import warn_caller
-from ._utils.validation.items import add_gold_items, in_item_order
-from ._utils.validation.labels import check_class_count
-from ._utils.validation.parameters import make_rng
-from ._utils.validation.votes import read_votes
 from .exceptions import UnreliableEstimateWarning
 
 __all__ = ["transition_from_annotations"]

@@ -7,14 +7,13 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import Bunch
 from sklearn.utils.metadata_routing import MetadataRequest
 
+from ._estimate.training_set import FitParams
+from ._inputs.labels import as_column, check_sample_weight, encode_labels, positions_in
+from ._inputs.matrices import check_transition_matrix, matrix_labels, matrix_positions
+from ._labels.matrices import invert_transition, transition_from_counts
 from ._transition.accuracy import accuracy_with_range
-from ._transition.training_set import FitParams
-from ._utils.algebra import invert_transition, transition_from_counts
 from ._utils.persistence import FORMAT_VERSION, check_format_version
 from ._utils.typing import ArrayLike, RandomState
-from ._utils.validation.labels import as_column, encode_labels, positions_in
-from ._utils.validation.matrices import check_transition_matrix, matrix_labels, matrix_positions
-from ._utils.validation.weights import check_sample_weight
 
 __all__ = [
     "corrected_accuracy",

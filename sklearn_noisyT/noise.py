@@ -6,12 +6,12 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.stats import truncnorm
 
+from ._inputs.features import check_features
+from ._inputs.labels import as_column, encode_labels
+from ._inputs.matrices import check_transition_matrix, matrix_labels, matrix_positions
+from ._inputs.parameters import check_flag, check_number, make_rng
 from ._utils.algebra import softmax
 from ._utils.blocks import row_blocks
-from ._utils.validation.features import check_features
-from ._utils.validation.labels import as_column, encode_labels
-from ._utils.validation.matrices import check_transition_matrix, matrix_labels, matrix_positions
-from ._utils.validation.parameters import check_flag, check_number, make_rng
 
 __all__ = [
     "flip_by_matrix",

@@ -15,14 +15,13 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import check_is_fitted
 
+from ._inputs.features import check_features
+from ._inputs.labels import as_column, positions_in
+from ._inputs.matrices import check_transition_matrix
+from ._inputs.parameters import check_number, check_option, draw_seed, make_rng
 from ._utils.arrays import to_host
 from ._utils.blocks import row_blocks
-from ._utils.messages import first_few
-from ._utils.optional import import_optional
-from ._utils.validation.features import check_features
-from ._utils.validation.labels import as_column, positions_in
-from ._utils.validation.matrices import check_transition_matrix
-from ._utils.validation.parameters import check_number, check_option, draw_seed, make_rng
+from ._utils.messages import first_few, import_optional
 
 __all__ = ["NoiseMapDisplay", "TrainingHistoryDisplay", "TransitionMatrixDisplay"]
 

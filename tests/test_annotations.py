@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from samples import NAMES, T3
 from sklearn_noisyT import UnreliableEstimateWarning, annotations, metrics, noise
-from sklearn_noisyT._noise_model.votes import summary
+from sklearn_noisyT._model.votes import summary
 from sklearn_noisyT.annotations import transition_from_annotations
 
 PRIOR = [0.5, 0.3, 0.2]

@@ -25,15 +25,14 @@ from sklearn_noisyT import (
     ManifoldTransitionEstimator,
     NoiseCorrectedClassifier,
 )
-from sklearn_noisyT._neighbors import projection
-from sklearn_noisyT._neighbors.exact import exact_neighbors
-from sklearn_noisyT._neighbors.tensor import torch_neighbors
+from sklearn_noisyT._features import projection
+from sklearn_noisyT._features.exact import exact_neighbors, torch_neighbors
+from sklearn_noisyT._labels.candidates import SampledClasses
 from sklearn_noisyT._training.linear import solver
-from sklearn_noisyT._transition import refined
+from sklearn_noisyT._estimate import refined
 from sklearn_noisyT._utils import constants
 from sklearn_noisyT._utils.algebra import unit_rows
 from sklearn_noisyT._utils.arrays import to_device, to_host
-from sklearn_noisyT._utils.candidates import SampledClasses
 
 REGIONAL = regional_blobs(2000)[0]
 HOC = HOCTransitionEstimator(random_state=0)

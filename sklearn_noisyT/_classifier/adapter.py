@@ -8,15 +8,15 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 
-from .._noise_model.row_noise import RowNoise
+from .._inputs.labels import positions_in
+from .._inputs.matrices import check_transition_matrix, matrix_positions
+from .._model.row_noise import RowNoise
 from .._transition.base import BaseTransitionEstimator
 from .._transition.protocol import ExtendedTransitionEstimator, TransitionEstimator
 from .._utils import constants
 from .._utils.algebra import normalize_rows
 from .._utils.arrays import select_rows, to_host
 from .._utils.typing import ArrayLike, FloatArray, IntArray, Matrix
-from .._utils.validation.labels import positions_in
-from .._utils.validation.matrices import check_transition_matrix, matrix_positions
 from .labels import TrainingLabels
 
 

@@ -10,30 +10,36 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from .._noise_model.row_noise import RowNoise
+from .._estimate.training_set import FitParams
+from .._inputs.encoding import PLAIN_ARRAY
+from .._inputs.labels import (
+    check_class_weight,
+    check_sample_weight,
+    encode_ids,
+)
+from .._inputs.matrices import check_class_proba
+from .._inputs.parameters import draw_seed, make_rng
+from .._model.row_noise import RowNoise
 from .._transition.manifold.estimator import ManifoldTransitionEstimator
-from .._transition.training_set import FitParams
 from .._utils import constants
 from .._utils.arrays import is_module, is_tensor
 from .._utils.devices import check_device
 from .._utils.messages import warn_caller
 from .._utils.persistence import StoredEstimator
 from .._utils.typing import ArrayLike, RandomState
-from .._utils.validation.encoding import PLAIN_ARRAY
-from .._utils.validation.labels import (
-    encode_ids,
-)
-from .._utils.validation.parameters import draw_seed, make_rng
-from .._utils.validation.probabilities import check_class_proba
-from .._utils.validation.weights import check_class_weight, check_sample_weight
 from ..exceptions import UnreliableEstimateWarning
 from .backbones import choose_backbone, fitted_backbone
 from .backbones.base import Backbone, FitTask
-from .class_weights import balanced_class_weights
-from .inputs import ClassifierInput, read_labels, read_new_input, read_training_input, refuse_loader
-from .labels import TrainingLabels, naming_new_classes
+from .inputs import (
+    ClassifierInput,
+    read_labels,
+    read_new_input,
+    read_training_input,
+    refuse_bare_matrices,
+    refuse_loader,
+)
+from .labels import TrainingLabels, balanced_class_weights, naming_new_classes
 from .parameters import check_parameters, warn_of_unused_settings
-from .precomputed import refuse_bare_matrices
 from .prediction import Predictor
 from .sources import EstimatedNoise, given_noise
 

@@ -1,4 +1,4 @@
-"""The classifier's labels: as they were given, and with the verified classes in their place."""
+"""The classifier's labels, with verified classes in their place, and the classes' weights."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,15 +6,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._utils.messages import first_few
-from .._utils.typing import ArrayLike, BoolArray, IntArray
-from .._utils.validation.labels import (
+from .._inputs.labels import (
     NO_LABEL,
     check_class_count,
     encode_labels,
     warn_of_column_vector,
 )
-from .._utils.validation.verified import Review, add_verified, warn_if_reordered
+from .._inputs.verified import Review, add_verified, warn_if_reordered
+from .._utils.messages import first_few
+from .._utils.typing import ArrayLike, BoolArray, FloatArray, IntArray
+
+_EM_STEPS = 200
+_MIN_SHARE_OF_LABEL = 0.02  # which bounds the weight of a class that seems to be all noise
 
 
 @dataclass(frozen=True)
@@ -81,3 +84,22 @@ def naming_new_classes(targets: TrainingLabels) -> Iterator[None]:
             f"verified adds the classes {first_few(targets.new_classes)} to those of y, so "
             f"transition must have them too. {error}"
         ) from error
+
+
+def balanced_class_weights(
+    targets: TrainingLabels, sample_weight: FloatArray, transition: FloatArray
+) -> FloatArray:
+    """Return 1 / p, for the class shares p under which the labels' shares are likeliest.
+
+    EM solves ``p T = label shares`` with no share below 0, which T's inverse would not ensure.
+    Verified rows count for their own classes.
+    """
+    weights = sample_weight / sample_weight.sum()
+    known_weights = weights * (0 if targets.is_verified is None else targets.is_verified)
+    known_shares = np.bincount(targets.labels, known_weights, len(transition))
+    label_shares = np.bincount(targets.labels, weights - known_weights, len(transition))
+    shares = np.full(len(transition), 1 / len(transition))
+    for _ in range(_EM_STEPS):
+        shares *= transition @ (label_shares / (shares @ transition + 1e-12))
+        shares += known_shares
+    return 1 / np.maximum(shares, _MIN_SHARE_OF_LABEL * label_shares + 1e-12)

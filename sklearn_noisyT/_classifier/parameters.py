@@ -7,14 +7,14 @@ from typing import Any
 
 from sklearn.base import BaseEstimator
 
-from .._transition.manifold.estimator import ManifoldTransitionEstimator
-from .._utils.validation.parameters import (
+from .._inputs.parameters import (
     check_flag,
     check_number,
     check_option,
     check_runtime,
     warn_of_unused,
 )
+from .._transition.manifold.estimator import ManifoldTransitionEstimator
 from .backbones.base import Backbone
 
 # Each of these means something only to the backbones that have it as a field.

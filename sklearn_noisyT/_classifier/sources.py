@@ -7,12 +7,12 @@ import numpy as np
 from sklearn.base import BaseEstimator, clone
 from sklearn.frozen import FrozenEstimator
 
-from .._noise_model.row_noise import RowNoise
+from .._inputs.matrices import check_transition_matrix, matrix_labels, matrix_positions
+from .._model.row_noise import RowNoise
 from .._transition.base import BaseTransitionEstimator
 from .._transition.hoc import HOCTransitionEstimator
 from .._transition.manifold.estimator import ManifoldTransitionEstimator
 from .._utils.typing import ArrayLike, IntArray, Matrix, RowFunction
-from .._utils.validation.matrices import check_transition_matrix, matrix_labels, matrix_positions
 from .adapter import fit_noise, has_hook, read_noise, restrict
 from .inputs import ClassifierInput
 from .labels import TrainingLabels

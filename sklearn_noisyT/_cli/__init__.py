@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from .. import __version__
+from .._audit.dataset import Request, shorten
 from .audit_arguments import add_audit_command
-from .dataset import Request, shorten
 
 
 class _Parser(argparse.ArgumentParser):
@@ -22,7 +22,7 @@ def _run(command: str, **arguments: Any) -> None:
 
         run_audit(Request(**arguments))
     else:
-        from .demo import run_demo
+        from .audit import run_demo
 
         run_demo()
 

@@ -3,22 +3,38 @@
 import sys
 from collections.abc import Iterator
 
-from .._utils.devices import check_device
-from .._utils.validation.parameters import check_number
-from .analysis import analyse
-from .dataset import ISSUES, LABELS, MATRIX, OUTLIERS, REPORT, REVIEW, Request, counted, shorten
-from .findings import Findings
-from .readers.inputs import read_dataset
-from .writers import spreadsheets
-from .writers.outputs import (
+import numpy as np
+from sklearn.datasets import load_digits
+
+from .. import metrics, noise
+from .._audit.analysis import analyse
+from .._audit.dataset import (
+    ISSUES,
+    LABELS,
+    MATRIX,
+    OUTLIERS,
+    RANGE_CAVEAT,
+    REPORT,
+    REVIEW,
+    Request,
+    counted,
+    shorten,
+)
+from .._audit.findings import Findings
+from .._audit.readers.inputs import read_dataset
+from .._audit.writers import spreadsheets
+from .._audit.writers.outputs import (
     check_destination,
     choose_names,
     edited_issues,
     origin_of,
     write_results,
 )
-from .writers.report import render_report
-from .writers.wording import basis, headline, percent, range_name
+from .._audit.writers.report import render_report
+from .._audit.writers.wording import basis, headline, percent, range_name
+from .._inputs.parameters import check_number
+from .._transition.hoc import HOCTransitionEstimator
+from .._utils.devices import check_device
 
 
 def _summarise(findings: Findings, request: Request) -> Iterator[str]:
@@ -72,3 +88,28 @@ def run_audit(request: Request) -> None:
     write_results(request, findings.summary, files)
     for line in _summarise(findings, request):
         print(shorten(line, 600))
+
+
+def _percentages(row: np.ndarray) -> str:
+    return "".join(f"{round(100 * share) or '.':>3}" for share in row)
+
+
+def run_demo() -> None:
+    X, y = load_digits(return_X_y=True)
+    noisy = noise.flip_pairs(y, 0.3, random_state=0)
+    estimator = HOCTransitionEstimator(random_state=0).fit(X, noisy)
+    true, estimated = metrics.realised_transition_matrix(y, noisy), estimator.transition_matrix_
+
+    print(f"{len(y):,} handwritten digits; 30% of the labels were flipped to the next digit.")
+    print("Rows are true classes and columns given labels, in percent.\n")
+    print(f"     {'estimated, from the noisy labels':<36}true")
+    for digit, rows in enumerate(zip(estimated, true, strict=True)):
+        print(f"{digit}: " + "      ".join(map(_percentages, rows)))
+    low, high = estimator.noise_rate_range_
+    wrong, issues = noisy != y, estimator.label_issues_
+    error = metrics.transition_matrix_error(true, estimated)
+    print(f"\nNoise rate: {estimator.noise_rate_:.1%} ({low:.1%} to {high:.1%})", end="")
+    print(f"; truly {wrong.mean():.1%}")
+    print(RANGE_CAVEAT)
+    print(f"Matrix error (mean L1 of the rows): {error:.3f}")
+    print(f"Rows flagged: {len(issues)}, of which {wrong[issues].sum()} are truly wrong")

@@ -5,7 +5,7 @@ import textwrap
 from pathlib import Path
 from typing import Any
 
-from .dataset import LIMITS, REVIEW_SIZE
+from .._audit.dataset import LIMITS, REVIEW_SIZE
 
 _EPILOG = f"""\
 examples:

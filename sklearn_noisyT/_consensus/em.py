@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._labels.candidates import CandidateClasses, candidates_from_triples
+from .._labels.matrices import dominant_order
 from .._utils import constants
-from .._utils.algebra import dominant_order, normalize_rows
+from .._utils.algebra import normalize_rows
 from .._utils.arrays import to_host
-from .._utils.candidates import CandidateClasses, candidates_from_triples
 from .._utils.typing import FloatArray, IntArray
 from .counts import distinct_triples
 

@@ -5,7 +5,7 @@ from typing import TypedDict
 import numpy as np
 from array_api_compat import array_namespace
 
-from .._neighbors.projection import Projection, project, search_points
+from .._features.projection import Projection, project, search_points
 from .._utils import constants
 from .._utils.algebra import squared_norms
 from .._utils.arrays import (

@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from .._utils.arrays import count_rows, is_dataset, to_device, to_exact_device
+from .._utils.devices import seeded
 from .._utils.messages import first_few
-from .._utils.torch_state import seeded
 from .._utils.typing import ArrayLike, IntArray
 from .items import Batch, Collation, as_tensor, tensors_of
 from .scaling import Scaling, apply_scaling

@@ -4,7 +4,7 @@ import numpy as np
 from torch import Tensor
 from torch.nn.functional import nll_loss
 
-from .._noise_model.row_noise import RowNoise
+from .._model.row_noise import RowNoise
 from .._utils.typing import IntArray
 from ..nn._functional import forward_losses, reweighted_losses, safe_log, soft_label_losses
 from .data import TrainingData, weighted_mean

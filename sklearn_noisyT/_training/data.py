@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._noise_model.row_noise import RowNoise
+from .._model.row_noise import RowNoise
 from .._utils.arrays import place
 from .._utils.typing import Array, BoolArray, FloatArray, IntArray
 from ..nn._functional import forward_losses

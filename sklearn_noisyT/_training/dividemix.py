@@ -10,10 +10,10 @@ from sklearn.mixture import GaussianMixture
 from torch import Tensor
 from torch.nn.functional import cross_entropy, one_hot
 
-from .._noise_model.row_noise import RowNoise
+from .._inputs.parameters import draw_seed
+from .._model.row_noise import RowNoise
 from .._utils.algebra import normalize_rows
 from .._utils.typing import FloatArray, IntArray
-from .._utils.validation.parameters import draw_seed
 from ..nn._functional import forward_losses, safe_log, soft_label_losses
 from .calling import used_inputs
 from .corrected import log_columns

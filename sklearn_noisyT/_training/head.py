@@ -6,7 +6,7 @@ import torch
 from .._utils.algebra import normalize_rows
 from .._utils.arrays import place_like, to_host
 from .._utils.blocks import device_blocks
-from .._utils.torch_state import seeded, single_precision
+from .._utils.devices import seeded, single_precision
 from .._utils.typing import Array, FloatArray, IntArray
 from ..nn import TransitionHead
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._noise_model.row_noise import RowNoise
+from .._model.row_noise import RowNoise
 from .._utils.arrays import device_of, place_like
 from .._utils.typing import Array, FloatArray, IntArray
 from ..nn._functional import label_columns, soft_label_losses

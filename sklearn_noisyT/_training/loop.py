@@ -14,10 +14,10 @@ from torch.amp import GradScaler
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
+from .._inputs.parameters import draw_seed
+from .._utils.devices import seeded
 from .._utils.execution import ExecutionContext
-from .._utils.torch_state import seeded
 from .._utils.typing import IntArray
-from .._utils.validation.parameters import draw_seed
 from .batches import BatchReader, split_batches
 from .checkpoint import save_checkpoint
 from .items import Batch

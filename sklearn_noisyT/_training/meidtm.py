@@ -7,9 +7,9 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from torch import Tensor
 
-from .._utils.torch_state import single_precision
+from .._inputs.parameters import check_number, check_option
+from .._utils.devices import single_precision
 from .._utils.typing import BoolArray, FloatArray, IntArray
-from .._utils.validation.parameters import check_number, check_option
 from ..nn import TransitionHead
 from ..nn._functional import forward_losses, label_columns
 from ..nn._manifold import Affinity

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from torch import Tensor
 
-from .._noise_model.row_noise import NoiseSource, RowNoise
+from .._inputs.parameters import draw_seed
+from .._model.row_noise import NoiseSource, RowNoise
 from .._utils.arrays import numpy_if_on_host
 from .._utils.typing import Matrix
-from .._utils.validation.parameters import draw_seed
 from .corrected import corrected_stage, warm_up_stage
 from .data import TrainingData
 from .dividemix import DivideMix

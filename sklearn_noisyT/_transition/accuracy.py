@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from .._estimate.training_set import FitParams
+from .._inputs.labels import NO_LABEL, encode_labels, recode_known
 from .._utils.typing import ArrayLike, FloatArray, IntArray, RandomState
-from .._utils.validation.labels import NO_LABEL, encode_labels, recode_known
 from .hoc import HOCTransitionEstimator
-from .training_set import FitParams
 
 
 def accuracy_with_range(

@@ -11,12 +11,47 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Bunch, Tags
 from sklearn.utils.validation import check_is_fitted
 
-from .._class_scores.reference import default_reference_size
-from .._neighbors.order import NO_INDEX
-from .._neighbors.projection import is_wide_sparse
-from .._neighbors.search import ALGORITHMS, work_device
-from .._noise_model.issues import find_issues
-from .._noise_model.posterior import ClassPosterior
+from .._estimate.inputs import (
+    PLAIN_INPUT,
+    InputModel,
+    Inputs,
+    check_class_model,
+    find_key_columns,
+    is_model,
+)
+from .._estimate.refined import ScoreSettings
+from .._estimate.training_set import FitParams, FitResult, TrainingSet, make_training_set
+from .._features.order import NO_INDEX
+from .._features.projection import is_wide_sparse
+from .._features.search import ALGORITHMS, work_device
+from .._inputs.encoding import (
+    PLAIN_ARRAY,
+    Encoding,
+    casts_to_float,
+    encode,
+    fit_encoding,
+    is_plain,
+)
+from .._inputs.features import check_dask_features, check_features
+from .._inputs.labels import (
+    check_class_count,
+    encode_ids,
+    encode_labels,
+    recode,
+)
+from .._inputs.matrices import check_class_proba
+from .._inputs.parameters import (
+    check_flag,
+    check_number,
+    check_option,
+    check_runtime,
+    make_rng,
+)
+from .._inputs.tables import append_columns
+from .._inputs.verified import Review, add_verified, warn_if_reordered
+from .._model.issues import find_issues
+from .._model.posterior import ClassPosterior
+from .._scores.reference import default_reference_size
 from .._utils.arrays import count_rows, is_dask, is_sparse, to_host, values_per_row
 from .._utils.devices import check_device, present_device
 from .._utils.execution import ExecutionContext, current_context, execution_context
@@ -25,41 +60,13 @@ from .._utils.messages import warn_caller
 from .._utils.persistence import StoredEstimator
 from .._utils.threads import native_threads
 from .._utils.typing import ArrayLike, FloatArray, IntArray, Matrix, RandomState
-from .._utils.validation.encoding import (
-    PLAIN_ARRAY,
-    Encoding,
-    casts_to_float,
-    encode,
-    fit_encoding,
-    is_plain,
-)
-from .._utils.validation.features import check_dask_features, check_features
-from .._utils.validation.labels import (
-    check_class_count,
-    encode_ids,
-    encode_labels,
-    recode,
-)
-from .._utils.validation.parameters import (
-    check_flag,
-    check_number,
-    check_option,
-    check_runtime,
-    make_rng,
-)
-from .._utils.validation.probabilities import check_class_proba
-from .._utils.validation.tables import append_columns
-from .._utils.validation.verified import Review, add_verified, warn_if_reordered
 from ..exceptions import UnreliableEstimateWarning
 from .estimate import noise_rate
 from .fields import Field
-from .inputs import PLAIN_INPUT, InputModel, Inputs, check_class_model, find_key_columns, is_model
 from .new_rows import ErrorModel, find_training_rows, make_error_model, predict_posterior
 from .protocol import TrainingRows
-from .refined import ScoreSettings
 from .reliability import find_doubts
 from .review import NO_REVIEW, ReviewState, draw_round, review_state
-from .training_set import FitParams, FitResult, TrainingSet, make_training_set
 from .verified import column_offsets, correct_matrices, correct_new_rows
 
 

@@ -4,18 +4,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._neighbors.order import SampleOrder
-from .._neighbors.outliers import FoundNeighbors
-from .._neighbors.projection import Projection
-from .._noise_model.bounds import NoiseBounds, noise_rate_range
-from .._noise_model.diagnostics import is_informative
-from .._noise_model.issues import best_threshold
-from .._noise_model.posterior import ClassPosterior
-from .._noise_model.verified.summary import VerifiedRows
-from .._utils.algebra import normalize_rows, transition_from_counts
+from .._estimate.stored_model import StoredCorrection, StoredModel
+from .._features.order import SampleOrder
+from .._features.outliers import FoundNeighbors
+from .._features.projection import Projection
+from .._inputs.labels import NO_LABEL
+from .._labels.matrices import transition_from_counts
+from .._model.bounds import NoiseBounds, noise_rate_range
+from .._model.diagnostics import is_informative
+from .._model.issues import best_threshold
+from .._model.posterior import ClassPosterior
+from .._model.verified.summary import VerifiedRows
+from .._utils.algebra import normalize_rows
 from .._utils.typing import FloatArray, IntArray, Matrix
-from .._utils.validation.labels import NO_LABEL
-from .stored_model import StoredCorrection, StoredModel
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._consensus.local_sets import LocalSets, predict_local_sets
-from .._noise_model.smoothing import (
+from .._labels.candidates import CandidateClasses
+from .._model.smoothing import (
     Smoothing,
     predict_smoothed,
     smoothed_columns,
@@ -14,7 +15,6 @@ from .._noise_model.smoothing import (
 )
 from .._utils.arrays import to_host
 from .._utils.blocks import row_blocks
-from .._utils.candidates import CandidateClasses
 from .._utils.typing import FloatArray, IntArray, Matrix
 
 

@@ -7,43 +7,54 @@ from typing import Any, Self
 
 import numpy as np
 
-from .._class_scores.reference import default_reference_size
-from .._consensus.bootstrap import widen_standard_errors
-from .._consensus.clusterability import clusterability, soft_model_clusterability
-from .._consensus.local_sets import fit_local_sets
-from .._neighbors.order import SampleOrder
-from .._neighbors.space import Rows
-from .._noise_model.diagnostics import standard_errors
-from .._noise_model.posterior import ClassPosterior
-from .._noise_model.smoothing import fit_smoothing
-from .._noise_model.sources import (
-    count_by_source,
-    fit_sources,
-    pool_sources,
-    shrink_sources,
-    with_sources,
+from .._consensus.diagnostics import (
+    clusterability,
+    soft_model_clusterability,
+    widen_standard_errors,
 )
-from .._utils.arrays import is_dask
-from .._utils.messages import warn_caller
-from .._utils.typing import ArrayLike, IntArray, Matrix, RandomState
-from .._utils.validation.labels import encode_ids
-from .._utils.validation.parameters import (
+from .._consensus.local_sets import fit_local_sets
+from .._estimate.dask_driver import (
+    affordable_reference_size,
+    estimate_on_cluster,
+    require_worker_memory,
+)
+from .._estimate.inputs import is_model
+from .._estimate.memory import (
+    published_memory,
+    refined_memory,
+    require_fit_memory,
+    require_source_memory,
+)
+from .._estimate.published import estimate_published
+from .._estimate.refined import estimate_refined
+from .._estimate.training_set import FitParams, FitResult
+from .._features.order import SampleOrder
+from .._features.space import Rows
+from .._inputs.labels import encode_ids
+from .._inputs.parameters import (
     check_flag,
     check_number,
     check_option,
     make_rng,
     warn_of_unused,
 )
+from .._model.diagnostics import standard_errors
+from .._model.posterior import ClassPosterior
+from .._model.smoothing import fit_smoothing
+from .._model.sources import (
+    count_by_source,
+    fit_sources,
+    pool_sources,
+    shrink_sources,
+    with_sources,
+)
+from .._scores.reference import default_reference_size
+from .._utils.arrays import is_dask
+from .._utils.messages import warn_caller
+from .._utils.typing import ArrayLike, IntArray, Matrix, RandomState
 from .base import BaseTransitionEstimator
-from .dask_driver import estimate_on_cluster
-from .dask_workers import affordable_reference_size, require_worker_memory
 from .estimate import Estimate
 from .fields import Field, LocalSetsField, SmoothedField
-from .inputs import is_model
-from .memory import published_memory, refined_memory, require_fit_memory, require_source_memory
-from .published import estimate_published
-from .refined import estimate_refined
-from .training_set import FitParams, FitResult
 from .verified import with_verified
 
 _LOCAL_SIZE = 250

@@ -4,14 +4,14 @@ from typing import NotRequired, TypedDict
 
 import numpy as np
 
-from .._neighbors.order import NO_INDEX, SampleOrder
-from .._neighbors.space import Rows
-from .._noise_model.posterior import ClassPosterior
+from .._estimate.mixture import predict_other_rows
+from .._estimate.published import predict_published
+from .._estimate.stored_model import StoredCorrection, StoredModel, restore_refined
+from .._estimate.training_set import FitResult
+from .._features.order import NO_INDEX, SampleOrder
+from .._features.space import Rows
+from .._model.posterior import ClassPosterior
 from .._utils.typing import FloatArray, IntArray
-from .mixture import predict_other_rows
-from .published import predict_published
-from .stored_model import StoredCorrection, StoredModel, restore_refined
-from .training_set import FitResult
 
 _LABEL_FACTOR = 0x5851F42D4C957F2D  # any large odd number
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from .._noise_model.diagnostics import looks_memorized, unreliability_message
+from .._estimate.training_set import FitResult
+from .._model.diagnostics import looks_memorized, unreliability_message
 from .._utils.typing import FloatArray
-from .training_set import FitResult
 
 FALSE_CHANCES = (
     "The estimate is unreliable. The verified rows can't have been drawn with the chances in "

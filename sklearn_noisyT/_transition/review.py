@@ -4,10 +4,10 @@ from typing import TypedDict
 
 import numpy as np
 
-from .._neighbors.order import SampleOrder
-from .._noise_model.verified.design import chances_for_size, draw_systematically, review_weights
+from .._features.order import SampleOrder
+from .._inputs.labels import NO_LABEL
+from .._model.verified.design import chances_for_size, draw_systematically, review_weights
 from .._utils.typing import FloatArray, IntArray
-from .._utils.validation.labels import NO_LABEL
 from .estimate import Verification
 
 # 1 marks a hand-picked row. A drawn one must not pass for that, since a review may stop before it.

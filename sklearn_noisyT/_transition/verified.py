@@ -5,27 +5,27 @@ from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
-from .._neighbors.order import SampleOrder
-from .._neighbors.projection import (
+from .._estimate.dask_driver import dask_half_points
+from .._estimate.stored_model import StoredCorrection
+from .._estimate.training_set import FitResult
+from .._features.order import SampleOrder
+from .._features.projection import (
     Projection,
     fit_principal_projection,
     half_points,
     leading_components,
 )
-from .._neighbors.space import Rows
-from .._noise_model.posterior import ClassPosterior
-from .._noise_model.verified.correction import CorrectionInput, correct
-from .._noise_model.verified.sample import DrawnSample, contradicts_chances, lacks_confirmations
-from .._noise_model.verified.summary import VerifiedRows, shows_hidden_errors
-from .._noise_model.verified.training import fit_correction
+from .._features.space import Rows
+from .._inputs.labels import NO_LABEL
+from .._model.posterior import ClassPosterior
+from .._model.verified.correction import CorrectionInput, correct
+from .._model.verified.sample import DrawnSample, contradicts_chances, lacks_confirmations
+from .._model.verified.summary import VerifiedRows, shows_hidden_errors
+from .._model.verified.training import fit_correction
 from .._utils import constants
 from .._utils.arrays import is_dask
 from .._utils.typing import FloatArray, HostMatrix, IntArray, Matrix
-from .._utils.validation.labels import NO_LABEL
-from .dask_driver import dask_half_points
 from .estimate import Estimate, Verification
-from .stored_model import StoredCorrection
-from .training_set import FitResult
 
 if TYPE_CHECKING:
     from dask.array import Array as DaskArray

@@ -1,12 +1,10 @@
-"""Small pieces of algebra on rows, probabilities and transition matrices."""
+"""Small pieces of algebra on rows and probabilities."""
 
-import numpy as np
 import scipy.sparse as sp
 from array_api_compat import array_namespace
-from scipy.optimize import linear_sum_assignment
 
 from .arrays import is_sparse
-from .typing import ArrayT, FloatArray, IntArray
+from .typing import ArrayT, FloatArray
 
 _MIN_LOGIT = -40
 
@@ -32,40 +30,6 @@ def softmax(logits: ArrayT) -> ArrayT:
 def softmax_gradient(proba: FloatArray, gradient: FloatArray) -> FloatArray:
     """Turn the gradient g in ``proba = softmax(z)`` into that in z: ``proba * (g - g . proba)``."""
     return proba * (gradient - (gradient * proba).sum(axis=-1, keepdims=True))
-
-
-def transition_from_counts(counts: FloatArray) -> FloatArray:
-    """Normalise (K, K) counts by true class and given label.
-
-    A class with less than one row is filled up to one on the diagonal, so that an empty class gets
-    a row of the identity.
-    """
-    missing = np.maximum(1 - counts.sum(axis=1), 0)
-    return normalize_rows(counts + np.diag(missing))
-
-
-def invert_transition(transition: ArrayT, damping: float = 0.0) -> ArrayT:
-    """Invert a matrix T of shape (K, K), or a batch of them.
-
-    Row j of the inverse is an unbiased estimate of the one-hot true class of a row with label j.
-    With ``damping`` δ > 0, the result is shrunk towards the identity, so that a singular T does no
-    harm. It minimises ``|T U - I|^2 + δ |U - I|^2``::
-
-        U = (T' T + δ I)^-1 (T' + δ I)
-
-    Damping takes NumPy arrays. Without it, a singular T raises its library's ``LinAlgError``.
-    """
-    xp = array_namespace(transition)
-    if not damping:
-        return xp.linalg.inv(transition)
-    damped_identity = damping * xp.eye(transition.shape[-1])
-    transposed = xp.matrix_transpose(transition)
-    return xp.linalg.solve(transposed @ transition + damped_identity, transposed + damped_identity)
-
-
-def dominant_order(transition: FloatArray) -> IntArray:
-    """Return the order of rows that puts the most weight on the diagonal."""
-    return linear_sum_assignment(transition.T, maximize=True)[1]
 
 
 def squared_norms(points: "ArrayT | sp.csr_array") -> ArrayT:

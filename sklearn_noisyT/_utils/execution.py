@@ -13,8 +13,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Self, TypeVar
 
+from .devices import torch_context
 from .threads import SINGLE_THREADED_BLAS, thread_count
-from .torch_state import torch_context
 
 Item = TypeVar("Item")
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from .._inputs.parameters import check_option
 from .._utils.layers import POOLINGS, embed_at_layer, find_layer, place_module
-from .._utils.validation.parameters import check_option
 from ._base import Embedder, PretrainedEmbedder
 from ._images import image_digest
 from ._pretrained import embed_images, load_image_model, load_text_model

@@ -11,10 +11,10 @@ from sklearn.base import TransformerMixin
 from sklearn.exceptions import NotFittedError
 from tqdm import tqdm
 
+from .._inputs.parameters import check_number, check_runtime
 from .._utils.devices import training_device
 from .._utils.memory import require_memory
 from .._utils.persistence import StoredEstimator
-from .._utils.validation.parameters import check_number, check_runtime
 from ._storage import EmbeddingFile, sole_writer
 
 _PROBE_ROWS = 2

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._utils.arrays import to_host
-from .._utils.optional import import_optional
+from .._utils.messages import import_optional
 from ._rows import array_digest, digest
 
 _OVERSHOOT = 0.25  # resampling leaves floats a little outside 0 to 1

@@ -13,7 +13,7 @@ import numpy as np
 
 from .._utils.arrays import to_host
 from .._utils.layers import pool
-from .._utils.optional import import_optional
+from .._utils.messages import import_optional
 from .._utils.threads import thread_count
 from ._images import open_image
 

@@ -6,12 +6,13 @@ import torch
 from torch import Tensor
 from torch.nn import Linear, Parameter
 
-from .._utils.algebra import invert_transition
+from .._inputs.matrices import check_transition_matrix
+from .._inputs.parameters import check_number
+from .._labels.matrices import invert_transition
 from .._utils.typing import ArrayLike
-from .._utils.validation.matrices import check_transition_matrix
-from .._utils.validation.parameters import check_number
-from ._corrected import IGNORE_INDEX, CorrectedLoss
 from ._functional import (
+    IGNORE_INDEX,
+    CorrectedLoss,
     forward_losses,
     label_columns,
     reweighted_losses,

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from .._utils.validation.parameters import check_number, check_option
+from .._inputs.parameters import check_number, check_option
 
 _SCALE_NEIGHBOR = 7
 

@@ -9,17 +9,17 @@ from sklearn.neighbors import NearestNeighbors
 from gradients import assert_gradient
 from samples import T3, Sample, many_classes, noisy_blobs
 from sklearn_noisyT import HOCTransitionEstimator, noise
-from sklearn_noisyT._class_scores import SCORERS, make_scorers
-from sklearn_noisyT._class_scores.base import ClassScorer
-from sklearn_noisyT._class_scores.models import forward_logistic_loss
-from sklearn_noisyT._class_scores.neighbors import NeighborScorer
-from sklearn_noisyT._class_scores.reference import ReferenceSet
-from sklearn_noisyT._class_scores.ridge import RidgeScorer
-from sklearn_noisyT._class_scores.targets import hard_targets, unmixed_targets
-from sklearn_noisyT._neighbors.order import order_samples
-from sklearn_noisyT._neighbors.projection import project
-from sklearn_noisyT._neighbors.space import Rows
-from sklearn_noisyT._transition import refined
+from sklearn_noisyT._features.order import order_samples
+from sklearn_noisyT._features.projection import project
+from sklearn_noisyT._features.space import Rows
+from sklearn_noisyT._scores import SCORERS, make_scorers
+from sklearn_noisyT._scores.base import ClassScorer
+from sklearn_noisyT._scores.models import forward_logistic_loss
+from sklearn_noisyT._scores.neighbors import NeighborScorer
+from sklearn_noisyT._scores.reference import ReferenceSet
+from sklearn_noisyT._scores.ridge import RidgeScorer
+from sklearn_noisyT._scores.targets import hard_targets, unmixed_targets
+from sklearn_noisyT._estimate import refined
 from sklearn_noisyT._utils import constants
 from sklearn_noisyT._utils.arrays import place_like
 

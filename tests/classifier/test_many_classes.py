@@ -13,8 +13,8 @@ from sklearn_noisyT import (
     NoiseCorrectedClassifier,
 )
 from sklearn_noisyT._classifier.adapter import read_noise
+from sklearn_noisyT._labels.candidates import CandidateClasses
 from sklearn_noisyT._transition.base import BaseTransitionEstimator
-from sklearn_noisyT._utils.candidates import CandidateClasses
 
 X, TRUE, NOISY = regional_many_classes()
 FEW = slice(300)

@@ -14,9 +14,9 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.datasets import make_blobs
 
+from sklearn_noisyT._audit.dataset import FIXED_NAMES, Request
+from sklearn_noisyT._audit.writers.outputs import write_results
 from sklearn_noisyT._cli import main
-from sklearn_noisyT._cli.dataset import FIXED_NAMES, Request
-from sklearn_noisyT._cli.writers.outputs import write_results
 
 FILES = [
     *("label_issues.csv", "labels.csv", "outliers.csv", "report.html", "review.csv"),

@@ -17,11 +17,11 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image, ImageOps
 
-from sklearn_noisyT._cli import dataset
-from sklearn_noisyT._cli.categories import read_classes
-from sklearn_noisyT._cli.dataset import Request
-from sklearn_noisyT._cli.readers import formats, table
-from sklearn_noisyT._cli.readers.inputs import read_dataset
+from sklearn_noisyT._audit.categories import read_classes
+from sklearn_noisyT._audit.dataset import Request
+from sklearn_noisyT._audit.readers import formats, table
+from sklearn_noisyT._audit.readers.inputs import read_dataset
+from sklearn_noisyT._audit import dataset
 from sklearn_noisyT.embedding._images import open_image
 
 X = np.random.default_rng(0).normal(scale=900, size=(24, 2)).round(2)

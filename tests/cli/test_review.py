@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 from sklearn.datasets import make_blobs
 
-from sklearn_noisyT._cli.readers.answers import Answers
-from sklearn_noisyT._cli.review import Review
+from sklearn_noisyT._audit.readers.answers import Answers
+from sklearn_noisyT._audit.review import Review
 
 X, CODES = make_blobs(600, n_features=4, centers=3, random_state=1)
 NAMES = np.array(["007", "=cat", "1-2"])

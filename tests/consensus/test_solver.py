@@ -15,9 +15,8 @@ from samples import T3, noisy_blobs
 from sklearn_noisyT import HOCTransitionEstimator, noise
 from sklearn_noisyT._consensus.counts import count_consensus
 from sklearn_noisyT._consensus.em import fit_triples
-from sklearn_noisyT._consensus.loss import ConsensusLoss
-from sklearn_noisyT._consensus.solver import solve_consensus, solve_global
-from sklearn_noisyT._utils.algebra import dominant_order
+from sklearn_noisyT._consensus.solver import ConsensusLoss, solve_consensus, solve_global
+from sklearn_noisyT._labels.matrices import dominant_order
 
 
 def exact_consensus(T, prior):

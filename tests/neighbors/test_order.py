@@ -1,8 +1,8 @@
 import numpy as np
 from numpy.testing import assert_array_equal
 
-from sklearn_noisyT._neighbors.duplicates import merge_groups
-from sklearn_noisyT._neighbors.order import order_samples
+from sklearn_noisyT._features.duplicates import merge_groups
+from sklearn_noisyT._features.order import order_samples
 
 
 def test_merging_joins_only_the_groups_that_overlap():

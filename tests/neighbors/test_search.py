@@ -7,9 +7,9 @@ from sklearn.pipeline import make_pipeline
 
 from samples import noisy_blobs
 from sklearn_noisyT import HOCTransitionEstimator
-from sklearn_noisyT._neighbors import exact
-from sklearn_noisyT._neighbors.projection import search_points
-from sklearn_noisyT._neighbors.search import NeighborIndex, choose_algorithm, work_device
+from sklearn_noisyT._features import exact
+from sklearn_noisyT._features.projection import search_points
+from sklearn_noisyT._features.search import NeighborIndex, choose_algorithm, work_device
 from sklearn_noisyT._utils.execution import ExecutionContext
 
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from sklearn_noisyT._noise_model.votes import annotators
-from sklearn_noisyT._noise_model.votes.annotators import AnnotatorModel
-from sklearn_noisyT._utils.validation.votes import read_votes
+from sklearn_noisyT._inputs.votes import read_votes
+from sklearn_noisyT._model.votes import annotators
+from sklearn_noisyT._model.votes.annotators import AnnotatorModel
 
 
 @pytest.fixture

@@ -8,14 +8,15 @@ from scipy.stats import binom
 
 from samples import many_classes
 from sklearn_noisyT import metrics
-from sklearn_noisyT._noise_model.posterior import ClassPosterior
-from sklearn_noisyT._noise_model.verified import design, training
-from sklearn_noisyT._noise_model.verified.correction import CorrectionInput
-from sklearn_noisyT._noise_model.verified.regression import Regression
-from sklearn_noisyT._noise_model.verified.sample import DrawnSample, contradicts_chances
-from sklearn_noisyT._noise_model.verified.summary import VerifiedRows
-from sklearn_noisyT._utils.algebra import softmax, transition_from_counts
-from sklearn_noisyT._utils.candidates import CandidateClasses, candidates_from_scores
+from sklearn_noisyT._labels.candidates import CandidateClasses, candidates_from_scores
+from sklearn_noisyT._labels.matrices import transition_from_counts
+from sklearn_noisyT._model.posterior import ClassPosterior
+from sklearn_noisyT._model.verified import design, training
+from sklearn_noisyT._model.verified.correction import CorrectionInput
+from sklearn_noisyT._model.verified.sample import DrawnSample, contradicts_chances
+from sklearn_noisyT._model.verified.summary import VerifiedRows
+from sklearn_noisyT._model.verified.training import Regression
+from sklearn_noisyT._utils.algebra import softmax
 
 N_ROWS, N_CHECKED = 2000, 150
 ALL = np.ones(N_ROWS, dtype=bool)

@@ -7,10 +7,10 @@ from scipy.special import softmax
 
 from gradients import assert_gradient
 from samples import T3
-from sklearn_noisyT._noise_model.calibration import calibrate, discounted_transition
-from sklearn_noisyT._noise_model.likelihood import LabelLikelihood, balance_prior, pooling_prior
+from sklearn_noisyT._labels.candidates import CandidateClasses, candidates_from_scores
+from sklearn_noisyT._model.calibration import calibrate, discounted_transition
+from sklearn_noisyT._model.likelihood import LabelLikelihood, balance_prior, pooling_prior
 from sklearn_noisyT._utils import constants
-from sklearn_noisyT._utils.candidates import CandidateClasses, candidates_from_scores
 
 TRANSITION = 0.9 * T3 + 0.1 / 3
 

@@ -7,18 +7,18 @@ from sklearn.neighbors import NearestNeighbors
 
 from samples import T3, regional_blobs
 from sklearn_noisyT import HOCTransitionEstimator
-from sklearn_noisyT._neighbors.projection import project
-from sklearn_noisyT._noise_model.bounds import (
+from sklearn_noisyT._features.projection import project
+from sklearn_noisyT._labels.candidates import CandidateClasses, SampledClasses
+from sklearn_noisyT._model.bounds import (
     NoiseBounds,
+    NoiseModel,
     counts_between,
     match_counts,
     posterior_counts,
     unevenness,
 )
-from sklearn_noisyT._noise_model.calibration import CalibratedModel
-from sklearn_noisyT._noise_model.model import NoiseModel
-from sklearn_noisyT._noise_model.posterior import ClassPosterior
-from sklearn_noisyT._utils.candidates import CandidateClasses, SampledClasses
+from sklearn_noisyT._model.calibration import CalibratedModel
+from sklearn_noisyT._model.posterior import ClassPosterior
 
 ALL = CandidateClasses(3)
 CLASS_PROBA = np.array([[0.5, 0.3, 0.2]] * 3, dtype="f4")

@@ -7,7 +7,7 @@ import torch
 
 from gradients import assert_gradient
 from samples import T3, noisy_blobs
-from sklearn_noisyT._noise_model.row_noise import RowNoise
+from sklearn_noisyT._model.row_noise import RowNoise
 from sklearn_noisyT._training.linear.loss import LinearLoss, LinearProblem
 from sklearn_noisyT.nn import BackwardLoss, ForwardLoss, ReweightLoss
 

@@ -17,7 +17,7 @@ from sklearn_noisyT import (
 from sklearn_noisyT._consensus import local_sets
 from sklearn_noisyT._consensus.local_sets import blend, choose_sets
 from sklearn_noisyT._training.meidtm import ManifoldObjective
-from sklearn_noisyT._transition.manifold import head_input
+from sklearn_noisyT._transition.manifold import training
 
 SAMPLE, ROWS = regional_blobs(6000)
 TRAIN, NEW = SAMPLE.part(slice(4000)), SAMPLE.part(slice(4000, None))
@@ -135,7 +135,7 @@ def test_each_graph_setting_matters_but_the_scale_of_x_does_not():
 def test_a_grid_prepares_each_fold_once_and_its_score_finds_the_better_matrices(
     tmp_path, monkeypatch
 ):
-    calls, prepare = [], head_input.prepare_head_input
+    calls, prepare = [], training.prepare_head_input
     monkeypatch.setattr(
         head_input, "prepare_head_input", lambda *given: calls.append(1) or prepare(*given)
     )

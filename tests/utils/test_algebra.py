@@ -3,7 +3,7 @@ import torch
 from numpy.testing import assert_allclose
 
 from samples import T3
-from sklearn_noisyT._utils.algebra import invert_transition
+from sklearn_noisyT._labels.matrices import invert_transition
 
 
 def test_the_inverse_of_arrays_tensors_and_batches():

@@ -5,12 +5,12 @@ import pytest
 import torch
 
 from sklearn_noisyT import HOCTransitionEstimator, NoiseCorrectedClassifier
-from sklearn_noisyT._noise_model import sources
-from sklearn_noisyT._noise_model.posterior import ClassPosterior
+from sklearn_noisyT._inputs import labels
+from sklearn_noisyT._labels.candidates import SampledClasses
+from sklearn_noisyT._model import sources
+from sklearn_noisyT._model.posterior import ClassPosterior
 from sklearn_noisyT._utils import memory
 from sklearn_noisyT._utils.arrays import place
-from sklearn_noisyT._utils.candidates import SampledClasses
-from sklearn_noisyT._utils.validation import labels
 
 
 @pytest.mark.parametrize("dtype", ["int16", "int32", "uint32"])

@@ -27,11 +27,11 @@ from sklearn_noisyT import (
     ManifoldTransitionEstimator,
     NoiseCorrectedClassifier,
 )
-from sklearn_noisyT._transition import dask_workers
+from sklearn_noisyT._inputs import features
+from sklearn_noisyT._estimate import dask_driver
 from sklearn_noisyT._utils import memory
 from sklearn_noisyT._utils.blocks import map_blocks
 from sklearn_noisyT._utils.execution import ExecutionContext, execution_context
-from sklearn_noisyT._utils.validation import features
 
 
 def blas_threads():
@@ -255,14 +255,14 @@ def test_a_system_without_cgroups_has_its_free_memory(tmp_path, monkeypatch):
     [
         lambda: memory.require_memory(10**15, "This", ""),
         lambda: memory.require_memory(0, "This", "", "cuda:0", 10**15),
-        lambda: dask_workers.require_worker_memory(HUGE_BLOCK, 2, 1),
+        lambda: dask_driver.require_worker_memory(HUGE_BLOCK, 2, 1),
     ],
     ids=["host", "gpu", "dask"],
 )
 def test_a_refusal_names_the_variable_that_overrides_it(check, monkeypatch):
     workers = {"workers": {"only": {"memory_limit": 10**9}}}
     client = SimpleNamespace(scheduler_info=lambda: workers)
-    monkeypatch.setattr(dask_workers, "current_client", lambda: client)
+    monkeypatch.setattr(dask_driver, "current_client", lambda: client)
     with simulated_gpu():
         with pytest.raises(MemoryError, match="SKLEARN_NOISYT_MEMORY_GB"):
             check()

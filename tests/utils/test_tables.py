@@ -7,7 +7,7 @@ from numpy.testing import assert_array_equal
 
 from samples import orders
 from sklearn_noisyT import HOCTransitionEstimator
-from sklearn_noisyT._utils.validation.tables import describe_columns, encode_table
+from sklearn_noisyT._inputs.tables import describe_columns, encode_table
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,8 @@ import pytest
 import torch
 from numpy.testing import assert_array_equal
 
-from sklearn_noisyT._utils.validation.labels import encode_labels
-from sklearn_noisyT._utils.validation.verified import add_verified
+from sklearn_noisyT._inputs.labels import encode_labels
+from sklearn_noisyT._inputs.verified import add_verified
 
 NUMBERS, TEXTS = [5, 7, 5, 7], ["a", "b", "a", "b"]
 SOME = [7, None, None, 5]

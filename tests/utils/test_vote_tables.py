@@ -8,8 +8,7 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from sklearn_noisyT._utils.validation.items import add_gold_items, in_item_order
-from sklearn_noisyT._utils.validation.votes import read_votes
+from sklearn_noisyT._inputs.votes import add_gold_items, in_item_order, read_votes
 
 NAMES = np.array(["cat", "dog", "eel"])
 

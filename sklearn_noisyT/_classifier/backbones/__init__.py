@@ -5,8 +5,8 @@ A new kind is one file that implements ``base.Backbone``, and one branch in each
 
 from collections.abc import Container
 
+from ..._inputs.parameters import check_option
 from ..._utils.arrays import is_dataset, is_module
-from ..._utils.validation.parameters import check_option
 from .base import Backbone
 from .linear import LinearBackbone
 from .scikit import ScikitBackbone

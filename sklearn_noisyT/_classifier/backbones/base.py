@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from ..._noise_model.row_noise import RowNoise
+from ..._model.row_noise import RowNoise
 from ..._utils.arrays import is_dataset
 from ..._utils.typing import ArrayLike, BoolArray, FloatArray, IntArray, Matrix, RowFunction
 from ..sources import EstimatedNoise, FixedNoise

@@ -7,13 +7,19 @@ from typing import Any
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from ..._neighbors.search import work_device
-from ..._noise_model.row_noise import RowNoise
+from ..._features.search import work_device
+from ..._model.row_noise import RowNoise
 from ..._training.held_out import is_clearly_greater
 from ..._training.linear.loss import LinearLoss
 from ..._training.linear.penalty import PenaltySearch, PenaltyTrial, Validation, choose_penalty
-from ..._training.linear.prediction import linear_logits, linear_proba
-from ..._training.linear.solver import MAX_STEPS, LinearSolution, LinearSolver, solver_memory
+from ..._training.linear.solver import (
+    MAX_STEPS,
+    LinearSolution,
+    LinearSolver,
+    linear_logits,
+    linear_proba,
+    solver_memory,
+)
 from ..._utils.algebra import softmax
 from ..._utils.devices import check_device
 from ..._utils.execution import execution_context

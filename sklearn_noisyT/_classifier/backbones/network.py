@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
-from ..._noise_model.row_noise import RowNoise
+from ..._model.row_noise import RowNoise
 from ..._training.batches import BatchReader
 from ..._training.calling import cast_inputs, count_inputs, used_inputs
 from ..._training.checkpoint import new_state
@@ -24,14 +24,12 @@ from ..._training.meidtm import ManifoldObjective
 from ..._training.network import Network
 from ..._training.recipes import RECIPES, RecipeRun
 from ..._utils.arrays import is_dataset, is_module, numpy_if_on_host
-from ..._utils.devices import present_device, training_device
+from ..._utils.devices import present_device, seeded, torch_context, training_device
 from ..._utils.layers import as_input, find_layer, place_module
 from ..._utils.messages import warn_caller
-from ..._utils.torch_state import seeded, torch_context
 from ..._utils.typing import ArrayLike, FloatArray, IntArray, Matrix, RowFunction
 from .base import Backbone, FitTask
-from .built_in import built_in_module, fit_input_scaling
-from .network_memory import check_network_fit
+from .network_setup import built_in_module, check_network_fit, fit_input_scaling
 from .resuming import open_checkpoint
 
 _MIN_EPOCHS, _MAX_EPOCHS, _MIN_STEPS = 12, 200, 1000

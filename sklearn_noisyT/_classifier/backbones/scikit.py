@@ -9,8 +9,9 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
-from ..._class_scores.cross_fitting import FoldError, fold_numbers, naming_the_folds, seeded_clone
-from ..._noise_model.row_noise import RowNoise
+from ..._inputs.parameters import draw_seed
+from ..._model.row_noise import RowNoise
+from ..._scores.cross_fitting import FoldError, fold_numbers, naming_the_folds, seeded_clone
 from ..._training.held_out import fit_sharpness, is_clearly_greater
 from ..._utils import constants
 from ..._utils.algebra import normalize_rows
@@ -20,7 +21,6 @@ from ..._utils.memory import require_memory
 from ..._utils.messages import warn_caller
 from ..._utils.threads import native_threads
 from ..._utils.typing import ArrayLike, FloatArray, IntArray
-from ..._utils.validation.parameters import draw_seed
 from .base import Backbone, FitTask
 
 _MIN_POSTERIOR = 0.05  # below this, a row is not repeated for a class

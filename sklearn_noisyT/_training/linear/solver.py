@@ -5,7 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import minimize
 
-from ..._utils.arrays import is_sparse, to_host, values_per_row
+from ..._utils.algebra import softmax
+from ..._utils.arrays import (
+    cast,
+    device_of,
+    is_sparse,
+    is_tensor,
+    to_device,
+    to_host,
+    values_per_row,
+)
+from ..._utils.blocks import device_blocks, map_blocks
 from ..._utils.typing import FloatArray, IntArray, Matrix
 from ..scaling import apply_scaling, fit_scaling
 from .loss import CACHE_BYTES, LinearLoss, LinearProblem
@@ -130,3 +140,22 @@ def solver_memory(X: Matrix, n_classes: int) -> int:
     held_out = 8 * min(n_rows, _SELECTION_ROWS) * n_classes
     # L-BFGS keeps some 25 vectors of doubles, and its caller a dozen more.
     return 300 * n_features * n_classes + cached + held_out + 50 * n_rows
+
+
+def linear_logits(X: Matrix, coef: FloatArray, intercept: FloatArray) -> FloatArray:
+    """Compute in double precision, since the weights are for uncentred features."""
+    # Of the devices, only CUDA is sure to have doubles.
+    device = device_of(X) if is_tensor(X) and X.is_cuda else None
+    products = cast(to_device(X, device), "float64") @ to_device(coef.T, device)
+    return to_host(products) + intercept
+
+
+def linear_proba(X: Matrix, coef: FloatArray, intercept: FloatArray) -> FloatArray:
+    proba = np.empty((X.shape[0], len(coef)))
+
+    def fill(block: slice) -> None:
+        proba[block] = softmax(linear_logits(X[block], coef, intercept))
+
+    row_size = len(coef) if is_sparse(X) else max(coef.shape)
+    map_blocks(fill, device_blocks(X.shape[0], row_size))
+    return proba

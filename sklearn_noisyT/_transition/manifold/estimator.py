@@ -12,37 +12,36 @@ import numpy as np
 from sklearn.utils.validation import check_memory
 
 from ... import __version__
-from ..._class_scores.reference import default_reference_size
-from ..._neighbors.duplicates import hash_rows
-from ..._utils import constants
-from ..._utils.devices import training_device
-from ..._utils.memory import require_memory
-from ..._utils.torch_state import torch_context
-from ..._utils.typing import ArrayLike, Matrix, RandomState
-from ..._utils.validation.labels import NO_LABEL, as_values, encode_labels, recode_known
-from ..._utils.validation.parameters import (
+from ..._estimate.memory import refined_memory, require_fit_memory
+from ..._estimate.training_set import FitParams, FitResult, TrainingSet
+from ..._features.duplicates import hash_rows
+from ..._inputs.labels import NO_LABEL, as_values, encode_labels, recode_known
+from ..._inputs.parameters import (
     check_number,
     check_option,
     draw_seed,
     make_rng,
     warn_of_unused,
 )
+from ..._scores.reference import default_reference_size
+from ..._utils import constants
+from ..._utils.devices import torch_context, training_device
+from ..._utils.memory import require_memory
+from ..._utils.typing import ArrayLike, Matrix, RandomState
 from ..base import BaseTransitionEstimator
-from ..memory import refined_memory, require_fit_memory
-from ..training_set import FitParams, FitResult, TrainingSet
 from ..verified import with_verified
 
 if TYPE_CHECKING:
     from ..._training.meidtm import ManifoldObjective
-    from .head_input import HeadInput
     from .model import HeadField
+    from .training import HeadInput
 
 _SHARED_NEIGHBORS = 20  # searched for at any smaller k, so that a grid shares one search
 
 
 def _cacheable_head_input(key: object, arguments: tuple[Any, ...]) -> "HeadInput":
     """joblib hashes only ``key``, which is None without a cache. A cache holds no device arrays."""
-    from .head_input import prepare_head_input
+    from .training import prepare_head_input
 
     inputs = prepare_head_input(*arguments)
     return inputs if key is None else inputs.to_host()

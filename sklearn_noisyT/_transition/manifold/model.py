@@ -5,13 +5,13 @@ from typing import TypedDict
 
 import numpy as np
 
-from ..._neighbors.projection import Projection, project
+from ..._features.projection import Projection, project
+from ..._labels.candidates import CandidateClasses
 from ..._training.head import head_columns, head_label_proba, head_matrices, restore_head
-from ..._training.linear.prediction import linear_proba
+from ..._training.linear.solver import linear_proba
 from ..._utils import constants
 from ..._utils.arrays import argsmallest, take_columns
 from ..._utils.blocks import row_blocks
-from ..._utils.candidates import CandidateClasses
 from ..._utils.execution import current_context
 from ..._utils.typing import Array, FloatArray, IntArray, Matrix
 from ...nn import TransitionHead

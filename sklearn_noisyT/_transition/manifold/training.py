@@ -1,33 +1,114 @@
 """The manifold paper's Algorithm 1 over fixed features, where the graph can span all rows."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
+from array_api_compat import array_namespace
 from torch import Tensor
 
+from ..._estimate.refined import ScoreSettings, estimate_refined
+from ..._features.order import SampleOrder
+from ..._features.projection import Projection, project
+from ..._features.search import NeighborIndex
+from ..._features.space import Rows
+from ..._model.posterior import ClassPosterior
+from ..._scores.reference import default_reference_size
 from ..._training.batches import BatchReader
 from ..._training.checkpoint import new_state
 from ..._training.corrected import warm_up_stage
 from ..._training.data import TrainingData, split_validation
+from ..._training.linear.loss import LinearLoss
+from ..._training.linear.solver import LinearSolver
 from ..._training.loop import LoopSettings, Stage, Trainer, copy_weights
-from ..._training.meidtm import MAX_FULL_CLASSES, ManifoldObjective, head_batch_size
+from ..._training.meidtm import INPUT_LENGTH, MAX_FULL_CLASSES, ManifoldObjective, head_batch_size
 from ..._training.network import Network
 from ..._training.uploads import Targets
-from ..._utils.arrays import place
-from ..._utils.torch_state import single_precision
-from ..._utils.typing import IntArray
+from ..._utils.algebra import squared_norms
+from ..._utils.arrays import place, to_dense, to_host
+from ..._utils.devices import single_precision
+from ..._utils.typing import Array, FloatArray, IntArray
 from ...nn import TransitionHead
 from ...nn._functional import forward_losses, label_columns, safe_log
 from ...nn._manifold import edge_penalty
-from .head_input import HeadInput
+from ..estimate import Estimate
 
+_SCORING_ROWS, _SCORING_ROWS_PER_CLASS = 20_000, 50
+_SCORING_ALPHA = 0.1
 _EDGES_PER_STEP = 1  # for each row; a second one costs a quarter more, and is no more accurate
 _N_LIKELY = 4  # among many classes, the rows of T(x) that are worth computing
 _LIKELIHOOD_FLOOR = 1e-3  # over K; for the other classes, one of which may be the true one
 _WARM_UP_EPOCHS = 10
+
+
+@dataclass
+class HeadInput:
+    """The arrays describe the reference rows, which come first in ``order``."""
+
+    order: SampleOrder
+    estimate: Estimate  # the global one, for all rows
+    projection: Projection  # from X to the head's input
+    features: Array  # (n_reference, d)
+    neighbors: Array  # (n_reference, k)
+    squared_distances: Array  # (n_reference, k)
+    # The coefficients and intercept of a linear classifier on the features, for ``score``.
+    scoring_classifier: tuple[FloatArray, FloatArray]
+
+    @property
+    def transition(self) -> FloatArray:
+        return self.estimate.transition_and_prior(self.order)[0]
+
+    def to_host(self) -> "HeadInput":
+        return replace(
+            self,
+            features=to_host(self.features),
+            neighbors=to_host(self.neighbors),
+            squared_distances=to_host(self.squared_distances),
+        )
+
+
+def prepare_head_input(
+    rows: Rows, order: SampleOrder, settings: ScoreSettings, k: int, rng: np.random.Generator
+) -> HeadInput:
+    reference_size = default_reference_size(order.n_classes)
+    estimate = estimate_refined(rows, order, settings, rng, reference_size)
+    n_reference, points, projection = estimate.n_reference, estimate.points, estimate.projection
+    assert points is not None and projection is not None and projection["components"] is not None
+
+    features = project(rows.X, projection, order.indices[:n_reference], "Features")
+    factor = INPUT_LENGTH / (float(squared_norms(features).mean()) ** 0.5 or 1.0)
+    features *= factor
+    scaled_projection = projection.copy()
+    scaled_projection["components"] = projection["components"] * factor
+    scaled_projection["offset"] = projection["offset"] * factor
+
+    index = NeighborIndex.build(points, k, projection["metric"], settings.algorithm, rng)
+    neighbors = index.query_own_points()
+    by_rank = [squared_norms(points - points[column]) for column in neighbors.T]
+    return HeadInput(
+        order=order,
+        estimate=replace(estimate, points=None, neighbors=None),
+        projection=scaled_projection,
+        features=features,
+        neighbors=neighbors,
+        squared_distances=array_namespace(points).column_stack(by_rank),
+        scoring_classifier=_fit_scoring_classifier(features, estimate.posterior[:n_reference], rng),
+    )
+
+
+def _fit_scoring_classifier(
+    features: Array, posterior: ClassPosterior, rng: np.random.Generator
+) -> tuple[FloatArray, FloatArray]:
+    """Fit a linear classifier to the posterior of the first rows."""
+    n_classes = posterior.candidates.n_classes
+    soft_labels = posterior.candidates.to_matrix(posterior.proba)
+    n_used = max(_SCORING_ROWS, _SCORING_ROWS_PER_CLASS * n_classes)
+    weights = (np.arange(len(features)) < n_used).astype(float)
+    loss = LinearLoss(n_classes, soft_labels=lambda rows: to_dense(soft_labels[rows]))
+    solution = LinearSolver(features, weights, rng).fit(loss, _SCORING_ALPHA, sharpness=1.0)
+    return solution.coef, solution.intercept
 
 
 def training_memory(

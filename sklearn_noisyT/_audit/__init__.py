@@ -1,0 +1,1 @@
+"""Audit: from data to findings, a record of the review, and the files."""

@@ -1,0 +1,214 @@
+"""Choosing the columns of a table that are features, and giving each its type."""
+
+import re
+import warnings
+from collections import defaultdict
+from collections.abc import Sequence
+from enum import Enum
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from pandas.tseries.api import guess_datetime_format
+
+from ..._inputs.tables import describe_columns
+from ..._utils.messages import first_few
+from ..categories import merge_spellings
+from ..dataset import Dataset, Request, counted
+from .numbers import MISSING, SAMPLE_ROWS, as_numbers, as_vector, decimal_mark
+from .table import Table, as_text, is_index_name
+
+_MAX_MIXED_LEVELS = 20  # as in 1, 2, 3 and "4 or more"
+_IMAGE_PATH = r"(?i)\.(?:jpe?g|png|gif|bmp|webp|tiff?|p[bgp]m|heic|avif)$"
+_DATE = r"\d{1,4}[-/. ]+\w{1,9}[-/., ]+\d|[^\W\d]{3,9}\.? \d{1,2},? \d{4}"
+_MIN_ROWS_FOR_A_PATTERN = 20
+_MIN_EMBEDDING_WIDTH = 50  # so many features beside a text or a path were likely made from it
+
+
+class Unusable(Enum):
+    """Why a column is no feature. The values complete "Not used as features, being"."""
+
+    EMPTY = "empty"
+    INDEX = "an index or id"
+    CONSTANT = "the same in every row"
+    NAMES = "text that seldom recurs"
+    PROSE = "free text"
+    PATHS = "paths of images"
+
+
+_FLAGS = {Unusable.PROSE: "--text-column", Unusable.PATHS: "--image-column"}
+
+
+class Place(NamedTuple):
+    """A column of a table."""
+
+    table: Table
+    position: int
+
+    def refuse(self, row: int, wanted: str) -> ValueError:
+        name, cell = self.table.names[self.position], self.table.columns[self.position][row]
+        return ValueError(
+            f"{self.table.locate(row)} has {as_text(cell)!r:.60} in the column {name!r}, where "
+            f"{wanted} belongs. Correct it, or pass --ignore-column {name!r}."
+        )
+
+
+def read_vectors(place: Place) -> np.ndarray | None:
+    """Return the (n, d) values of a column whose cells are whole embeddings, or None."""
+    cells = place.table.columns[place.position]
+    if (first := as_vector(cells[0])) is None:
+        return None
+    values = np.empty((len(cells), len(first)), dtype=np.float32)
+    for row, vector in enumerate(map(as_vector, cells)):
+        if vector is None or len(vector) != len(first) or not np.isfinite(vector).all():
+            raise place.refuse(row, f"a list of {len(first)} numbers")
+        values[row] = vector
+    return values
+
+
+def _read_dates(texts: pd.Series, name: str, notes: list[str]) -> pd.Series | None:
+    """Return the dates, if nearly all cells are dates in one format."""
+    texts = texts.mask(texts.isin([*MISSING, "NaT"]))
+    sample = texts.dropna()[:SAMPLE_ROWS]
+    if not len(sample) or sample.str.match(_DATE).mean() < 0.9:
+        return None
+    with warnings.catch_warnings(action="ignore"):  # that the day can only come first, or last
+        guesses = [guess_datetime_format(sample.iloc[0], dayfirst=first) for first in (False, True)]
+    forms = ["ISO8601"] if sample.str.match(r"\d{4}-").all() else list(filter(None, guesses))
+    forms += [form.replace("%B", "%b") for form in forms if "%B" in form]  # May may be either
+    readings = [pd.to_datetime(texts, format=form, errors="coerce", utc=True) for form in forms]
+    if not readings or (best := max(readings, key=pd.Series.count)).count() < 0.9 * texts.count():
+        return None
+    if any(other.count() == best.count() and not other.equals(best) for other in readings):
+        notes.append(f"The dates in {name!r}, such as {sample.iloc[0]}, were read month first.")
+    if n_unread := texts.count() - best.count():
+        notes.append(f"In {name!r}, {n_unread:,} cells are unlike the dates, and count as missing.")
+    return best.dt.tz_localize(None)
+
+
+def _kind_of_text(texts: pd.Series) -> Unusable:
+    sample = texts[texts != ""][:SAMPLE_ROWS]
+    if sample.str.contains(_IMAGE_PATH).mean() > 0.5:
+        return Unusable.PATHS
+    # Chinese, Japanese and Thai have no spaces, and about two letters a word.
+    n_words = sample.str.count(r"[^\W\d]+(?:\W*\s|\W*$)") + sample.str.count("[ก-๛ぁ-鿿]") / 2
+    return Unusable.PROSE if n_words.median() >= 4 else Unusable.NAMES
+
+
+def read_column(place: Place, mark: str, notes: list[str]) -> pd.Series | Unusable:
+    """Return a column as numbers, dates or categories, or else why it can't be."""
+    cells, name = place.table.columns[place.position], place.table.names[place.position]
+    numbers = as_numbers(cells, mark)
+    is_other = np.isinf(numbers)
+    if np.isnan(numbers).all():
+        return Unusable.EMPTY
+    if not is_other.any():
+        return pd.Series(numbers, copy=False)
+
+    texts = pd.Series([as_text(cell).strip() for cell in cells], dtype=object)
+    if is_other.sum() <= np.isfinite(numbers).sum() and texts.nunique() > _MAX_MIXED_LEVELS:
+        raise place.refuse(int(is_other.argmax()), "a number")
+    if (dates := _read_dates(texts, name, notes)) is not None:
+        return dates
+    levels = merge_spellings(texts.tolist(), "category", [])
+    values = pd.Series(pd.Categorical.from_codes(levels.codes, levels.names))
+    if describe_columns(values.to_frame())[0]["kind"] == "ignored":
+        return _kind_of_text(texts)
+    return values if values.nunique(dropna=False) > 1 else Unusable.CONSTANT
+
+
+def _counts_rows(column: pd.Series) -> bool:
+    """Whether whole numbers are all different, and either rise or leave no gap."""
+    if column.dtype.kind != "f" or len(column) < _MIN_ROWS_FOR_A_PATTERN:
+        return False
+    values = column.to_numpy()
+    if not (values == values.round()).all():
+        return False
+    return bool((np.diff(values) > 0).all() or (np.diff(np.sort(values)) == 1).all())
+
+
+def _candidates(table: Table, request: Request) -> list[int]:
+    taken = {table.find(name) for name in [*request.named_columns(), *request.ignore_column]}
+    chosen = sorted({table.find(name) for name in request.feature_column})
+    if both := [table.names[index] for index in chosen if index in taken]:
+        raise ValueError(f"The column {both[0]!r} can't be a feature and have another role too.")
+    return chosen or [index for index in range(len(table.names)) if index not in taken]
+
+
+def _unproven_mark(table: Table, columns: Sequence[Any], notes: list[str]) -> str:
+    mark = "," if table.separator == ";" else "."
+    cells = (cell for column in columns for cell in column[:SAMPLE_ROWS] if isinstance(cell, str))
+    doubtful = next((cell for cell in cells if re.fullmatch(r"-?\d{1,3}[.,]\d{3}", cell)), None)
+    if doubtful and (mark == "," or "," in doubtful):
+        notes.append(f"Numbers such as {doubtful} were read with {mark!r} as the decimal mark.")
+    return mark
+
+
+def _note_gaps(data: Dataset, notes: list[str]) -> None:
+    missing = data.features.isna()
+    is_empty = missing.all(axis=1).to_numpy()
+    data.empty_rows = sorted({*data.empty_rows, *np.flatnonzero(is_empty).tolist()})
+    sizes = missing[~is_empty].sum()
+    if sizes.any():
+        notes.append(
+            f"{counted(sizes.sum(), 'cell')} of {first_few(sizes.index[sizes > 0])} had no value."
+        )
+
+
+def _advice(left_out: dict[Unusable, list[str]]) -> list[str]:
+    return [
+        f"To audit the {kind.value} in {name!r}, pass {flag} {name!r}."
+        for kind, flag in _FLAGS.items()
+        for name in left_out.get(kind, [])[:1]
+    ]
+
+
+def add_features(data: Dataset, table: Table, request: Request, notes: list[str]) -> None:
+    """Set the features to a DataFrame. Only votes may do without."""
+    candidates = _candidates(table, request)
+    typed = {index: (table.sample or table.columns)[index] for index in candidates}
+    usual_mark = decimal_mark(typed.values()) or _unproven_mark(table, [*typed.values()], notes)
+    columns: dict[str, Any] = {}
+    left_out: dict[Unusable, list[str]] = defaultdict(list)
+    for index in candidates:
+        place, name = Place(table, index), table.names[index]
+        key = name if name not in columns else f"{name} (column {index + 1})"
+        if (vectors := read_vectors(place)) is not None:
+            columns.update({f"{key}[{index}, {j}]": values for j, values in enumerate(vectors.T)})
+            data.feature_names.append(key)
+            continue
+        if name and is_index_name(name) and not request.feature_column:
+            left_out[Unusable.INDEX].append(name)
+            continue
+        column = read_column(place, decimal_mark([typed[index]]) or usual_mark, notes)
+        if column is Unusable.EMPTY and not name:
+            continue
+        if not request.feature_column and (
+            not name or (isinstance(column, pd.Series) and _counts_rows(column))
+        ):
+            column = Unusable.INDEX
+        if isinstance(column, Unusable):
+            left_out[column].append(name or "(unnamed)")
+        else:
+            columns[key] = column
+            data.feature_names.append(key)
+
+    remarks = [
+        f"Not used as features, being {reason.value}: {first_few(names, 10)}."
+        for reason, names in left_out.items()
+    ]
+    advice = _advice(left_out)
+    if not columns and not data.are_votes:
+        advice = advice or ["To audit a column of text, name it with --text-column."]
+        raise ValueError(" ".join([f"{table.path} has no features.", *remarks, *advice]))
+    notes.extend(remarks)
+    if advice and 0 < len(columns) < _MIN_EMBEDDING_WIDTH:
+        data.doubts.append(
+            "The labels may rest on a column that was not used, and what it explains then counts "
+            f"as noise. {' '.join(advice)} If it does not matter, name it with --ignore-column."
+        )
+    else:
+        notes.extend(advice)
+    if columns:
+        data.features = pd.DataFrame(columns, copy=False)
+        _note_gaps(data, notes)

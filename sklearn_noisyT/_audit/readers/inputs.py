@@ -1,0 +1,206 @@
+"""From the command's INPUT and LABELS to a dataset."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ..dataset import OPTIONAL_LISTS, Dataset, Request
+from .arrays import ArrayFile
+from .features import add_features
+from .folders import list_files, read_folder
+from .formats import has_bare_rows, holds_arrays, parquet_parts, read_rows, read_table, reading
+from .joins import File, doubt_join, find_id_columns, match_rows
+from .roles import are_votes, hint_at_votes, read_roles, with_label_column, with_vote_columns
+from .table import LABEL_NAMES, as_text, has_name, is_blank, name_key
+from .text import kind_of, read_text
+
+_ROLES = ("id_column", "source_column", "text_column", "image_column")
+_DATA_SUFFIXES = (".parquet", ".pq", ".crc", ".json", ".md", ".txt")
+
+
+def read_single_column(path: Path, request: Request, notes: list[str]) -> list[str] | None:
+    """Return the lines of a file that has one column, or None. Its empty lines may be rows."""
+    if not has_bare_rows(path):
+        return None
+    remarks: list[str] = []
+    if kind_of(path) == ".txt" and request.label_column is None:
+        stream = read_text(path, request.encoding, remarks).open()
+        rows = (line.rstrip("\r\n").split("\t") for line in stream)
+    else:
+        rows = (list(row) for row in read_rows(path, request, remarks))
+    lines = []
+    for row in rows:
+        if not all(map(is_blank, row[1:])):
+            return None
+        lines.append(as_text(row[0]) if row else "")
+    notes.extend(remarks)
+    return lines
+
+
+def fit_lines(lines: list[str], n_rows: int, request: Request, notes: list[str]) -> list[str]:
+    """Decide by the number of rows whether there is a header, and what empty lines mean."""
+    keys = [name_key(line) for line in lines]
+    names = LABEL_NAMES if request.label_column is None else [name_key(request.label_column)]
+    header = next((row for row, key in enumerate(keys[:100]) if key in names), None)
+    if header is not None and keys.count(keys[header]) == 1:
+        lines = lines[header + 1 :]
+    # pandas heads a column without a name with 0.
+    elif sum(map(bool, keys)) > n_rows and (keys[0] == "0" or keys.count(keys[0]) == 1):
+        notes.append(f"The first line of the labels, {lines[0]!r}, was taken as a header.")
+        lines = lines[1:]
+    filled = [line for line in lines if line.strip()]
+    if len(filled) == n_rows:
+        return filled
+    return lines if any(map(str.strip, lines[n_rows:])) else lines[:n_rows]
+
+
+def _is_image_folder(request: Request) -> bool:
+    if not request.input.is_dir():
+        return False
+    n_parts = len(parquet_parts(request.input))
+    others = [name for name in list_files(request.input) if not name.endswith(_DATA_SUFFIXES)]
+    return not n_parts or len(others) > max(n_parts, 10)
+
+
+def _check_lengths(data: Dataset, n_rows: int, request: Request) -> None:
+    for noun in ("labels", *OPTIONAL_LISTS):
+        if (values := getattr(data, noun)) is not None and len(values) != n_rows:
+            raise ValueError(
+                f"{request.input} has {n_rows:,} rows, but {request.labels or 'it'} has "
+                f"{len(values):,} {noun}."
+            )
+
+
+def _read_content(
+    file: File, request: Request, notes: list[str], *, has_votes: bool = False
+) -> Dataset:
+    """Read INPUT's own named columns, and its features unless something is to be embedded."""
+    if isinstance(file, ArrayFile):
+        if request.ignore_column or len(request.feature_column) > 1:
+            raise ValueError(f"Choose one array of {request.input} with --feature-column.")
+        features = file.features(next(iter(request.feature_column), None), notes)
+        if request.labels is None:
+            if len(file.names) == 1:
+                raise ValueError(f"{request.input} holds no labels. Name a LABELS file after it.")
+            request = with_label_column(file, request)
+        data = replace(read_roles(file, request, notes), features=features)
+        data.labels = data.labels or [""] * features.shape[0]
+        _check_lengths(data, features.shape[0], replace(request, labels=None))
+        return data
+
+    if request.labels is None:
+        request = with_label_column(file, with_vote_columns(file, request))
+        notes += hint_at_votes(file, request)
+    data = read_roles(file, request, notes)
+    data.labels = data.labels or [""] * len(file)
+    data.are_votes |= has_votes
+    if request.feature_column or not (data.texts or data.images):
+        add_features(data, file, request, notes)
+    elif data.texts and not data.images:
+        data.empty_rows = [row for row, text in enumerate(data.texts) if not text.strip()]
+        if len(data.empty_rows) == len(file):
+            raise ValueError(f"The column {request.text_column!r} of {request.input} is empty.")
+    return data
+
+
+def _open_labels(request: Request, notes: list[str]) -> File | list[str]:
+    path = request.labels
+    assert path is not None
+    if path.is_dir() and not parquet_parts(path):
+        raise ValueError(f"LABELS must be a file, but {path} is a folder.")
+    if holds_arrays(path):
+        return ArrayFile(path)
+    lines = read_single_column(path, request, notes)
+    # A column that is named may be in either file, so only the labels' own marks the header.
+    own = _only(request, []) if request.label_column else request
+    return read_table(path, own, notes) if lines is None else lines
+
+
+def _only(request: Request, roles: list[str]) -> Request:
+    others: dict[str, Any] = {role: None for role in _ROLES if role not in roles}
+    return replace(request, **others)
+
+
+def _read_two_files(first: File, request: Request, notes: list[str]) -> Dataset:
+    """Each named column is INPUT's if that has it, and otherwise that of LABELS."""
+    labels_path = request.labels
+    assert labels_path is not None
+    with reading(labels_path):
+        second = _open_labels(request, notes)
+    if isinstance(second, list):
+        with reading(request.input):
+            data = _read_content(first, replace(request, label_column=None), notes)
+        return _by_position(
+            data, Dataset(fit_lines(second, len(data), request, notes)), request, notes
+        )
+
+    request = with_vote_columns(second, request)
+    own = [role for role in _ROLES if has_name(first.names, getattr(request, role))]
+    in_input = replace(_only(request, own), label_column=None)
+    in_labels = _only(request, [role for role in _ROLES if role not in own])
+    if columns := find_id_columns(first, second, request):
+        in_input = replace(in_input, id_column=columns.in_input)
+        in_labels = replace(in_labels, id_column=columns.in_labels)
+    with reading(labels_path):
+        has_votes = are_votes(second, in_labels)
+    with reading(request.input):
+        data = _read_content(first, in_input, notes, has_votes=has_votes)
+    with reading(labels_path):
+        labels = read_roles(second, with_label_column(second, in_labels), notes)
+    if columns is None:
+        return _by_position(data, labels, request, notes)
+
+    rows, label_rows = match_rows(first, second, columns, notes, are_votes=has_votes)
+    if request.id_column is None:
+        data.doubts += doubt_join(first, second, columns)
+    data = data.take(rows) if len(rows) > len(data) else data
+    for name in ("labels", "texts", "sources", "images"):
+        if values := getattr(labels, name):
+            blank = request.input if name == "images" else ""
+            setattr(data, name, [blank if row is None else values[row] for row in label_rows])
+    data.are_votes = has_votes
+    return data
+
+
+def _by_position(data: Dataset, labels: Dataset, request: Request, notes: list[str]) -> Dataset:
+    _check_lengths(labels, len(data), request)
+    notes.append("The labels were matched to the rows by position, as the files share no id.")
+    for name in OPTIONAL_LISTS:
+        setattr(data, name, getattr(data, name) or getattr(labels, name))
+    data.labels, data.id_name = labels.labels, data.id_name or labels.id_name
+    data.are_votes |= labels.are_votes
+    return data
+
+
+def _read_images(request: Request, notes: list[str]) -> Dataset:
+    if request.labels and request.image_column:
+        with reading(request.labels):
+            table = read_table(request.labels, request, notes, has_features=True)
+            return _read_content(table, replace(request, labels=None), notes)
+    if request.labels or request.named_columns() or request.feature_column or request.ignore_column:
+        raise ValueError(
+            f"{request.input} is a folder, whose subfolders are the labels. It takes LABELS and "
+            "columns only with an --image-column."
+        )
+    with reading(request.input):
+        return read_folder(request.input, notes)
+
+
+def read_dataset(request: Request, notes: list[str]) -> Dataset:
+    """Read the files, and add to ``notes`` whatever was assumed, mended or left out."""
+    names = request.named_columns()
+    # An image's path may well be its id.
+    if len(set(names)) + (request.id_column == request.image_column is not None) < len(names):
+        raise ValueError("The label, text, id and source columns must all differ.")
+    if _is_image_folder(request):
+        return _read_images(request, notes)
+    with reading(request.input):
+        file: File
+        if holds_arrays(request.input):
+            file = ArrayFile(request.input)
+        else:
+            in_input = replace(request, label_column=None) if request.labels else request
+            file = read_table(request.input, in_input, notes, has_features=True)
+        if request.labels is None:
+            return _read_content(file, request, notes)
+    return _read_two_files(file, request, notes)

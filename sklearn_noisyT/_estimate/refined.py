@@ -1,0 +1,113 @@
+"""The default estimate: learn from the reference rows, and then apply that to all others."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from .._consensus.em import fit_triples
+from .._features.order import SampleOrder
+from .._features.outliers import FoundNeighbors
+from .._features.space import Rows
+from .._labels.candidates import CandidateClasses
+from .._model.diagnostics import signal_rows, signal_strength
+from .._model.posterior import ClassPosterior
+from .._scores import make_scorers
+from .._scores.automatic import agreement_gain, choose_models
+from .._scores.base import ClassScorer, Queries
+from .._scores.probabilities import GivenScorer
+from .._scores.reference import ReferenceSet, select_reference_rows
+from .._transition.estimate import Estimate
+from .._utils import constants
+from .._utils.arrays import to_host
+from .first_pass import FirstPass, best_start, predict_labels
+from .mixture import Mixture, SelfTraining, fit_mixture, predict_other_rows
+from .stored_model import store_refined
+
+
+class ScoreSettings(NamedTuple):
+    metric: str
+    algorithm: str
+    try_models: bool  # whether a logistic or a boosted model may be added
+
+
+@dataclass(frozen=True)
+class RefinedModel:
+    reference: ReferenceSet
+    mixture: Mixture
+    estimate: Estimate  # for the reference rows alone
+
+    @classmethod
+    def fit(
+        cls, rows: Rows, order: SampleOrder, settings: ScoreSettings, rng: np.random.Generator
+    ) -> "RefinedModel":
+        """Fit to the rows that ``select_reference_rows`` has chosen."""
+        metric, algorithm, try_models = settings
+        scorers = make_scorers(algorithm)
+        basic, samples, queries = ReferenceSet.fit(rows, order, scorers, metric, algorithm, rng)
+        labels = order.representative_labels
+        triples = np.column_stack([labels, labels[to_host(samples.neighbors[:, :2])]])
+        start = fit_triples(triples, order.n_classes).transition
+        basic_pass = FirstPass.fit(basic, queries, start)
+
+        baseline = basic_pass.predicted_labels
+        models = choose_models(rows.X, samples.order, baseline) if try_models else []
+        added: list[ClassScorer] = [*models, *map(GivenScorer, range(len(rows.class_probas)))]
+        reference, queries = basic.with_scorers(added, samples, queries, rng)
+        neighbors = FoundNeighbors.keep(basic.space, samples.neighbors)
+        del samples
+        first = basic_pass
+        if added:
+            first = FirstPass.fit(reference, queries, best_start(basic_pass, added, queries))
+
+        # Self-training has only the basic scorers, so it would undo a model's clear gain.
+        gain = agreement_gain(first.predicted_labels, baseline, labels)
+        self_training = SelfTraining(basic, queries, basic_pass)
+        mixture = fit_mixture(
+            reference, queries, first, self_training if gain < constants.CLEAR_GAIN else None
+        )
+        own_predictions = [baseline, *(predict_labels(model, queries) for model in models)]
+        estimate = Estimate(
+            posterior=mixture.predict_posterior(queries),
+            bounds=mixture.bounds,
+            triples=triples,
+            signal=_strongest_signal(reference, queries),
+            n_iter=mixture.components[0].noise_model.calibrated.n_iter,
+            model=store_refined(reference, mixture, labels),
+            points=reference.space.index.points,
+            search_projection=reference.space.search_projection,
+            projection=reference.space.projection,
+            agreement=max(float(np.mean(predicted == labels)) for predicted in own_predictions),
+            neighbors=neighbors,
+        )
+        return cls(reference, mixture, estimate)
+
+    def predict_posterior(
+        self, rows: Rows, order: SampleOrder, rng: np.random.Generator
+    ) -> ClassPosterior:
+        return predict_other_rows(self.reference, self.mixture, rows, order, rng)
+
+
+def _strongest_signal(reference: ReferenceSet, queries: Queries) -> float:
+    n_classes = queries.candidates.n_classes
+    tested = replace(queries[signal_rows(n_classes)], candidates=CandidateClasses(n_classes))
+    return max(
+        signal_strength(to_host(scorer.signal_scores(tested)), to_host(tested.labels))
+        for scorer in reference.scorers
+    )
+
+
+def estimate_refined(
+    rows: Rows,
+    order: SampleOrder,
+    settings: ScoreSettings,
+    rng: np.random.Generator,
+    reference_size: int,
+) -> Estimate:
+    model = RefinedModel.fit(rows, select_reference_rows(order, reference_size), settings, rng)
+    n_reference = model.estimate.n_reference
+    if n_reference == len(order):
+        return model.estimate
+    others = order.select(slice(n_reference, None), n_reference)
+    parts = [model.estimate.posterior, model.predict_posterior(rows, others, rng)]
+    return replace(model.estimate, posterior=ClassPosterior.concatenate(parts))

@@ -1,0 +1,109 @@
+"""Outliers and near-duplicates, from the neighbours that a fit has found."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from .._inputs.labels import NO_LABEL
+from .._utils import constants
+from .._utils.algebra import squared_norms, unit_rows
+from .._utils.arrays import exact_floats, is_sparse, to_host
+from .._utils.blocks import map_blocks, row_blocks
+from .._utils.typing import Array, FloatArray, IntArray, Matrix
+from .order import NO_INDEX, SampleOrder
+from .space import FeatureSpace, Rows
+
+_SEARCH_BLOCK = 100_000
+
+
+class Neighborhoods(NamedTuple):
+    """Each row's neighbours of a few ranks, in the sample order. The first is the nearest."""
+
+    ranks: IntArray  # (m,), from 1
+    neighbors: IntArray  # (n, m): positions
+    distances: FloatArray  # (n, m)
+
+
+@dataclass(frozen=True)
+class FoundNeighbors:
+    space: FeatureSpace
+    ranks: IntArray  # (m,)
+    of_reference: IntArray  # (n_reference, m)
+
+    @classmethod
+    def keep(cls, space: FeatureSpace, neighbors: Array) -> "FoundNeighbors":
+        last = min(constants.OUTLIER_NEIGHBORS, neighbors.shape[1])
+        ranks = np.maximum([1, last // 4, last // 2, last], 1)
+        return cls(space, ranks, to_host(neighbors[:, (ranks - 1).tolist()]))
+
+    def measure(self, rows: Rows, order: SampleOrder, rng: np.random.Generator) -> Neighborhoods:
+        """Take distances over all columns, as oddness may lie outside the leading components."""
+        n_reference, parts = len(self.of_reference), [self.of_reference]
+        for start in range(n_reference, len(order), _SEARCH_BLOCK):
+            others = order.select(slice(start, start + _SEARCH_BLOCK), n_reference)
+            found = self.space.transform(rows, others, rng, points_only=True).neighbors
+            parts.append(to_host(found)[:, np.minimum(self.ranks, found.shape[1]) - 1])
+        neighbors, projection = np.vstack(parts), self.space.projection
+
+        def read(positions: IntArray) -> Matrix:
+            values = exact_floats(rows.X[order.indices[positions]])
+            if is_sparse(values):  # counts of words, say, where a long row is not an odd one
+                return unit_rows(values)
+            scale = 1 if projection["scale"] is None else projection["scale"]
+            return to_host(values) / (projection["magnitude"] * scale)
+
+        def measure_block(block: slice) -> FloatArray:
+            own = read(np.arange(*block.indices(len(order))))
+            squares = (squared_norms(own - read(column)) for column in neighbors[block].T)
+            return np.column_stack(list(map(to_host, squares)))
+
+        blocks = row_blocks(len(order), min(rows.X.shape[1], 4096), 2**19)
+        distances = np.sqrt(np.vstack(map_blocks(measure_block, blocks)))
+        return Neighborhoods(self.ranks, neighbors, distances)
+
+
+def find_outliers(found: Neighborhoods, order: SampleOrder) -> tuple[IntArray, FloatArray]:
+    """Return the rows of X that lie beyond Tukey's fence, oddest first, and their distances.
+
+    A row's distance is the mean over its farther neighbours, so that a few rows which are odd alike
+    don't hide one another. It is given as a multiple of the median.
+    """
+    distances = found.distances[:, 1:].mean(axis=1)
+    if not distances.any():
+        return np.empty(0, dtype=int), np.empty(0)
+    # Rows with many equals would close the fence around 0.
+    lower, median, upper = np.quantile(distances[distances > 0], [0.25, 0.5, 0.75])
+    fence = max(upper + constants.OUTLIER_FENCE * (upper - lower), 1.01 * upper)
+    positions = np.flatnonzero(distances > fence)
+    positions = positions[np.argsort(-distances[positions], kind="stable")]
+    return order.indices[positions], distances[positions] / median
+
+
+def find_conflicting_duplicates(found: Neighborhoods, order: SampleOrder) -> IntArray:
+    """Return (p, 2) pairs of rows of X that are nearly equal but differ in label, nearest first.
+
+    Copies count, but rows that are equal by chance don't. Two others count if their distance r is a
+    small share of r_k, that of a later neighbour. In d dimensions, chance alone gives n rows about
+    ``n k (r / r_k)^d`` such pairs, which bounds that share. Two ranks give d::
+
+        d = log(k_2 / k_1) / median(log(r_k2 / r_k1))
+    """
+    positions = np.arange(len(order))
+    nearest, near, _, far = found.distances.T
+    share, is_apart = constants.DUPLICATE_MAX_SHARE, (far > near) & (near > 0)
+    if is_apart.any():
+        growth = np.median(np.log(far[is_apart] / near[is_apart]))
+        dimension = np.log(found.ranks[-1] / found.ranks[1]) / growth
+        chance = constants.DUPLICATE_CHANCE_PAIRS / (len(order) * found.ranks[1])
+        share = min(share, chance ** (1 / dimension))
+    usual = found.distances[:, 1 if found.ranks[1] > 1 else -1]
+    is_close = (nearest < share * np.minimum(usual, np.median(usual))) & ~order.is_tied
+
+    is_copy = (order.left_out != positions) & (order.left_out != NO_INDEX)
+    others = np.where(is_copy, order.left_out, found.neighbors[:, 0])
+    is_listed = (is_copy | is_close) & (order.labels != order.labels[others])
+    listed = positions[is_listed & (order.labels != NO_LABEL)]
+    listed = listed[np.argsort(np.where(is_copy, 0, nearest)[listed], kind="stable")]
+    pairs = np.sort(order.indices[np.column_stack([listed, others[listed]])], axis=1)
+    return pairs[np.sort(np.unique(pairs, axis=0, return_index=True)[1])]

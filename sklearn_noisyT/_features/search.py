@@ -1,0 +1,103 @@
+"""Nearest neighbours by several algorithms, behind one interface."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from .._utils.arrays import is_sparse, place_like
+from .._utils.execution import current_context
+from .._utils.typing import Array, IntArray, Matrix
+from .approximate import DescentSearch, PartitionedSearch
+from .exact import ExactSearch, TorchSearch
+
+_MAX_EXACT_PAIRS = 15_000**2
+# k-means cells separate sparse rows badly, and from here on the exact search of them takes
+# longer than pynndescent's compilation.
+_MAX_SPARSE_EXACT_PAIRS = 200_000**2
+
+
+class Search(Protocol):
+    """An algorithm. Its points are (n, d) float32, and for cosine have length 1."""
+
+    def __init__(self, points: Matrix, k: int, metric: str, rng: np.random.Generator) -> None: ...
+
+    def query(self, queries: Matrix, k: int) -> Array:
+        """Return the (n_queries, k) indices of the nearest points, nearest first."""
+
+
+SEARCHES: dict[str, type[Search]] = {
+    "exact": ExactSearch,
+    "partitioned": PartitionedSearch,
+    "pynndescent": DescentSearch,
+    "torch": TorchSearch,
+}
+ALGORITHMS = ("auto", *SEARCHES)
+
+
+def work_device(algorithm: str, device: str) -> str | None:
+    """Return the execution context's device: with the torch search, all per-row work is torch's."""
+    uses_torch = algorithm == "torch" or (algorithm == "auto" and device != "cpu")
+    return device if uses_torch else None
+
+
+def choose_algorithm(points: Matrix, n_queries: int) -> str:
+    n_pairs = points.shape[0] * n_queries
+    if not is_sparse(points):
+        if current_context().device is not None:
+            return "torch"
+        return "exact" if n_pairs <= _MAX_EXACT_PAIRS else "partitioned"
+    if n_pairs <= _MAX_SPARSE_EXACT_PAIRS:
+        return "exact"
+    warnings.warn(
+        "Searching this many sparse rows with pynndescent, which compiles for some minutes "
+        "on its first use. Pass algorithm='pynndescent' to silence this message.",
+        stacklevel=2,
+    )
+    return "pynndescent"
+
+
+@dataclass(frozen=True)
+class NeighborIndex:
+    """Points that are ready for any number of queries."""
+
+    points: Matrix
+    k: int
+    metric: str
+    search: Search
+
+    @classmethod
+    def build(
+        cls,
+        points: Matrix,
+        k: int,
+        metric: str,
+        algorithm: str,
+        rng: np.random.Generator,
+        n_queries: int | None = None,
+    ) -> "NeighborIndex":
+        """``n_queries`` is how many "auto" should expect; by default, one for each point."""
+        n_points = points.shape[0]
+        if algorithm == "auto":
+            algorithm = choose_algorithm(points, n_points if n_queries is None else n_queries)
+        n_searched = min(k + 1, n_points)  # one may be left out
+        return cls(points, k, metric, SEARCHES[algorithm](points, n_searched, metric, rng))
+
+    def query(self, queries: Matrix, left_out: IntArray | None = None) -> Array:
+        """Return the indices of up to k nearest points of each query, nearest first.
+
+        ``left_out`` holds, for each query, the index of a point that it must not get, or -1.
+        """
+        n_searched = min(self.k + (left_out is not None), self.points.shape[0])
+        found = self.search.query(queries, n_searched)
+        if left_out is None:
+            return found
+        # By index, never by rank: among equal rows, a row need not be its own nearest.
+        is_dropped = found == place_like(left_out, found)[:, None]
+        is_dropped[~is_dropped.any(axis=1), -1] = True
+        return found[~is_dropped].reshape(len(found), n_searched - 1)
+
+    def query_own_points(self) -> Array:
+        """Return each point's nearest others."""
+        return self.query(self.points, np.arange(self.points.shape[0]))

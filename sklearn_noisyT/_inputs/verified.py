@@ -1,0 +1,134 @@
+"""Validation of ``verified`` and ``review_proba``."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._utils.messages import first_few, warn_caller
+from .._utils.typing import ArrayLike, BoolArray, FloatArray, IntArray
+from .labels import NO_LABEL, as_column, encode_labels, missing_mask, recode
+
+# What a missing value turns into in an array of text or of integers.
+_BLANKS = ("", "nan", "NaN", "None", "<NA>", -1)
+_HOW_TO_LEAVE_OUT = "Rows that were not checked must hold None, NaN or pd.NA."
+_ENCODED_Y = "If y was encoded, as cross_val_predict does for probabilities, encode verified alike."
+
+
+@dataclass(frozen=True)
+class Review:
+    """The rows that a person checked, of which there is at least one."""
+
+    true_classes: IntArray  # (n,): NO_LABEL for a row that was not checked
+    # (n,): each row's chance of being checked. It is 1 for a row that was picked by hand.
+    # None means that all were.
+    chances: FloatArray | None
+
+    @property
+    def is_verified(self) -> BoolArray:
+        return self.true_classes != NO_LABEL
+
+    def __getitem__(self, rows: IntArray) -> "Review":
+        return Review(self.true_classes[rows], None if self.chances is None else self.chances[rows])
+
+
+def add_verified(
+    classes: np.ndarray,
+    labels: IntArray,
+    verified: ArrayLike,
+    review_proba: ArrayLike,
+    unlabeled: ArrayLike = (),
+    name: str = "y",
+) -> tuple[np.ndarray, IntArray, Review | None]:
+    """Take what ``encode_labels`` returned for y, and add the classes that only ``verified`` has.
+
+    Return the classes, the labels as indices into them, and the review unless it is empty.
+    """
+    if verified is None:
+        if review_proba is not None:
+            raise ValueError("review_proba describes the verified rows, but verified is None.")
+        return classes, labels, None
+    found, codes = encode_labels(
+        verified, len(labels), unlabeled=[None, *unlabeled], name="verified"
+    )
+    chances = _check_chances(review_proba, codes != NO_LABEL)
+    if not len(found):
+        return classes, labels, None
+
+    _check_same_type(classes, found, name)
+    is_new = ~np.isin(found, classes)
+    if is_new.any():
+        _refuse_markers(found, codes, is_new, name)
+        is_whole = classes.dtype.kind in "iub"
+        extended = np.union1d(classes, found[is_new].astype(int) if is_whole else found[is_new])
+        classes, labels = extended, recode(labels, classes, extended)
+    return classes, labels, Review(recode(codes, found, classes), chances)
+
+
+def warn_if_reordered(y: ArrayLike, verified: ArrayLike) -> None:
+    """Notice two pandas objects with one index in different orders, as after a sort or a merge."""
+    first, second = (getattr(values, "index", None) for values in (y, verified))
+    if first is None or second is None or callable(first) or callable(second):  # as a list's is
+        return
+    if len(first) == len(second) and not first.equals(second) and second.isin(first).all():
+        warn_caller(
+            "y and verified have the same index in different orders, but rows are matched by "
+            "position. Pass verified.reindex(y.index), or verified.to_numpy() if that is meant."
+        )
+
+
+def _check_same_type(classes: np.ndarray, found: np.ndarray, name: str) -> None:
+    def describe(values: np.ndarray) -> str:
+        kinds = {"U": "text", "S": "bytes", "b": "booleans", "M": "dates", "m": "durations"}
+        return kinds.get(values.dtype.kind, "numbers")
+
+    kinds = describe(classes), describe(found)
+    # Beside NaN, booleans turn into numbers.
+    if kinds[0] != kinds[1] and kinds != ("booleans", "numbers"):
+        hint = _ENCODED_Y if (name, *kinds) == ("y", "numbers", "text") else _HOW_TO_LEAVE_OUT
+        raise ValueError(
+            f"verified must hold true classes of the same type as {name}, but {name} holds "
+            f"{kinds[0]} ({first_few(classes, 3)}) and verified holds {kinds[1]} "
+            f"({first_few(found, 3)}). {hint}"
+        )
+
+
+def _refuse_markers(found: np.ndarray, codes: IntArray, is_new: BoolArray, name: str) -> None:
+    """Refuse a new class that is far more likely to stand for "not checked"."""
+    sizes = np.bincount(codes[codes != NO_LABEL])
+    for value, size in zip(found[is_new].tolist(), sizes[is_new], strict=True):
+        if value in _BLANKS or size > len(codes) / 2:
+            raise ValueError(
+                f"verified holds {value!r} in {size:,} of {len(codes):,} rows, but {name} has no "
+                f"such class. {_HOW_TO_LEAVE_OUT} An array that holds them beside text needs "
+                "dtype=object."
+            )
+
+
+def _check_chances(review_proba: ArrayLike, is_verified: BoolArray) -> FloatArray | None:
+    if review_proba is None:
+        return None
+    if isinstance(review_proba, str) and review_proba == "uniform":
+        return np.full(len(is_verified), is_verified.mean())
+    if np.isscalar(review_proba) or isinstance(review_proba, dict):
+        raise ValueError(
+            "review_proba must be None, 'uniform' or each row's chance of being drawn, as in "
+            f"sample_for_review(n).proba; got {review_proba!r:.40}."
+        )
+
+    values = as_column(review_proba, "review_proba", len(is_verified))
+    try:
+        chances = np.where(missing_mask(values), np.nan, values).astype(float)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"review_proba must hold numbers alone: {error}") from None
+    if len(rows := np.flatnonzero(is_verified & (chances == 0))):
+        raise ValueError(
+            f"Rows {first_few(rows)} are verified, but their chance in review_proba is 0. A row "
+            "that was picked by hand has the chance 1."
+        )
+    if len(rows := np.flatnonzero(~((chances > 0) & (chances <= 1)))):
+        raise ValueError(
+            f"review_proba must hold a chance in (0, 1] for every row, drawn or not, but rows "
+            f"{first_few(rows)} have {first_few(chances[rows])}. Leave it None if all verified "
+            "rows were picked by hand."
+        )
+    return chances

@@ -1,0 +1,75 @@
+"""Votes as a list, so that nothing has the size of items by annotators."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+
+from .._utils import constants
+from .._utils.typing import BoolArray, FloatArray, IntArray
+
+
+class Pairs(NamedTuple):
+    """The p pairs of an annotator and a label that occur. Each is one column of one matrix."""
+
+    annotators: IntArray  # (p,)
+    labels: IntArray  # (p,)
+    of_vote: IntArray  # (v,): each vote's pair
+    by_item: sp.csr_array  # (n, p): the votes' weights
+
+
+@dataclass(frozen=True)
+class Votes:
+    """v votes on n items, sorted by item and then by annotator."""
+
+    items: IntArray  # (v,)
+    annotators: IntArray  # (v,)
+    labels: IntArray  # (v,)
+    weights: FloatArray  # (v,): those of one annotator on one item sum to 1
+    n_items: int
+    n_annotators: int
+    n_classes: int
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def select(self, votes: BoolArray | slice) -> "Votes":
+        """Keep some votes, and all items and annotators."""
+        return replace(
+            self,
+            items=self.items[votes],
+            annotators=self.annotators[votes],
+            labels=self.labels[votes],
+            weights=self.weights[votes],
+        )
+
+    @cached_property
+    def pairs(self) -> Pairs:
+        cells, of_vote = np.unique(
+            self.annotators * self.n_classes + self.labels, return_inverse=True
+        )
+        shape = self.n_items, len(cells)
+        by_item = sp.csr_array((self.weights, (self.items, of_vote)), shape=shape)
+        return Pairs(cells // self.n_classes, cells % self.n_classes, of_vote, by_item)
+
+    @cached_property
+    def per_item(self) -> IntArray:
+        """The (n,) number of annotators who voted on each item."""
+        return np.rint(np.bincount(self.items, self.weights, self.n_items)).astype(int)
+
+    def tallies(self) -> sp.csr_array:
+        """Return the (n, K) number of votes for each label."""
+        shape = self.n_items, self.n_classes
+        return sp.csr_array((self.weights, (self.items, self.labels)), shape=shape)
+
+    def counts(self, proba: FloatArray) -> FloatArray:
+        """Return the (K, K) votes by true class and label, given the items' (n, K) classes."""
+        return (self.tallies().T @ proba).T
+
+    def sample(self) -> BoolArray:
+        """Mark all votes of items from all over, which are enough to fit a few parameters."""
+        share = constants.SAMPLED_VOTE_CELLS / max(len(self) * self.n_classes, 1)
+        # A multiple of an irrational number does not fall in step with a pattern in the items.
+        return self.items * np.sqrt(2) % 1 < share

@@ -1,0 +1,162 @@
+"""The noise in each training row's label, in the forms that training needs."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from .._labels.matrices import invert_transition
+from .._utils import constants
+from .._utils.algebra import normalize_rows
+from .._utils.arrays import to_dense
+from .._utils.blocks import row_blocks
+from .._utils.memory import require_memory
+from .._utils.typing import BoolArray, FloatArray, HostMatrix, IntArray, Matrix, RowFunction
+
+# One row's matrix is uncertain, and its inverse far more so.
+_LOCAL_DAMPING = 100 * constants.WEAK_DAMPING
+
+
+@dataclass(frozen=True)
+class RowNoise:
+    """Per-row arrays follow X. They are sparse if the classes are many, and made dense by batch."""
+
+    transition: FloatArray  # (K, K)
+    labels: IntArray  # (n,)
+    # These two are given together, if rows have matrices of their own.
+    matrices: RowFunction | None = None  # returns (len(rows), K, K)
+    column_offsets: "HostMatrix | None" = None  # (n, K): (T(x_i) - T)[:, labels[i]]
+    # And these two, if the estimator has class scores.
+    class_proba: "HostMatrix | None" = None  # (n, K): without the row's own label
+    posterior: "HostMatrix | None" = None  # (n, K): with it
+    estimator: BaseEstimator | None = None  # the fitted estimator that all this came from
+    # (n,): such a row has its true class in ``labels``, and so the identity for its matrix.
+    is_verified: BoolArray | None = None
+
+    @classmethod
+    def none(cls, n_classes: int, labels: IntArray) -> "RowNoise":
+        """Take every label to be right."""
+        return cls(np.eye(n_classes), labels)
+
+    def global_only(self) -> "RowNoise":
+        """Keep the one matrix for all rows, and nothing else that was estimated."""
+        return replace(self, matrices=None, column_offsets=None, class_proba=None, posterior=None)
+
+    def _one_hot_labels(self, rows: IntArray | slice) -> FloatArray:
+        return (self.labels[rows, None] == np.arange(self.n_classes)).astype(np.float32)
+
+    def _with_facts(self, values: FloatArray, rows: IntArray | slice) -> FloatArray:
+        """Replace the (len(rows), K) values of verified rows by their one-hot classes."""
+        if self.is_verified is None:
+            return values
+        return np.where(self.is_verified[rows, None], self._one_hot_labels(rows), values)
+
+    def with_matrices(
+        self, matrices: RowFunction, column_offsets: "HostMatrix | None" = None
+    ) -> "RowNoise":
+        """Give each row a matrix of its own. Offsets that are not given are computed."""
+
+        def columns(rows: IntArray) -> FloatArray:
+            return matrices(rows)[np.arange(len(rows)), :, self.labels[rows]]
+
+        if column_offsets is None:
+            column_offsets = self.offsets_of(columns, self.n_classes**2)
+        return replace(self, matrices=matrices, column_offsets=column_offsets)
+
+    def offsets_of(self, columns: RowFunction, row_size: int) -> FloatArray:
+        """Return the (n, K) offsets of columns that take ``row_size`` values each to compute."""
+
+        def offsets(rows: IntArray) -> FloatArray:
+            return columns(rows) - self.transition.T[self.labels[rows]]
+
+        return _for_all_rows(offsets, len(self.labels), self.n_classes, row_size)
+
+    @property
+    def n_classes(self) -> int:
+        return len(self.transition)
+
+    @cached_property
+    def _by_label(self) -> FloatArray:
+        return np.ascontiguousarray(self.transition.T, dtype=np.float32)
+
+    def columns(self, rows: IntArray | slice) -> FloatArray:
+        """Return (len(rows), K): the chance of each row's given label under each true class."""
+        columns = self._by_label[self.labels[rows]]
+        if self.column_offsets is not None:
+            columns += to_dense(self.column_offsets[rows])
+        columns = self._with_facts(columns, rows)
+        return np.maximum(columns, 1e-12, out=columns)
+
+    @property
+    def is_unknown(self) -> bool:
+        """Whether the estimator says that any noise rate at all is plausible.
+
+        The confidence interval from a handful of verified rows is as wide, but means no such thing.
+        """
+        is_widest = getattr(self.estimator, "noise_rate_range_", None) == (0, 1)
+        return is_widest and self.is_verified is None
+
+    def cautious_columns(self, rows: IntArray | slice) -> FloatArray:
+        """As ``columns``, with the noise moved halfway to the low end of the estimator's range."""
+        assert self.estimator is not None
+        low, rate = self.estimator.noise_rate_range_[0], self.estimator.noise_rate_
+        kept_share = (1 + low / rate) / 2 if rate > 0 else 1.0
+        columns = self.columns(rows) * np.float32(kept_share)
+        columns[np.arange(len(columns)), self.labels[rows]] += 1 - kept_share
+        return columns
+
+    def soft_labels(self, rows: IntArray | slice) -> FloatArray:
+        """Return (len(rows), K): the posterior, or the one-hot label if there is none."""
+        if self.posterior is None:
+            return self._one_hot_labels(rows)
+        posterior = normalize_rows(to_dense(self.posterior[rows]) + np.float32(1e-12))
+        return self._with_facts(posterior, rows)
+
+    def unmixed_labels(self) -> RowFunction:
+        """Return a function from rows to their label's row of the inverse of their matrix."""
+        labels, matrices = self.labels, self.matrices
+        if matrices is None:
+            inverse = invert_transition(self.transition, constants.WEAK_DAMPING).astype(np.float32)
+            return lambda rows: self._with_facts(inverse[labels[rows]], rows)
+
+        def inverse_rows(rows: IntArray) -> FloatArray:
+            inverses = invert_transition(matrices(rows), _LOCAL_DAMPING)
+            return inverses[np.arange(len(rows)), labels[rows]]
+
+        unmixed = _for_all_rows(inverse_rows, len(labels), self.n_classes, self.n_classes**2)
+        return lambda rows: self._with_facts(unmixed[rows], rows)
+
+    def importance_weights(self, class_proba: FloatArray, rows: IntArray | slice) -> FloatArray:
+        """Return ``P(true class = label | x) / P(given label = label | x)``, as ReweightLoss does.
+
+        ``class_proba`` is (len(rows), K).
+        """
+        true_proba = class_proba[np.arange(len(class_proba)), self.labels[rows]]
+        label_proba = (class_proba * self.columns(rows)).sum(axis=1)
+        # Bounded only to stay finite where T's diagonal has a zero.
+        return np.minimum(true_proba / (label_proba + 1e-12), 1000)
+
+
+class NoiseSource(Protocol):
+    """Gives the training rows' noise, from their features if it has to be estimated."""
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether the noise is known already, so that the features may be None."""
+
+    def estimate(self, features: "Matrix | None", prefer_local: bool) -> RowNoise:
+        """``prefer_local`` asks for a matrix for each row, where the user has left that open."""
+
+    def estimate_global(self, features: "Matrix | None") -> RowNoise:
+        """Give one matrix for all rows."""
+
+
+def _for_all_rows(function: RowFunction, n_rows: int, n_classes: int, row_size: int) -> FloatArray:
+    """Return the (n, K) results of a function that makes ``row_size`` values for each row."""
+    what = f"A column of T for each of {n_rows:,} rows"
+    require_memory(8 * n_rows * n_classes, what, "Use one matrix for all rows.")
+    rows = np.arange(n_rows)
+    blocks = row_blocks(n_rows, row_size, 2**23)
+    return np.vstack([function(rows[block]).astype(np.float32) for block in blocks])

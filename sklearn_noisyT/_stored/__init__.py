@@ -1,0 +1,1 @@
+"""What users store: the format versions, and every migration."""
