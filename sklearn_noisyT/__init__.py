@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ._audit.audit import Audit
     from ._classifier.estimator import NoiseCorrectedClassifier
     from ._transition.hoc import HOCTransitionEstimator
     from ._transition.manifold.estimator import ManifoldTransitionEstimator
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "Audit",
     "HOCTransitionEstimator",
     "ManifoldTransitionEstimator",
     "NoiseCorrectedClassifier",
@@ -22,6 +24,7 @@ __all__ = [
 
 # Loaded on first use, so that the command line answers at once and torch stays unloaded.
 _HOMES = {
+    "Audit": "._audit.audit",
     "HOCTransitionEstimator": "._transition.hoc",
     "ManifoldTransitionEstimator": "._transition.manifold.estimator",
     "NoiseCorrectedClassifier": "._classifier.estimator",

@@ -4,30 +4,23 @@ from typing import Any
 
 from sklearn.utils import Bunch
 
-from ._estimate.votes import (
-    fit_with_features,
-    fit_without_features,
-    read_features,
-    score_features,
-)
+from ._estimate.votes import start_votes
 from ._features.search import work_device
-from ._inputs.labels import check_class_count
+from ._inputs.labels import NO_LABEL, check_class_count
 from ._inputs.parameters import make_rng
 from ._inputs.votes import add_gold_items, in_item_order, read_votes
-from ._model.votes.em import Evidence
-from ._model.votes.summary import find_vote_doubts, relabel_order, summarize_annotators
+from ._model.evidence import Evidence, update
+from ._model.evidence.answers import Answers
+from ._model.evidence.votes.summary import annotator_matrices, fitted_annotators, relabel_order
+from ._model.results import unreliability_warning
+from ._utils.algebra import normalize_rows
 from ._utils.devices import check_device
 from ._utils.execution import execution_context
-from ._utils.memory import require_memory
 from ._utils.messages import warn_caller
 from .exceptions import UnreliableEstimateWarning
 
 __all__ = ["transition_from_annotations"]
 
-_NEEDS_THREE_VOTES = (
-    "No item has three votes, and pairs alone don't determine a matrix. Pass the items' features "
-    "as X, or gold items as verified. If votes has a row for each vote, pass columns=."
-)
 _USELESS_FEATURES = (
     "X says little or nothing about the votes, and was left out. Check that its rows follow "
     "item_ids, which is sorted for a long table."
@@ -109,43 +102,32 @@ def transition_from_annotations(
     """
     rng = make_rng(random_state)
     table = read_votes(votes, columns, unlabeled)
-    table, true_classes = add_gold_items(table, verified, unlabeled)
+    table, gold = add_gold_items(table, verified, unlabeled)
     check_class_count(table.classes, table.votes.labels, "votes")
-    n_items, n_classes = len(table.item_ids), len(table.classes)
-    require_memory(
-        100 * n_items * n_classes,
-        f"The posterior of {n_items:,} items and {n_classes:,} classes",
-        "Split the items, or merge classes.",
-    )
-    evidence = Evidence.of(table.votes, true_classes)
-    if X is None and evidence.n_observers.max() < 3 and not evidence.is_gold.any():
-        raise ValueError(_NEEDS_THREE_VOTES)
+    is_gold = gold != NO_LABEL
+    answers = Answers(table.classes, gold) if is_gold.any() else None
+    if X is not None:
+        X = in_item_order(X, table.item_ids, "X")
 
-    has_scores = False
     with execution_context(None, device=work_device("auto", check_device("auto", X))):
-        if X is not None:
-            X = read_features(in_item_order(X, table.item_ids, "X"), n_classes)
-        fit = fit_without_features(evidence, rng)
-        if X is not None:
-            scores = score_features(X, evidence, fit, rng)
-            if scores.are_informative:
-                fit = fit_with_features(evidence, fit, scores)
-                has_scores = scores.are_varied
-            else:
-                warn_caller(_USELESS_FEATURES)
+        state, voting = start_votes(table, X, gold, rng)
+        if X is not None and not state.has_signal:
+            warn_caller(_USELESS_FEATURES)
+        state = update(state, Evidence(votes=voting, answers=answers))
 
-    summary = summarize_annotators(evidence, fit)
-    if message := find_vote_doubts(evidence, fit.proba, summary.rates, table.classes, has_scores):
+    if message := unreliability_warning(state):
         warn_caller(message, UnreliableEstimateWarning)
+    proba = normalize_rows(state.posterior.proba.astype(float))
+    annotators = fitted_annotators(table.votes, proba, state.learnt["votes"]["n_pseudo"])
     return Bunch(
-        transition_matrix=summary.pooled,
-        class_prior=fit.class_prior,
+        transition_matrix=annotators.pooled,
+        class_prior=normalize_rows(state.posterior.class_proba.sum(axis=0, dtype=float)),
         classes=table.classes,
-        posterior=fit.proba,
+        posterior=proba,
         item_ids=table.item_ids,
-        labels=table.classes[fit.proba.argmax(axis=1)],
+        labels=table.classes[proba.argmax(axis=1)],
         annotators=table.annotator_ids,
-        annotator_transition_matrices=summary.matrices,
-        annotator_noise_rates=summary.rates,
-        relabel_order=relabel_order(fit.proba, summary.pooled, evidence.is_gold),
+        annotator_transition_matrices=annotator_matrices(annotators, proba),
+        annotator_noise_rates=annotators.rates(annotators.count(proba)),
+        relabel_order=relabel_order(proba, annotators.pooled, is_gold),
     )

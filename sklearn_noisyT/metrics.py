@@ -8,12 +8,22 @@ from sklearn.utils import Bunch
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from ._estimate.training_set import FitParams
-from ._inputs.labels import as_column, check_sample_weight, encode_labels, positions_in
+from ._inputs.labels import (
+    NO_LABEL,
+    as_column,
+    check_sample_weight,
+    encode_labels,
+    positions_in,
+    recode_known,
+)
 from ._inputs.matrices import check_transition_matrix, matrix_labels, matrix_positions
 from ._labels.matrices import invert_transition, transition_from_counts
-from ._transition.accuracy import accuracy_with_range
-from ._utils.persistence import FORMAT_VERSION, check_format_version
+from ._model.results import share_range, unreliability_warning
+from ._stored import FORMAT_VERSIONS, check_format_version
+from ._transition.hoc import HOCTransitionEstimator
+from ._utils.messages import warn_caller
 from ._utils.typing import ArrayLike, RandomState
+from .exceptions import UnreliableEstimateWarning
 
 __all__ = [
     "corrected_accuracy",
@@ -127,9 +137,32 @@ def estimate_accuracy(
     >>> round(estimate_accuracy(y, X, noisy, random_state=0).accuracy, 1)  # of a perfect model
     1.0
     """
-    params = FitParams(verified=verified, review_proba=review_proba)
-    accuracy, accuracy_range = accuracy_with_range(y_pred, X, y, params, random_state)
-    return Bunch(accuracy=accuracy, accuracy_range=accuracy_range)
+    label_classes, labels = encode_labels(y)
+    found, codes = encode_labels(y_pred, len(labels), name="y_pred")
+    encode_labels([*label_classes, *found], name="y with y_pred")  # which must be of one type
+
+    # The predictions join the class scores. Otherwise a model that is better than those scores
+    # would be marked down wherever it differs from them. A class that no label has says nothing.
+    as_proba = np.eye(len(label_classes) + 1, len(label_classes), dtype=np.float32)
+    as_proba[NO_LABEL] = 1 / len(label_classes)
+    class_proba = as_proba[recode_known(codes, found, label_classes)]
+    params = FitParams(class_proba=class_proba, verified=verified, review_proba=review_proba)
+    estimator = HOCTransitionEstimator(random_state=random_state)
+    state = estimator._fit(X, y, params).state
+    if message := unreliability_warning(state):
+        warn_caller(message, UnreliableEstimateWarning)
+
+    predicted = recode_known(codes, found, state.classes)
+    accuracy = float(state.posterior.chance_of(predicted).mean())
+    low, high = 0.0, 1.0
+    if state.review is not None:
+        low, high = share_range(state, lambda posterior, rows: posterior.chance_of(predicted[rows]))
+    if state.review is None or not state.review.has_guarantee:
+        # Each label that is wrong beyond the estimate, or right, moves the accuracy by one row.
+        rate, (least_noise, most_noise) = estimator.noise_rate_, estimator.noise_rate_range_
+        margin = max(rate - least_noise, most_noise - rate)
+        low, high = max(low, accuracy - margin), min(high, accuracy + margin)
+    return Bunch(accuracy=accuracy, accuracy_range=(min(low, accuracy), max(high, accuracy)))
 
 
 def corrected_accuracy(transition: Any, *, labels: Any = None) -> "CorrectedScorer":
@@ -205,10 +238,10 @@ class CorrectedScorer:
             raise ValueError("The transition matrix is singular, so no score can be corrected.")
         self._measure, self._inverse = measure, invert_transition(T)
         self._labels = None if labels is None else as_column(labels, "labels", len(T))
-        self._format_version = FORMAT_VERSION
+        self._format_version = FORMAT_VERSIONS["scorer"]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        check_format_version(state["_format_version"], "This scorer")
+        check_format_version("scorer", state["_format_version"], "This scorer")
         self.__dict__.update(state)
 
     def __repr__(self) -> str:

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from samples import NAMES, T3
 from sklearn_noisyT import UnreliableEstimateWarning, annotations, metrics, noise
-from sklearn_noisyT._model.votes import summary
+from sklearn_noisyT._model.evidence.votes import summary
 from sklearn_noisyT.annotations import transition_from_annotations
 
 PRIOR = [0.5, 0.3, 0.2]
@@ -198,13 +198,13 @@ def test_features_give_the_matrix_with_any_number_of_votes(n_votes):
 
 
 def test_an_items_votes_stay_out_of_its_class_scores(monkeypatch):
-    scores, score_features = [], annotations.score_features
+    scores, update = [], annotations.update
 
-    def record(*arguments):
-        scores.append(score_features(*arguments))
-        return scores[-1]
+    def record(state, evidence):
+        scores.append(state.posterior)
+        return update(state, evidence)
 
-    monkeypatch.setattr(annotations, "score_features", record)
+    monkeypatch.setattr(annotations, "update", record)
     true, votes = crowd([0.9] * 3, 600, 3)
     # With so many columns, a model that saw an item's label would fit it.
     X = np.column_stack([features_of(true), np.random.default_rng(2).normal(size=(600, 400)) / 4])

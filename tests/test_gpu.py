@@ -25,11 +25,11 @@ from sklearn_noisyT import (
     ManifoldTransitionEstimator,
     NoiseCorrectedClassifier,
 )
+from sklearn_noisyT._estimate import refined
 from sklearn_noisyT._features import projection
 from sklearn_noisyT._features.exact import exact_neighbors, torch_neighbors
 from sklearn_noisyT._labels.candidates import SampledClasses
 from sklearn_noisyT._training.linear import solver
-from sklearn_noisyT._estimate import refined
 from sklearn_noisyT._utils import constants
 from sklearn_noisyT._utils.algebra import unit_rows
 from sklearn_noisyT._utils.arrays import to_device, to_host

@@ -17,12 +17,16 @@ PACKAGE = Path(sklearn_noisyT.__file__).parent
 LAYERS = [
     "exceptions",
     "_utils",
-    "_neighbors",
+    "_stored",
+    "_inputs",
+    "_labels",
+    "_features",
     "_consensus",
-    "_class_scores",
-    "_noise_model",
+    "_scores",
+    "_model",
     "nn",
     "_training",
+    "_estimate",
     "_transition",
     "_classifier",
     "annotations",
@@ -30,11 +34,12 @@ LAYERS = [
     "noise",
     "plot",
     "embedding",
+    "_audit",
     "_cli",
     "__main__",
     "__init__",
 ]
-ESTIMATORS = [getattr(sklearn_noisyT, name) for name in sklearn_noisyT.__all__[:3]]
+ESTIMATORS = [getattr(sklearn_noisyT, name) for name in sklearn_noisyT.__all__[:4]]
 
 
 def run(*arguments):
@@ -65,6 +70,8 @@ def imports():
 
 def test_no_module_imports_from_a_later_layer():
     for module, imported in imports():
+        if module == "_cli.__init__" and imported in sklearn_noisyT.__all__:
+            continue  # as the command takes these as any user would
         own_layer, other_layer = (LAYERS.index(name.split(".")[0]) for name in (module, imported))
         assert other_layer <= own_layer, (module, imported)
 
@@ -72,9 +79,9 @@ def test_no_module_imports_from_a_later_layer():
 @pytest.mark.parametrize(
     ("part", "hidden"),
     [
-        ("_noise_model", "_class_scores"),
-        ("_cli.readers", "_cli.writers"),
-        ("_cli.writers", "_cli.readers"),
+        ("_model", "_scores"),
+        ("_audit.readers", "_audit.writers"),
+        ("_audit.writers", "_audit.readers"),
     ],
 )
 def test_parts_that_must_not_know_each_other(part, hidden):

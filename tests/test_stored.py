@@ -2,6 +2,7 @@
 
 import copy
 import io
+import json
 import pickle
 import shutil
 from pathlib import Path
@@ -14,6 +15,7 @@ import torch
 from numpy.testing import assert_allclose
 
 from sklearn_noisyT import (
+    Audit,
     HOCTransitionEstimator,
     ManifoldTransitionEstimator,
     NoiseCorrectedClassifier,
@@ -144,6 +146,52 @@ def test_a_checkpoint_resumes(tmp_path):
     model.fit(data["X"], data["y"])
     assert model.history_[:2] == torch.load(path, weights_only=True)["history"]
     assert_allclose(model.predict_proba(data["X"][:20]), data["resumed"], atol=0.01)
+
+
+@pytest.fixture
+def audits(tmp_path, monkeypatch):
+    """Work in a copy of two folders without a record, and return the rows' true classes."""
+    shutil.copytree(STORED / "1" / "audit", tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    return pd.read_csv("true.csv", dtype=str).true.to_numpy()
+
+
+def read_texts(path):
+    return pd.read_csv(path, dtype=str, keep_default_na=False).replace("'=cat", "=cat")
+
+
+@pytest.mark.parametrize("folder", ["first", "answered"])
+def test_an_audits_folder_without_a_record_loads_and_goes_on(folder, audits):
+    audit, stored = Audit.load(folder), json.loads(Path(folder, "summary.json").read_bytes())
+    labels, review = read_texts(f"{folder}/labels.csv"), read_texts(f"{folder}/review.csv")
+    assert audit.labels.tolist() == labels.label.tolist()
+    assert audit.table.verified.tolist() == (labels.verified == "True").tolist()
+    assert audit.outliers.row.tolist() == pd.read_csv(f"{folder}/outliers.csv").row.tolist()
+    assert all(audit.summary[name] == stored[name] for name in set(stored) - {"checksums"})
+
+    rows = audit.ask(59)
+    assert rows.tolist() == review.row[:59].astype(int).tolist()
+    audit.tell(rows, audits[rows])
+    audit.save(folder)
+    low, high = Audit.load(folder).summary["noise_rate_range"]
+    assert 0.05 < low < np.mean(labels.given_label != audits) < high < 0.35
+    assert Audit("t.csv", out=folder, overwrite=True).summary["n_drawn"] >= 58
+
+
+@pytest.mark.parametrize(
+    ("folder", "n_answers", "n_drawn"),
+    [("first", 59, 59), ("first", 30, 30), ("answered", 0, 59), ("new", 59, 59)],
+)
+def test_answers_from_before_the_record_keep_their_guarantee(folder, n_answers, n_drawn, audits):
+    answers = pd.read_csv("answers.csv", dtype=str)
+    answers.loc[n_answers:, "true_label"] = ""
+    answers.to_csv("answers.csv", index=False)
+    # The folders were made at another path.
+    found = Audit(
+        "t.csv", verified="answers.csv" if n_answers else (), out=folder, overwrite=True
+    ).summary
+    assert (found["has_guarantee"], found["n_drawn"], found["n_passed_over"]) == (True, n_drawn, 0)
+    assert found["noise_rate_range"][0] < 0.18 < found["noise_rate_range"][1] < 0.4
 
 
 def test_a_pickle_from_a_later_format_is_refused():

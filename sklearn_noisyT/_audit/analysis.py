@@ -1,27 +1,209 @@
-"""From a dataset to its findings."""
+"""The part of an audit that is made once: from a dataset to its state before any answer."""
 
-from dataclasses import replace
-from typing import Any
+import hashlib
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from .. import __version__
+from .._estimate.training_set import FitParams
+from .._estimate.votes import start_votes
+from .._features.duplicates import hash_rows
+from .._features.outliers import find_conflicting_duplicates, find_outliers
+from .._features.search import work_device
 from .._inputs.labels import NO_LABEL
-from .._utils.persistence import FORMAT_VERSION, naming_the_file
-from .._utils.typing import IntArray
+from .._model.evidence.votes import Voting
+from .._model.state import State
+from .._transition.hoc import HOCTransitionEstimator
+from .._utils.arrays import count_rows, select_rows
+from .._utils.devices import check_device
+from .._utils.execution import execution_context
+from .._utils.files import naming_the_file
+from .._utils.typing import ArrayLike, FloatArray, IntArray
 from ..embedding import ImageEmbedder, TextEmbedder
-from .categories import Categories, merge_spellings, read_classes
+from .categories import Categories, class_values, is_plain_integer, merge_spellings, read_classes
 from .dataset import Dataset, Request, counted, shorten
-from .findings import Findings, Fit
-from .label_fit import fit_labels
 from .leaks import leave_out_leaks
-from .readers.answers import Answers, read_answers
-from .review import Review
-from .summary import summarise_noise
-from .vote_fit import VoteList, fit_votes
-from .vote_items import describes_items, number_items, to_items
+from .votes import VoteList, describes_items, number_items, to_items
 
-_MAX_DUPLICATES = 10_000  # in the summary
+_SHOWN_COLUMNS = 24
+
+
+class Fitted(NamedTuple):
+    """What a fit to labels or to votes gives. Its rows are those that were not left out."""
+
+    state: State  # whose classes are names
+    voting: Voting | None = None
+    estimator: HOCTransitionEstimator | None = None
+    outliers: IntArray = np.empty(0, dtype=int)  # oddest first
+    outlier_distances: FloatArray = np.empty(0)
+    duplicates: IntArray = np.empty((0, 2), dtype=int)
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """Rows are those of ``data``. For votes, that has a row for each item."""
+
+    data: Dataset  # with each label under its class's name, and the features that a report shows
+    names: list[str]  # of the classes, in the order that people expect
+    used: IntArray  # the rows that were not left out
+    places: IntArray  # for each row of the input, its row of ``data``
+    content_keys: IntArray  # a hash of each row's text or features
+    about: dict[str, Any]  # the entries of the summary that no answer changes
+    fitted: Fitted
+
+    @cached_property
+    def label_keys(self) -> IntArray:
+        """A hash of each row's label and id."""
+        codes, names = pd.factorize(np.array(self.data.labels, dtype=object))
+        keys = _hash_texts(names)[codes]
+        return 3 * keys + _hash_texts(self.data.ids) if self.data.ids else keys
+
+    @cached_property
+    def row_keys(self) -> IntArray:
+        return self.label_keys + self.content_keys
+
+    @cached_property
+    def first_places(self) -> IntArray:
+        """For each row of ``data``, its first row of the input."""
+        rows, firsts = np.unique(self.places, return_index=True)
+        return firsts[rows >= 0]
+
+    def values(self, names: list[str]) -> np.ndarray:
+        """Return some classes as the caller has them."""
+        return class_values(names, self.data.label_values or {})
+
+
+class Prepared(NamedTuple):
+    """A dataset whose rows and classes are settled, before the slow work."""
+
+    data: Dataset  # with each label under its class's name; for votes, a row for each item
+    used: IntArray
+    places: IntArray
+    classes: Categories  # of the used rows
+    votes: VoteList | None  # on the used rows
+
+
+def prepare(data: Dataset, request: Request, notes: list[str]) -> Prepared:
+    places, votes = np.arange(len(data)), _read_votes(data, request, notes)
+    if votes:
+        places = np.full(max(data.numbers()) + 1, -1)
+        places[data.numbers()] = votes.items
+        data = replace(to_items(data, notes), labels=votes.commonest().values("").tolist())
+
+    rows = _usable_rows(data, notes)
+    if votes:
+        votes = votes.select(rows)
+        classes = votes.commonest()
+    else:
+        classes = read_classes([data.labels[row] for row in rows.tolist()], request, notes)
+    known = data.label_values
+    if known is None:  # as a file's labels are text
+        are_numbers = all(map(is_plain_integer, classes.names))
+        known = {name: int(name) for name in classes.names} if are_numbers else {}
+    data = replace(data, labels=_given_labels(data, rows, classes, request), label_values=known)
+    return Prepared(data, rows, places, classes, votes)
+
+
+def analyse(
+    prepared: Prepared, request: Request, notes: list[str], class_proba: ArrayLike
+) -> Analysis:
+    data, rows, places, classes, votes = prepared
+    used = data.take(rows.tolist()) if data.empty_rows else replace(data)
+    sources = _read_sources(used, notes)
+    if not votes:
+        leave_out_leaks(used, classes, request, notes)
+    X, model = _features(used, request)
+
+    with warnings.catch_warnings(record=True, action="default") as caught:
+        if votes:
+            fitted, row_keys = _fit_votes(X, votes, class_proba, request)
+        else:
+            params = FitParams(sources=sources, class_proba=_select(class_proba, rows, len(data)))
+            fitted, row_keys = _fit_labels(X, classes, data.label_values or {}, params, request)
+
+    about = {
+        "input": shorten(request.input.absolute().name, 255),
+        "model": model,
+        "seed": request.seed,
+        "n_rows": len(rows),
+        "n_votes": int((votes.classes.codes != NO_LABEL).sum()) if votes else None,
+        "n_unlabeled": int((classes.codes == NO_LABEL).sum()),
+        "n_features": X.shape[1] if len(getattr(X, "shape", ())) == 2 else 0,
+        "feature_columns": used.feature_names,
+        "warnings": [*used.doubts, *(str(warning.message) for warning in caught)],
+        "notes": notes,
+    }
+    shown = replace(data, features=_shown_features(data))
+    content_keys = _content_keys(data, rows, row_keys)
+    return Analysis(shown, classes.names, rows, places, content_keys, about, fitted)
+
+
+def _fit_labels(
+    X: ArrayLike, classes: Categories, known: dict[str, Any], params: FitParams, request: Request
+) -> tuple[Fitted, IntArray]:
+    """Return too a hash of each row of X."""
+    values = class_values(classes.names, known)
+    y = values[classes.codes]
+    if (classes.codes == NO_LABEL).any():
+        y = np.where(classes.codes == NO_LABEL, np.array(None), y)
+    estimator = HOCTransitionEstimator(
+        unlabeled=[None],
+        device=request.device,
+        random_state=request.seed,
+        verbose=request.verbose,
+        class_model=request.class_model,
+    )
+    data, estimate, state = estimator._fit(X, y, params, expects_answers=True)
+    names = np.array(classes.names, dtype=object)[np.argsort(values)]
+    fitted = Fitted(replace(state, classes=names), estimator=estimator)
+    if estimate.neighbors is None or not estimator._input_model["encoding"]["has_features"]:
+        return fitted, data.row_keys
+
+    with estimator._fit_context(X):
+        rng = np.random.default_rng(request.seed)
+        neighborhoods = estimate.neighbors.measure(data.rows, estimate.order, rng)
+    outliers, distances = find_outliers(neighborhoods, estimate.order)
+    duplicates = find_conflicting_duplicates(neighborhoods, estimate.order)
+    fitted = fitted._replace(outliers=outliers, outlier_distances=distances, duplicates=duplicates)
+    return fitted, data.row_keys
+
+
+def _fit_votes(
+    X: ArrayLike, votes: VoteList, class_proba: ArrayLike, request: Request
+) -> tuple[Fitted, IntArray]:
+    """Return too a hash of each row of X, if that is an array."""
+    if class_proba is not None or request.has_class_model:
+        raise ValueError("A table of votes takes neither class_proba nor a class_model.")
+    table = votes.table()
+    if X is None and table.votes.per_item.max() < 3:
+        raise ValueError(
+            f"No item of {request.input} has three votes, and two can't show who is wrong. Add "
+            "columns of features, or name a --text-column or an --image-column."
+        )
+    no_gold = np.full(len(table.item_ids), NO_LABEL)
+    with execution_context(None, device=work_device("auto", check_device(request.device, X))):
+        state, voting = start_votes(table, X, no_gold, np.random.default_rng(request.seed))
+    if X is not None and not state.has_signal:
+        warnings.warn(
+            "The features say little or nothing about the votes, and were left out.", stacklevel=1
+        )
+    is_array = X is not None and not isinstance(X, pd.DataFrame)
+    return Fitted(state, voting), hash_rows(X) if is_array else np.zeros(len(no_gold), dtype=int)
+
+
+def _select(class_proba: ArrayLike, rows: IntArray, n_rows: int) -> ArrayLike:
+    if class_proba is None or len(rows) == n_rows:
+        return class_proba
+    if count_rows(class_proba) != n_rows:
+        raise ValueError(
+            f"class_proba has {count_rows(class_proba):,} rows, but data has {n_rows:,}."
+        )
+    return select_rows(class_proba, rows)
 
 
 def _usable_rows(data: Dataset, notes: list[str]) -> IntArray:
@@ -31,15 +213,17 @@ def _usable_rows(data: Dataset, notes: list[str]) -> IntArray:
     return np.delete(np.arange(len(data)), list(data.empty_rows))
 
 
-def _features(data: Dataset, request: Request, verbose: bool) -> tuple[Any, str | None]:
+def _features(data: Dataset, request: Request) -> tuple[Any, str | None]:
     """Return the features, and the model that made them. Votes may have neither."""
     items: Any = data.images or data.texts
     if data.features is not None or not items:
         if request.model or request.save_embeddings:
             raise ValueError("--model and --save-embeddings need images or a --text-column.")
         return data.features, None
+    if request.has_class_model and not data.images:
+        return items, None
     embedder = (ImageEmbedder if data.images else TextEmbedder)(
-        device=request.device, verbose=verbose
+        device=request.device, verbose=request.verbose
     )
     embedder.set_params(model=request.model or embedder.model)
     if request.save_embeddings is None:
@@ -63,51 +247,6 @@ def _read_votes(data: Dataset, request: Request, notes: list[str]) -> VoteList |
     return VoteList(number_items(data), sources, read_classes(data.labels, request, notes))
 
 
-def analyse(data: Dataset, request: Request, notes: list[str], *, verbose: bool) -> Findings:
-    if votes := _read_votes(data, request, notes):
-        data = replace(to_items(data, notes), labels=votes.commonest().values("").tolist())
-    rows = _usable_rows(data, notes)
-    used = data.take(rows.tolist()) if data.empty_rows else data
-    sources: np.ndarray | None
-    if votes:
-        votes = votes.select(rows)
-        classes, sources = votes.commonest(), votes.sources
-    else:
-        classes, sources = read_classes(used.labels, request, notes), _read_sources(used, notes)
-    given = _given_labels(data, rows, classes, request)
-    answers = read_answers(data, given, classes.names, request, notes)
-    review = Review.of(answers, rows)
-
-    if not votes:
-        leave_out_leaks(used, classes, request, notes)
-    X, model = _features(used, request, verbose)
-    if votes:
-        fit = fit_votes(X, votes, review, request)
-    else:
-        fit = fit_labels(X, classes.values(), sources, review, request, verbose=verbose)
-
-    figures, T = summarise_noise(fit, votes.classes if votes else classes, sources)
-    summary = {
-        "format_version": FORMAT_VERSION,
-        "sklearn_noisyT_version": __version__,
-        "input": shorten(request.input.absolute().name, 255),
-        "model": model,
-        "seed": request.seed,
-        "n_rows": len(rows),
-        "n_votes": sum(figures["class_counts"]) if votes else None,
-        "n_unlabeled": int((classes.codes == NO_LABEL).sum()),
-        "n_features": 0 if X is None else X.shape[1],
-        "feature_columns": used.feature_names,
-        "n_verified": len(answers.true_labels),
-        "n_drawn": fit.n_drawn,
-        "n_unanswered": len(set().union(*answers.samples) - set(answers.true_labels)),
-        "warnings": [*used.doubts, *fit.warnings],
-        "notes": notes,
-        **figures,
-    }
-    return _findings(data, rows, given, answers, fit, summary, T)
-
-
 def _given_labels(
     data: Dataset, rows: IntArray, classes: Categories, request: Request
 ) -> list[str]:
@@ -123,47 +262,36 @@ def _given_labels(
     return labels.tolist()
 
 
-def _findings(
-    data: Dataset,
-    rows: IntArray,
-    given: list[str],
-    answers: Answers,
-    fit: Fit,
-    summary: dict[str, Any],
-    T: np.ndarray,
-) -> Findings:
-    """Give the fit's results the dataset's rows. Without an estimate, none gets a suggestion."""
-    suggested, error_proba = np.full(len(data), "", dtype=object), np.full(len(data), np.nan)
-    chances = np.ones(len(data))
-    chances[rows] = fit.chances
-    issues = [row for row, name in answers.true_labels.items() if given[row] not in ("", name)]
-    if fit.has_estimate:
-        suggested[rows], error_proba[rows] = fit.suggested, fit.error_proba
-        issues = rows[fit.issues].tolist()
-    for row, name in answers.true_labels.items():
-        suggested[row], error_proba[row] = name, given[row] != name
-    error_proba[np.equal(np.array(given, dtype=object), "")] = np.nan
+def _shown_features(data: Dataset) -> pd.DataFrame | None:
+    """Keep the first named columns. An embedding has none."""
+    if not isinstance(data.features, pd.DataFrame):
+        return None
+    names = [name for name in data.feature_names if name in data.features][:_SHOWN_COLUMNS]
+    return data.features[names].copy() if names else None
 
-    duplicates, numbers = rows[fit.duplicates].tolist(), data.numbers()
-    summary |= {
-        "n_label_issues": len(issues),
-        "n_outliers": len(fit.outliers),
-        "n_near_duplicates": len(duplicates),
-        "near_duplicates": [[numbers[a], numbers[b]] for a, b in duplicates[:_MAX_DUPLICATES]],
-    }
-    return Findings(
-        data=data,
-        summary=summary,
-        transition=T,
-        given=given,
-        suggested=suggested.tolist(),
-        error_proba=error_proba,
-        true_labels=answers.true_labels,
-        chances=chances,
-        issues=issues,
-        sample=rows[fit.sample].tolist(),
-        outliers=dict(
-            zip(rows[fit.outliers].tolist(), fit.outlier_distances.tolist(), strict=True)
-        ),
-        duplicates=duplicates,
-    )
+
+def _content_keys(data: Dataset, rows: IntArray, feature_keys: IntArray) -> IntArray:
+    """Hash each row by itself, so that no other row changes the result. A picture has its id."""
+    keys = np.zeros(len(data), dtype=np.int64)
+    if data.texts:
+        keys += _hash_texts(data.texts)
+    elif isinstance(data.features, pd.DataFrame):
+        for _, column in data.features.items():
+            keys = 31 * keys + _hash_column(column)
+    elif data.features is not None:
+        keys[rows] = feature_keys
+    return keys
+
+
+def _hash_column(column: pd.Series) -> IntArray:
+    if column.dtype.kind == "f":
+        return hash_rows(column.to_numpy(float, na_value=np.inf)[:, None])
+    codes, distinct = pd.factorize(column.astype(object).map(str))
+    return _hash_texts(distinct)[codes]
+
+
+def _hash_texts(texts: Iterable[str]) -> IntArray:
+    """Records hold these values, so they must never change."""
+    encoded = (text.encode(errors="backslashreplace") for text in texts)
+    digests = b"".join(hashlib.blake2b(text, digest_size=8).digest() for text in encoded)
+    return np.frombuffer(digests, dtype="<i8").astype(np.int64)

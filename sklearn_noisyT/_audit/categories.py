@@ -3,8 +3,9 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -110,3 +111,16 @@ def read_classes(typed: Sequence[str], request: Request, notes: list[str]) -> Ca
     if [name for name in classes.names if name.startswith("-")] == ["-1"] and "0" in classes.names:
         notes.append("-1 was taken as a class. If it means 'no label', pass --unlabeled=-1.")
     return classes
+
+
+def is_plain_integer(name: str) -> bool:
+    return bool(re.fullmatch(r"0|-?[1-9]\d{0,17}", name))
+
+
+def class_values(names: Sequence[str], known: Mapping[str, Any]) -> np.ndarray:
+    """Return the classes as the caller has them, or as text if one of them has no such form."""
+    kind: type = type(next(iter(known.values()), None))
+    takes_new = kind in (int, float) and all(map(is_plain_integer, known))
+    if known and all(name in known or (takes_new and is_plain_integer(name)) for name in names):
+        return np.array([known[name] if name in known else kind(name) for name in names], kind)
+    return np.array(names, dtype=object)

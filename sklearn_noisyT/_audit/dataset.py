@@ -5,15 +5,17 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-MATRIX, ISSUES, REPORT, SUMMARY = FIXED_NAMES = (
+MATRIX, ISSUES, REPORT, SUMMARY, STATE = FIXED_NAMES = (
     "transition_matrix.csv",
     "label_issues.csv",
     "report.html",
     "summary.json",
+    "audit_state.npz",
 )
+RECORD = "audit_record.sqlite"  # which is added to, and never replaced
 # People have files of their own with these names, so each gets a number if its name is taken.
 LABELS, REVIEW, OUTLIERS = FREE_NAMES = ("labels.csv", "review.csv", "outliers.csv")
-FILE_NAMES = (*FIXED_NAMES, *FREE_NAMES)
+FILE_NAMES = (*FIXED_NAMES, *FREE_NAMES, RECORD)
 
 REVIEW_SIZE = 200
 MAX_ROWS = 2_000_000
@@ -31,10 +33,9 @@ LIMITS = (
 
 @dataclass(frozen=True)
 class Request:
-    """The command's arguments."""
+    """How to read and fit the data. For data in memory, the paths only name it in messages."""
 
     input: Path
-    out: Path
     labels: Path | None = None
     label_column: str | None = None
     text_column: str | None = None
@@ -49,11 +50,14 @@ class Request:
     save_embeddings: Path | None = None
     device: str = "auto"
     seed: int = 0
-    overwrite: bool = False
     image_column: str | None = None
     exact_labels: bool = False
-    verified: Sequence[Path] = ()
-    review_size: int | None = None
+    verbose: bool = False
+    class_model: Any = "auto"
+
+    @property
+    def has_class_model(self) -> bool:
+        return hasattr(self.class_model, "fit")
 
     def named_columns(self) -> list[str]:
         names = [self.label_column, self.id_column, self.source_column]
@@ -68,16 +72,19 @@ class Dataset:
     labels: list[str]
     features: Any = None
     texts: list[str] | None = None
-    images: list[Path] | None = None
+    images: Any = None  # a list of paths, or a sequence of pictures
     ids: list[str] | None = None
     sources: list[str] | None = None
     spreadsheet_rows: list[int] | None = None
     feature_names: list[str] = field(default_factory=list)
     empty_rows: Sequence[int] = ()  # which have no features, and nothing to embed
     id_name: str | None = None  # the column of the ids
+    label_name: str | None = None  # and that of the labels
     row_numbers: list[int] | None = None  # in the input, unless they are 0, 1, 2...
     are_votes: bool = False  # whether each row is one source's vote on the item that its id names
     doubts: list[str] = field(default_factory=list)  # warnings about what the features lack
+    # The caller's own labels by their text, unless they are text. None if a file held them.
+    label_values: dict[str, Any] | None = None
 
     def __len__(self) -> int:
         return len(self.labels)

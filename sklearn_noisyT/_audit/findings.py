@@ -1,68 +1,249 @@
-"""What an audit has found."""
+"""What an audit has found, read from its state: for each row, and as summary.json has it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from .. import __version__
+from .._inputs.labels import positions_in
+from .._model.evidence.sources import source_noise
+from .._model.evidence.votes.summary import fitted_annotators
+from .._model.results import (
+    LabelIssues,
+    find_issues,
+    noise_rate,
+    noise_rate_range,
+    unreliability_warning,
+)
+from .._stored import FORMAT_VERSIONS
 from .._utils.typing import FloatArray, IntArray
-from .dataset import Dataset
+from .dataset import FREE_NAMES, Dataset, counted
+from .review import Review
+
+_N_PAIRS = 20
+_DIGITS = 6
+_MAX_MATRIX_CLASSES = 2000  # beyond, the matrix would make the file too large to load
+_MAX_DUPLICATES = 10_000  # in the summary
 
 
 @dataclass
-class Fit:
-    """What a fit to labels or to votes gives. Its n rows are those that were not left out."""
-
-    classes: np.ndarray  # (K,): sorted as text
-    transition: FloatArray  # (K, K)
-    prior: FloatArray  # (K,)
-    noise_rate: float
-    noise_rate_range: tuple[float, float]
-    error_proba: FloatArray  # (n,)
-    suggested: np.ndarray  # (n,): names of classes
-    issues: IntArray  # worst first
-    sample: IntArray  # the rows to check next
-    chances: FloatArray  # (n,): of having been drawn in any round, that one included
-    n_drawn: int  # the verified rows that count as a random sample
-    has_signal: bool  # whether the features, or the votes, say anything about the classes
-    has_guarantee: bool
-    warnings: list[str]
-    sources: np.ndarray | None = None  # sorted, with each one's share of wrong labels
-    source_rates: FloatArray | None = None
-    outliers: IntArray = field(default_factory=lambda: np.empty(0, dtype=int))
-    outlier_distances: FloatArray = field(default_factory=lambda: np.empty(0))
-    duplicates: IntArray = field(default_factory=lambda: np.empty((0, 2), dtype=int))
-
-    @property
-    def has_estimate(self) -> bool:
-        return self.has_signal or self.has_guarantee
-
-
-@dataclass(frozen=True)
 class Findings:
     """Rows are those of ``data``. An empty text or NaN says that a row has no such value."""
 
-    data: Dataset
-    summary: dict[str, Any]  # as in summary.json
-    transition: FloatArray  # (K, K), in the order of the summary's classes
-    given: list[str]
-    suggested: list[str]
-    error_proba: FloatArray
-    true_labels: dict[int, str]  # of the verified rows
-    chances: FloatArray
-    issues: list[int]  # worst first, with the rows that a person has corrected
-    sample: list[int]  # the rows to check next
-    outliers: dict[int, float]  # oddest first
-    duplicates: list[list[int]]  # pairs
+    review: Review
 
-    def open_issues(self) -> list[int]:
-        return [row for row in self.issues if row not in self.true_labels]
+    @property
+    def data(self) -> Dataset:
+        return self.review.analysis.data
 
-    def best_labels(self) -> list[str]:
+    @property
+    def true_labels(self) -> dict[int, str]:
+        return self.review.true_labels
+
+    @cached_property
+    def given(self) -> np.ndarray:
+        return np.array(self.data.labels, dtype=object)
+
+    @property
+    def has_guarantee(self) -> bool:
+        answers = self.review.state.review
+        return answers is not None and answers.has_guarantee
+
+    @property
+    def has_estimate(self) -> bool:
+        """Without one, no row gets a suggestion."""
+        return self.review.state.has_signal or self.has_guarantee
+
+    @cached_property
+    def _found(self) -> LabelIssues:
+        state = self.review.state
+        if state.votes is None:
+            return find_issues(state, threshold=0.5)
+        # An item is listed if its consensus is not its commonest vote.
+        error_proba, classes = (
+            state.posterior.error_proba(state.labels),
+            state.posterior.likeliest_classes(),
+        )
+        rows = np.flatnonzero(state.is_labeled & (classes != state.labels))
+        return LabelIssues(
+            error_proba, rows[np.argsort(-error_proba[rows], kind="stable")], classes
+        )
+
+    @cached_property
+    def suggested(self) -> np.ndarray:
+        suggested = np.full(len(self.data), "", dtype=object)
+        if self.has_estimate:
+            suggested[self.review.analysis.used] = self.review.state.classes[
+                self._found.suggested_classes
+            ]
+        suggested[list(self.true_labels)] = list(self.true_labels.values())
+        return suggested
+
+    @cached_property
+    def error_proba(self) -> FloatArray:
+        error_proba, verified = np.full(len(self.data), np.nan), self.review.is_verified
+        if self.has_estimate:
+            error_proba[self.review.analysis.used] = self._found.error_proba
+        error_proba[verified] = self.given[verified] != self.suggested[verified]
+        return np.where(self.given == "", np.nan, error_proba)
+
+    @cached_property
+    def issues(self) -> IntArray:
+        """The rows whose labels look wrong or were corrected, worst first."""
+        if self.has_estimate:
+            return self.review.analysis.used[self._found.rows]
+        return np.flatnonzero(self.error_proba == 1)
+
+    def open_issues(self) -> IntArray:
+        return self.issues[~self.review.is_settled()[self.issues]]
+
+    def best_labels(self) -> np.ndarray:
         """Return a person's answer, or else our suggestion for a listed or an unlabelled row."""
-        labels = [given or other for given, other in zip(self.given, self.suggested, strict=True)]
-        for row in self.issues:
-            labels[row] = self.suggested[row]
-        for row, label in self.true_labels.items():
-            labels[row] = label
-        return labels
+        is_replaced = self.review.is_verified | (self.given == "")
+        is_replaced[self.issues] = True
+        return np.where(is_replaced, self.suggested, self.given)
+
+    @property
+    def outliers(self) -> dict[int, float]:
+        """Each one's distance, oddest first."""
+        used, fitted = self.review.analysis.used, self.review.analysis.fitted
+        return dict(
+            zip(used[fitted.outliers].tolist(), fitted.outlier_distances.tolist(), strict=True)
+        )
+
+    @property
+    def duplicates(self) -> IntArray:
+        """(p, 2): pairs of rows."""
+        return self.review.analysis.used[self.review.analysis.fitted.duplicates]
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The classes in the order that people expect, and then those that only answers have."""
+        return list(dict.fromkeys([*self.review.analysis.names, *self.review.state.classes]))
+
+    @cached_property
+    def _class_order(self) -> IntArray:
+        return positions_in(
+            self.review.state.classes, np.array(self.names, dtype=object), "classes"
+        )
+
+    @cached_property
+    def transition(self) -> FloatArray:
+        """(K, K), in the order of ``names``."""
+        return self.review.state.transition[np.ix_(self._class_order, self._class_order)]
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        about, state, T = self.review.analysis.about, self.review.state, self.transition
+        prior, numbers = state.class_prior[self._class_order], self.data.numbers()
+        labels = state.labels[state.is_labeled] if state.votes is None else state.votes.labels
+        counts = np.bincount(labels, minlength=len(T))[self._class_order]
+        pairs = _confused_pairs(T, prior * counts.sum(), self.names)
+        return {
+            "format_version": FORMAT_VERSIONS["audit summary"],
+            "sklearn_noisyT_version": __version__,
+            **about,
+            "warnings": [*about["warnings"], *filter(None, [unreliability_warning(state)])],
+            "notes": [*about["notes"], *self._notes()],
+            **self._review_counts(),
+            "has_estimate": self.has_estimate,
+            "has_guarantee": self.has_guarantee,
+            "noise_rate": _rounded(noise_rate(state)),
+            "noise_rate_range": _rounded(noise_rate_range(state)),
+            "confused_pairs": pairs if self.has_estimate else [],
+            "sources": self._by_source() if self.has_estimate else [],
+            "classes": self.names,
+            "class_counts": counts.tolist(),
+            "class_prior": _rounded(prior),
+            "transition_matrix": _rounded(T) if len(T) <= _MAX_MATRIX_CLASSES else None,
+            "n_label_issues": len(self.issues),
+            "n_outliers": len(self.outliers),
+            "n_near_duplicates": len(self.duplicates),
+            "near_duplicates": [
+                [numbers[a], numbers[b]] for a, b in self.duplicates[:_MAX_DUPLICATES].tolist()
+            ],
+            "files": dict(zip(FREE_NAMES, FREE_NAMES, strict=True)),
+        }
+
+    def _review_counts(self) -> dict[str, int]:
+        review = self.review
+        pairs = zip(review.draws, review.reached, strict=True)
+        begun = [draw for draw, reached in pairs if len(reached)]
+        reached = {row for rows in review.reached for row in rows.tolist()}
+        drawn = {row for draw in begun for row in draw.rows.tolist()}
+        return {
+            "n_verified": len(self.true_labels),
+            "n_drawn": len(reached & set(self.true_labels)),
+            "n_unanswered": len(drawn - set(self.true_labels)),
+            "n_passed_over": len(reached - set(self.true_labels)),
+            "n_unreachable": max(map(review.n_unreachable, begun), default=0),
+        }
+
+    def _notes(self) -> list[str]:
+        notes, review = [], self.review
+        if n_unmatched := review.n_unmatched:
+            notes.append(
+                f"The record has answers for {counted(n_unmatched, 'row')} whose label or content "
+                "has changed since, and these were not used."
+            )
+        if (
+            review.record.answers
+            and len(review.draws) < len(review.record.draws)
+            and not self.has_guarantee
+        ):
+            notes.append(
+                "Rows or labels have changed since an earlier sample was drawn, so its answers "
+                "count as picked by hand."
+            )
+        return notes
+
+    def _by_source(self) -> list[dict[str, Any]]:
+        state, voting = self.review.state, self.review.analysis.fitted.voting
+        if state.votes is not None and voting is not None:
+            proba = state.posterior.proba
+            annotators = fitted_annotators(state.votes, proba, state.learnt["votes"]["n_pseudo"])
+            names, codes = voting.table.annotator_ids, state.votes.annotators
+            rates = annotators.rates(annotators.count(proba))
+        elif state.sources is not None:
+            names, codes = state.learnt["sources"]["names"], state.sources[state.is_labeled]
+            rates = source_noise(state)[1]
+        else:
+            return []
+        counts = np.bincount(codes, minlength=len(names))
+        return [
+            {"name": str(names[i]), "n_labels": int(counts[i]), "noise_rate": _rounded(rates[i])}
+            for i in np.argsort(-rates, kind="stable")
+            if counts[i]
+        ]
+
+
+def _rounded(values: Any) -> Any:
+    return np.round(np.asarray(values, dtype=float), _DIGITS).tolist()
+
+
+def largest_cells(matrix: FloatArray, least: float, limit: int) -> list[tuple[int, int]]:
+    """Return the row and column of up to ``limit`` cells above ``least``, the largest first."""
+    cells = np.flatnonzero(matrix > least)
+    cells = cells[np.argsort(-matrix.flat[cells], kind="stable")[:limit]]
+    return [divmod(cell, len(matrix)) for cell in cells.tolist()]
+
+
+def count_flips(T: FloatArray, sizes: FloatArray) -> FloatArray:
+    flips = sizes[:, None] * T
+    np.fill_diagonal(flips, 0)
+    return flips
+
+
+def _confused_pairs(T: FloatArray, sizes: FloatArray, names: list[str]) -> list[dict[str, Any]]:
+    flips = count_flips(T, sizes)
+    return [
+        {
+            "true_class": names[true],
+            "given_label": names[given],
+            "rate": _rounded(T[true, given]),
+            "n_rows": round(flips[true, given]),
+        }
+        for true, given in largest_cells(flips, 0.5, _N_PAIRS)
+    ]

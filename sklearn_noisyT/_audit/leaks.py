@@ -5,6 +5,7 @@ labels are clean. The two are told apart by the column's kind, or else by the ot
 """
 
 import re
+import warnings
 from functools import cache
 from typing import NamedTuple
 
@@ -12,11 +13,11 @@ import numpy as np
 import pandas as pd
 
 from .._inputs.labels import NO_LABEL
+from .._transition.hoc import HOCTransitionEstimator
 from .._utils.messages import first_few
 from .._utils.typing import BoolArray, FloatArray, IntArray
 from .categories import Categories
 from .dataset import Dataset, Request
-from .label_fit import collecting_warnings, make_estimator
 
 _SAMPLE_ROWS, _ROWS_PER_CLASS = 5000, 20
 _MIN_ROWS = 20
@@ -131,8 +132,10 @@ class _Trials:
         """Return the estimate, and the least noise that the other columns show."""
         if len(names) == self.sample.shape[1]:
             return 0, 0
-        with collecting_warnings():
-            estimator = make_estimator(self.request)
+        estimator = HOCTransitionEstimator(
+            device=self.request.device, random_state=self.request.seed
+        )
+        with warnings.catch_warnings(action="ignore"):
             estimator.fit(self.sample.drop(columns=list(names)), self.labels)
         return estimator.noise_rate_, estimator.noise_rate_range_[0]
 
@@ -161,7 +164,8 @@ def _screen(data: Dataset, rows: IntArray, labels: IntArray) -> tuple[list[_Colu
 def leave_out_leaks(data: Dataset, classes: Categories, request: Request, notes: list[str]) -> None:
     """Change the features of ``data``, if they are a table's. Chosen ones only get a warning."""
     labeled = np.flatnonzero(classes.codes != NO_LABEL)
-    if not isinstance(data.features, pd.DataFrame) or len(labeled) < _MIN_ROWS:
+    is_ours = isinstance(data.features, pd.DataFrame) and not request.has_class_model
+    if not is_ours or len(labeled) < _MIN_ROWS:
         return
     size = max(_SAMPLE_ROWS, _ROWS_PER_CLASS * len(classes.names))
     rows = np.random.default_rng(request.seed).permutation(labeled)[:size]

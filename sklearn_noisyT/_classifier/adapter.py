@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TypeGuard
 
 import numpy as np
@@ -117,5 +118,5 @@ def fit_noise(
         estimator=estimator,
     )
     if "matrices" not in rows:
-        return noise
+        return replace(noise, column_offsets=rows.get("column_offsets"))
     return noise.with_matrices(rows["matrices"], rows.get("column_offsets"))

@@ -1,7 +1,6 @@
 """NoiseCorrectedClassifier."""
 
 import copy
-import inspect
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -11,7 +10,6 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from .._estimate.training_set import FitParams
-from .._inputs.encoding import PLAIN_ARRAY
 from .._inputs.labels import (
     check_class_weight,
     check_sample_weight,
@@ -20,12 +18,12 @@ from .._inputs.labels import (
 from .._inputs.matrices import check_class_proba
 from .._inputs.parameters import draw_seed, make_rng
 from .._model.row_noise import RowNoise
+from .._stored.estimator import StoredEstimator
 from .._transition.manifold.estimator import ManifoldTransitionEstimator
 from .._utils import constants
 from .._utils.arrays import is_module, is_tensor
 from .._utils.devices import check_device
 from .._utils.messages import warn_caller
-from .._utils.persistence import StoredEstimator
 from .._utils.typing import ArrayLike, RandomState
 from ..exceptions import UnreliableEstimateWarning
 from .backbones import choose_backbone, fitted_backbone
@@ -41,11 +39,11 @@ from .inputs import (
 from .labels import TrainingLabels, balanced_class_weights, naming_new_classes
 from .parameters import check_parameters, warn_of_unused_settings
 from .prediction import Predictor
-from .sources import EstimatedNoise, given_noise
+from .sources import EstimatedNoise, given_noise, is_default_method
 
 _BACKED_OFF = (
     "The estimate is unreliable: {}. So the backbone was trained on the labels as given, and "
-    "correction_ is 'none'. To correct all the same, pass transition=HOCTransitionEstimator()."
+    "correction_ is 'none'. To correct all the same, pass recipe='once'."
 )
 
 
@@ -71,7 +69,7 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         estimator's ``class_model``, and is trained on the posterior of the true classes.
     transition : estimator, FrozenEstimator, array-like or "precomputed", default=None
         The noise model. An estimator is cloned and fitted in ``fit``, and may be
-        :doc:`your own </extending>`; None is :class:`HOCTransitionEstimator`. "precomputed" reads a
+        :doc:`your own </extending>`; None is ``HOCTransitionEstimator()``. "precomputed" reads a
         matrix from each row's last ``n_classes ** 2`` columns, as a ``passthrough=True`` step
         writes it.
     labels : array-like of shape (n_classes,), default=None
@@ -84,7 +82,8 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         then through T(x) from the new features. "joint" trains a transition head with the network
         [2]_. "dividemix" adds a second network and MixUp [3]_. "auto" is "once" on embeddings and
         "staged" on other input, or "joint" there with a :class:`ManifoldTransitionEstimator`; it
-        also makes the default noise model local, and adds the estimator's posterior to the loss.
+        also adds the estimator's posterior to the loss. Every recipe but "once" gives a
+        :class:`HOCTransitionEstimator` with ``refine=True`` a matrix for each row.
     alpha : float, default=None
         For "linear", the L2 penalty, on features of total variance 1; None chooses it on held-out
         rows. For a network, the weight decay; None is 0.05 with AdamW and 0.0005 with SGD.
@@ -160,8 +159,8 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
     recipe_ : str
         The recipe that ran.
     correction_ : str
-        The correction that was used. With the default ``transition`` and ``recipe``, a linear or
-        scikit-learn backbone backs off to "none", with a warning, if held-out labels fit clearly
+        The correction that was used. With ``recipe="auto"`` and a refined HOC estimator, a linear
+        or scikit-learn backbone backs off to "none", with a warning, if held-out labels fit clearly
         worse with the correction, or if the noise can't be estimated. Given at least 25 verified
         rows, it never does.
     coef_ : ndarray of shape (n_classes, n_features)
@@ -210,6 +209,7 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
     """
 
     __metadata_request__fit: ClassVar = dict.fromkeys(FitParams._fields, True)
+    _stored_kind = "classifier"
 
     def __init__(
         self,
@@ -281,6 +281,7 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         class_proba: ArrayLike = None,
         verified: ArrayLike = None,
         review_proba: ArrayLike = None,
+        sources: ArrayLike = None,
     ) -> Self:
         """Estimate the noise, and train the backbone through it.
 
@@ -293,7 +294,8 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
             ``datasets.Dataset``.
         y : array-like of shape (n_samples,)
             The noisy labels. A Dataset may go without if its items are ``(input, label)``, or dicts
-            with the key "label" or "labels".
+            with the key "label" or "labels". Rows with one of the transition estimator's
+            ``unlabeled`` values help to estimate the noise, and are not trained on.
         sample_weight : array-like of shape (n_samples,), default=None
             Each row's weight in training. The noise is estimated from all rows alike.
         label_groups : array-like of shape (n_samples,), default=None
@@ -308,15 +310,20 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
             y. The transition estimator gets them too.
         review_proba : array-like of shape (n_samples,) or "uniform", default=None
             How those rows were chosen, as in :meth:`HOCTransitionEstimator.fit`.
+        sources : array-like of shape (n_samples,), default=None
+            Each row's annotator, vendor or batch. They go to the transition estimator, wherever one
+            is fitted, and the forward loss then takes each row through its own source's noise.
 
         Returns
         -------
         self
             The fitted classifier.
         """
-        check_parameters(self._params())
+        check_parameters(self.get_params(deep=False))
         check_device(self.device, X)
-        backbone = choose_backbone(self.backbone, self.recipe, X).from_params(self._params())
+        backbone = choose_backbone(self.backbone, self.recipe, X).from_params(
+            self.get_params(deep=False)
+        )
         backbone.check_parameters()
         warn_of_unused_settings(self, backbone)
         refuse_loader(X)
@@ -325,11 +332,14 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
             inputs = read_training_input(X, self, has_model=backbone.reads_given_input)
             inputs = _as_backbone_takes(inputs, backbone)
             y, label_position = read_labels(X, y)
-            targets = TrainingLabels.read(y, len(inputs), verified, review_proba)
+            params = FitParams(label_groups, sources, class_proba, verified, review_proba)
+            unlabeled = getattr(self.transition, "unlabeled", None)
+            targets = TrainingLabels.read(
+                y, len(inputs), params, () if unlabeled is None else unlabeled
+            )
             self.classes_ = targets.classes
             class_weights = check_class_weight(self.class_weight, self.classes_)
 
-            params = FitParams(label_groups, class_proba, verified, review_proba)
             task = self._make_task(backbone, inputs, targets, sample_weight, params, label_position)
             noise = backbone.fit(task)
             trained_through = noise.transition
@@ -361,11 +371,6 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
                     self._model[name] = value
         return self
 
-    def _params(self) -> dict[str, Any]:
-        """Unlike ``get_params``, include those that a subclass's signature leaves out."""
-        names = inspect.signature(NoiseCorrectedClassifier).parameters
-        return {name: getattr(self, name) for name in names}
-
     def _make_task(
         self,
         backbone: Backbone,
@@ -377,11 +382,16 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
     ) -> FitTask:
         labels = targets.labels
         n_rows, n_classes = len(labels), len(self.classes_)
-        sample_weight = check_sample_weight(sample_weight, n_rows)
+        sample_weight = check_sample_weight(sample_weight, n_rows) * targets.is_known
+        if not sample_weight.any():
+            raise ValueError("sample_weight must have a non-zero weight for a labelled row.")
         groups, fit_params = np.arange(n_rows), {}
         if params.label_groups is not None:
             groups = encode_ids(params.label_groups, "label_groups", n_rows)[1]
             fit_params["label_groups"] = params.label_groups
+        if params.sources is not None:
+            encode_ids(params.sources, "sources", n_rows)  # so that a mistake shows before training
+            fit_params["sources"] = params.sources
         if params.class_proba is not None:
             fit_params["class_proba"] = check_class_proba(
                 params.class_proba, self.classes_, n_rows, targets.given
@@ -410,7 +420,12 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
             given = replace(given, is_verified=targets.is_verified)
 
         rng = make_rng(self.random_state)
-        seed = draw_seed(rng)
+        # A number is passed on as it is, so that the estimate is the one that this seed gives.
+        seed = (
+            int(self.random_state)
+            if isinstance(self.random_state, int | np.integer)
+            else draw_seed(rng)
+        )
         runtime = {"device": self.device, "n_jobs": self.n_jobs, "verbose": self.verbose}
         # Backward correction inverts each row's matrix, at K ** 3 steps a row.
         allow_local = self.correction != "backward" or n_classes <= constants.MAX_DENSE_CLASSES
@@ -437,7 +452,10 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
             recipe=self._choose_recipe(needs_features=not are_embeddings and given is None),
             prefer_local=is_auto,
             soft_label_weight=soft_label_weight if is_forward else 0,
-            is_cautious=is_auto and is_forward and self.transition is None and not is_checked,
+            is_cautious=is_auto
+            and is_forward
+            and is_default_method(self.transition)
+            and not is_checked,
             rng=rng,
             seed=seed,
             classifier=self,
@@ -454,17 +472,16 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
 
     def _predictor(self, X: ArrayLike) -> Predictor:
         check_is_fitted(self)
-        backbone = fitted_backbone(vars(self)).from_params(self._params())
+        backbone = fitted_backbone(vars(self)).from_params(self.get_params(deep=False))
         backbone.set_state(vars(self) | self._model)
         refuse_loader(X)
         X = backbone.wrap_input(X)
-        # Earlier releases stored neither "encoding" nor "reads_given".
-        inputs = read_new_input(X, self, self._model.get("encoding", PLAIN_ARRAY))
+        inputs = read_new_input(X, self, self._model["encoding"])
         inputs = _as_backbone_takes(inputs, backbone)
         precomputed = None
         if self._model["precomputed"]:
             inputs, precomputed = inputs.split_precomputed(len(self.classes_))
-        X = inputs.for_backbone(self._model.get("reads_given", False))
+        X = inputs.for_backbone(self._model["reads_given"])
         return Predictor(backbone, X, inputs, self.classes_, precomputed)
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
@@ -512,7 +529,7 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
             Above 40 classes, the manifold estimator's are within 0.001 of that product.
         """
         predictor = self._predictor(X)
-        if getattr(self, "correction_", None) == "none":
+        if self.correction_ == "none":
             return predictor.proba()
         if not self._model["per_row"]:
             return predictor.proba() @ self.transition_matrix_

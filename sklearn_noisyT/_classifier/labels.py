@@ -6,10 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .._estimate.training_set import FitParams
 from .._inputs.labels import (
     NO_LABEL,
+    as_column,
     check_class_count,
     encode_labels,
+    unlabeled_mask,
     warn_of_column_vector,
 )
 from .._inputs.verified import Review, add_verified, warn_if_reordered
@@ -23,28 +26,35 @@ _MIN_SHARE_OF_LABEL = 0.02  # which bounds the weight of a class that seems to b
 @dataclass(frozen=True)
 class TrainingLabels:
     classes: np.ndarray
-    given: IntArray  # (n,): from which the noise is estimated; only a verified row may have none
+    given: IntArray  # (n,): from which the noise is estimated, or NO_LABEL
     labels: IntArray  # (n,): on which the backbone trains
+    is_known: BoolArray  # (n,): otherwise the row has no weight in training, and the label 0
     review: Review | None
 
     @classmethod
     def read(
-        cls, y: ArrayLike, n_rows: int, verified: ArrayLike, review_proba: ArrayLike
+        cls, y: ArrayLike, n_rows: int, params: FitParams, unlabeled: ArrayLike
     ) -> "TrainingLabels":
-        classes, given = encode_labels(y, n_rows, unlabeled=None if verified is None else [None])
+        """``unlabeled`` has the transition estimator's markers. A verified row needs no label."""
+        is_marked = unlabeled_mask(as_column(y, "y", n_rows), unlabeled) if y is not None else False
+        classes, given = encode_labels(y, n_rows, unlabeled=[None, *unlabeled])
         warn_of_column_vector(y)
         check_class_count(classes, given)
-        classes, given, review = add_verified(classes, given, verified, review_proba)
-        warn_if_reordered(y, verified)
+        classes, given, review = add_verified(
+            classes, given, params.verified, params.review_proba, unlabeled
+        )
+        warn_if_reordered(y, params.verified)
         labels = given
         if review is not None:
             labels = np.where(review.is_verified, review.true_classes, given)
-        if len(rows := np.flatnonzero(labels == NO_LABEL)):
+        is_known = labels != NO_LABEL
+        if len(rows := np.flatnonzero(~is_known & np.logical_not(is_marked))):
             raise ValueError(
                 f"y contains missing values in rows that are not verified: {first_few(rows)}. "
-                "Drop those rows."
+                "Drop those rows, or keep them without a label by passing "
+                "transition=HOCTransitionEstimator(unlabeled=[None])."
             )
-        return cls(classes, given, labels, review)
+        return cls(classes, given, np.maximum(labels, 0), is_known, review)
 
     @property
     def is_verified(self) -> BoolArray | None:

@@ -20,6 +20,13 @@ from .labels import TrainingLabels
 _LOCAL_SETTINGS = ("local", "local_size", "n_local_sets", "zeta")
 
 
+def is_default_method(transition: object) -> bool:
+    """Whether ``transition`` estimates the noise as ``HOCTransitionEstimator()`` does."""
+    return transition is None or (
+        isinstance(transition, HOCTransitionEstimator) and transition.refine
+    )
+
+
 @dataclass(frozen=True)
 class FixedNoise:
     """A matrix, precomputed matrices, or what a frozen estimator says."""
@@ -43,7 +50,7 @@ class EstimatedNoise:
     targets: TrainingLabels
     fit_params: dict[str, ArrayLike]
     runtime: dict[str, Any]  # the classifier's device, n_jobs and verbose, and a random_state
-    allow_local: bool  # whether the default estimator may have a matrix for each row
+    allow_local: bool  # whether the default method may have a matrix for each row
     inputs: ClassifierInput
     class_model: Any  # a scikit-learn backbone, which gives class scores too; or "auto"
 
@@ -55,11 +62,11 @@ class EstimatedNoise:
 
     def estimate_global(self, features: "Matrix | None") -> RowNoise:
         """Use the user's HOC settings, or else the default's."""
-        if isinstance(self.template, HOCTransitionEstimator):
-            defaults = HOCTransitionEstimator().get_params()
-            not_local = {name: defaults[name] for name in _LOCAL_SETTINGS}
-            return self._fit(self._make_estimator(False).set_params(**not_local), features)
-        return self._fit(self._default_estimator(local=False), features)
+        is_hoc = isinstance(self.template, HOCTransitionEstimator)
+        estimator = self._with_runtime(self.template if is_hoc else HOCTransitionEstimator())
+        defaults = HOCTransitionEstimator().get_params()
+        estimator.set_params(**{name: defaults[name] for name in _LOCAL_SETTINGS})
+        return self._fit(estimator, features)
 
     def check_fit(self, n_features: int, device: str) -> None:
         """Raise now what an estimate on such features would raise later, if the estimator can."""
@@ -73,20 +80,25 @@ class EstimatedNoise:
         template = ManifoldTransitionEstimator() if self.template is None else self.template
         return template if isinstance(template, ManifoldTransitionEstimator) else None
 
-    def _default_estimator(self, local: bool) -> HOCTransitionEstimator:
-        return HOCTransitionEstimator(local=local, class_model=self.class_model, **self.runtime)
-
     def _make_estimator(self, prefer_local: bool) -> BaseEstimator:
-        """Return the user's estimator, with the classifier's settings where it has none."""
-        if self.template is None:
-            return self._default_estimator(local=prefer_local and self.allow_local)
-        estimator = clone(self.template)
+        """The recipe may ask the default method for a matrix for each row."""
+        template = HOCTransitionEstimator() if self.template is None else self.template
+        estimator = self._with_runtime(template)
+        if prefer_local and self.allow_local and is_default_method(template):
+            estimator.set_params(local=True)
+        return estimator
+
+    def _with_runtime(self, template: BaseEstimator) -> BaseEstimator:
+        """Return a clone that has the classifier's settings where it has none of its own."""
+        estimator = clone(template)
         open_values: dict[str, Any] = {"random_state": None}
         if has_hook(estimator, "__noisyt_fit__"):
             open_values |= {"n_jobs": None, "device": "auto"}
         params = estimator.get_params(deep=False)
-        if isinstance(estimator, BaseTransitionEstimator) and params.get("refine", True):
-            open_values["class_model"] = "auto"
+        if isinstance(estimator, BaseTransitionEstimator):
+            open_values["verbose"] = 0
+            if params.get("refine", True):
+                open_values["class_model"] = "auto"
         left_open = [name for name in open_values if params.get(name, ...) == open_values[name]]
         settings = self.runtime | {"class_model": self.class_model}
         return estimator.set_params(**{name: settings[name] for name in left_open})
@@ -95,7 +107,8 @@ class EstimatedNoise:
         if features is self.inputs.features:  # and not a network's
             features = self.inputs.for_estimator(estimator)
         if self.targets.has_unlabeled and isinstance(estimator, BaseTransitionEstimator):
-            estimator.set_params(unlabeled=[None])
+            markers = () if estimator.unlabeled is None else estimator.unlabeled
+            estimator.set_params(unlabeled=[None, *(one for one in markers if one is not None)])
         noise = fit_noise(estimator, features, self.targets, self.fit_params)
         return replace(noise, is_verified=self.targets.is_verified)
 

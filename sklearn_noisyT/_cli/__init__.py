@@ -3,11 +3,12 @@
 import argparse
 import io
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from .. import __version__
-from .._audit.dataset import Request, shorten
+from .._audit.dataset import shorten
 from .audit_arguments import add_audit_command
 
 
@@ -18,11 +19,13 @@ class _Parser(argparse.ArgumentParser):
 
 def _run(command: str, **arguments: Any) -> None:
     if command == "audit":
-        from .audit import run_audit
+        from .. import Audit, UnreliableEstimateWarning
 
-        run_audit(Request(**arguments))
+        # The printed text has these warnings.
+        with warnings.catch_warnings(action="ignore", category=UnreliableEstimateWarning):
+            print(Audit(**arguments, verbose=sys.stderr.isatty()))
     else:
-        from .audit import run_demo
+        from .demo import run_demo
 
         run_demo()
 

@@ -38,7 +38,7 @@ def add_audit_command(commands: Any) -> None:
     )
     add = parser.add_argument
     add(
-        "input",
+        "data",
         metavar="INPUT",
         type=_path,
         help="embeddings (.npy, .npz, .pt, .safetensors), a table (.csv, .tsv or .jsonl, each also "
@@ -54,7 +54,14 @@ def add_audit_command(commands: Any) -> None:
     )
     add("--out", metavar="DIR", type=_path, required=True, help="the folder for the results")
     add("--overwrite", action="store_true", help="replace results that are edited or of other data")
-    add("--seed", metavar="N", type=int, default=0, help="the random seed (default: 0)")
+    add(
+        "--seed",
+        dest="random_state",
+        metavar="N",
+        type=int,
+        default=0,
+        help="the random seed (default: 0)",
+    )
 
     repeatable = {"action": "append", "default": []}
     add = parser.add_argument_group("checking labels").add_argument

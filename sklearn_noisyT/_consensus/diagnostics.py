@@ -47,7 +47,7 @@ def soft_model_clusterability(triples: IntArray, n_classes: int) -> tuple[float,
 
 
 def widen_standard_errors(
-    errors: FloatArray, triples: IntArray, transition: FloatArray, rng: np.random.Generator
+    errors: FloatArray, triples: IntArray, transition: FloatArray
 ) -> FloatArray:
     """Widen (K, K) standard errors for the published method, which knows a class by two labels.
 
@@ -57,7 +57,7 @@ def widen_standard_errors(
     n_classes, n_draws = len(transition), constants.N_BOOTSTRAPS
     if n_classes <= constants.MAX_BOOTSTRAP_CLASSES:
         distinct, counts = distinct_triples(triples, n_classes)
-        weights = rng.gamma(counts, size=(n_draws, len(counts)))
+        weights = np.random.default_rng(0).gamma(counts, size=(n_draws, len(counts)))
         batch = np.broadcast_to(distinct, (n_draws, *distinct.shape))
         consensus = count_consensus(batch, n_classes, weights)
         with no_progress():

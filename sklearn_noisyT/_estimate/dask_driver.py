@@ -19,10 +19,10 @@ from .._inputs.features import refuse_non_finite
 from .._inputs.parameters import draw_seed
 from .._model.posterior import ClassPosterior
 from .._scores.reference import select_reference_rows
-from .._transition.estimate import Estimate
 from .._utils.execution import ExecutionContext, current_context
 from .._utils.memory import OVERRIDE_ADVICE, available_memory, describe_size, stated_memory
 from .._utils.typing import FloatArray, IntArray
+from .estimate import Estimate
 from .memory import refined_memory, result_memory
 from .refined import RefinedModel, ScoreSettings
 
@@ -267,4 +267,4 @@ def estimate_on_cluster(
             if client := current_client():
                 client.cancel(model)  # and all that waits for it
     in_sample_order = np.argsort(np.concatenate([np.arange(n_reference), *positions]))
-    return replace(estimate, posterior=posterior[in_sample_order])
+    return replace(estimate, order=order, posterior=posterior[in_sample_order])

@@ -15,10 +15,10 @@ from .._labels.candidates import candidates_from_triples
 from .._model.bounds import NoiseBounds
 from .._model.diagnostics import signal_rows, signal_strength
 from .._model.posterior import ClassPosterior
-from .._transition.estimate import Estimate
 from .._utils import constants
 from .._utils.arrays import is_sparse, to_dense, to_half, to_host, values_per_row
 from .._utils.typing import FloatArray, IntArray, Matrix
+from .estimate import Estimate
 from .stored_model import StoredModel, restore_index
 
 _MAX_STORED_VALUES = 2**24
@@ -71,6 +71,7 @@ def estimate_published(
     tested = triples[signal_rows(n_classes)]
     votes = (tested[:, 1:, None] == np.arange(n_classes)).mean(axis=1)
     return Estimate(
+        order=order,
         posterior=_posterior(all_triples, transition, prior),
         # Consensus counts all overlap as noise, so it bounds the noise from above only.
         bounds=NoiseBounds(0.0, float(1 - prior @ np.diag(transition))),

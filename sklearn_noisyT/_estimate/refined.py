@@ -10,16 +10,17 @@ from .._features.order import SampleOrder
 from .._features.outliers import FoundNeighbors
 from .._features.space import Rows
 from .._labels.candidates import CandidateClasses
+from .._labels.matrices import agreement_gain
 from .._model.diagnostics import signal_rows, signal_strength
 from .._model.posterior import ClassPosterior
 from .._scores import make_scorers
-from .._scores.automatic import agreement_gain, choose_models
+from .._scores.automatic import choose_models
 from .._scores.base import ClassScorer, Queries
 from .._scores.probabilities import GivenScorer
 from .._scores.reference import ReferenceSet, select_reference_rows
-from .._transition.estimate import Estimate
 from .._utils import constants
 from .._utils.arrays import to_host
+from .estimate import Estimate
 from .first_pass import FirstPass, best_start, predict_labels
 from .mixture import Mixture, SelfTraining, fit_mixture, predict_other_rows
 from .stored_model import store_refined
@@ -68,6 +69,7 @@ class RefinedModel:
         )
         own_predictions = [baseline, *(predict_labels(model, queries) for model in models)]
         estimate = Estimate(
+            order=order,
             posterior=mixture.predict_posterior(queries),
             bounds=mixture.bounds,
             triples=triples,
@@ -107,7 +109,7 @@ def estimate_refined(
     model = RefinedModel.fit(rows, select_reference_rows(order, reference_size), settings, rng)
     n_reference = model.estimate.n_reference
     if n_reference == len(order):
-        return model.estimate
+        return replace(model.estimate, order=order)
     others = order.select(slice(n_reference, None), n_reference)
     parts = [model.estimate.posterior, model.predict_posterior(rows, others, rng)]
-    return replace(model.estimate, posterior=ClassPosterior.concatenate(parts))
+    return replace(model.estimate, order=order, posterior=ClassPosterior.concatenate(parts))

@@ -13,7 +13,6 @@ from .._features.search import NeighborIndex
 from .._features.space import FeatureSpace
 from .._model.bounds import NoiseBounds, NoiseModel
 from .._model.calibration import CalibratedModel
-from .._model.verified.correction import Correction
 from .._scores import SCORERS
 from .._scores.base import ClassScorer
 from .._scores.reference import ReferenceSet
@@ -47,14 +46,6 @@ class StoredModel(TypedDict):
     components: NotRequired[list[StoredComponent]]
     # And the published one its T and prior.
     solution: NotRequired[tuple[FloatArray, FloatArray]]
-
-
-class StoredCorrection(TypedDict):
-    """What verified rows taught."""
-
-    projection: Projection | None  # to the correction's points; None if X is a graph
-    correction: Correction | None  # None if the rows were only facts
-    uncorrected_transition: FloatArray  # (K, K): the global matrix that T(x) was fitted around
 
 
 def store_refined(reference: ReferenceSet, mixture: Mixture, labels: IntArray) -> StoredModel:

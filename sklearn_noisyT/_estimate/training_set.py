@@ -1,21 +1,28 @@
-"""The rows of one fit: ordering them, cross-fitting the user's model, and what comes of them."""
+"""The rows of one fit: ordering them, cross-fitting the user's model, and placing them."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
 from .._features.order import SampleOrder, order_samples
 from .._features.precomputed import check_graph, graph_row_keys
+from .._features.projection import (
+    Projection,
+    fit_principal_projection,
+    half_points,
+    leading_components,
+)
 from .._features.space import Rows
 from .._inputs.parameters import draw_seed
-from .._inputs.verified import Review
-from .._model.sources import SourceNoise
 from .._scores.cross_fitting import FoldModel, naming_the_folds
-from .._transition.estimate import Estimate
+from .._utils import constants
+from .._utils.arrays import is_dask
 from .._utils.memory import require_memory
-from .._utils.typing import ArrayLike, FloatArray, IntArray
+from .._utils.typing import ArrayLike, FloatArray, IntArray, Matrix
+from .dask_driver import dask_half_points
+from .estimate import Estimate
 from .inputs import Inputs
 
 
@@ -23,6 +30,7 @@ class FitParams(NamedTuple):
     """The arguments that every estimator's ``fit`` takes besides X and y, as they were given."""
 
     label_groups: ArrayLike = None
+    sources: ArrayLike = None
     class_proba: ArrayLike = None
     verified: ArrayLike = None
     review_proba: ArrayLike = None
@@ -34,25 +42,8 @@ class TrainingSet:
     order: SampleOrder
     row_keys: IntArray  # (n,), in the order of X
     fold_models: list[FoldModel]  # of the user's class_model, if there is one
-    review: Review | None = None  # in the order of X
-
-
-@dataclass(frozen=True)
-class FitResult:
-    """What a fit knows of its training rows, and does not store."""
-
-    data: TrainingSet
-    estimate: Estimate
-    # If the posterior has been given T(x): in the sample order, the (n, m) T(x_i)[c, label_i],
-    # and the global matrix that they replaced.
-    local_columns: FloatArray | None = None
-    global_transition: FloatArray | None = None
-    source_noise: SourceNoise | None = None
-
-    def left_out(self) -> IntArray:
-        """Return, in the order of X, the reference row that holds each row's own label."""
-        order = self.data.order.select(slice(None), self.estimate.n_reference)
-        return order.restore(order.left_out)
+    given: ArrayLike  # X as the user gave it
+    label_groups: IntArray | None  # (n,)
 
 
 def make_training_set(
@@ -89,4 +80,25 @@ def make_training_set(
             fold_models = inputs.cross_fit(class_model, order, n_reference, draw_seed(rng))
     with naming_the_folds():
         rows = inputs.to_rows(fold_models, order.restore(order.left_out), n_classes)
-    return TrainingSet(rows, inputs.with_ties(order, rows), row_keys, fold_models)
+    return TrainingSet(
+        rows, inputs.with_ties(order, rows), row_keys, fold_models, inputs.given, groups
+    )
+
+
+def point_projection(
+    estimate: Estimate, X: Matrix, metric: str, rng: np.random.Generator
+) -> Projection | None:
+    """Return the projection onto a state's ``points``, or None if X is a graph."""
+    if metric == "precomputed":
+        return None
+    projection, order = estimate.projection, estimate.order
+    if projection is None:  # as the published method needs none
+        labels = order.representative_labels
+        projection = fit_principal_projection(X, order.indices, labels, metric, rng)
+    return leading_components(projection, constants.CORRECTION_COMPONENTS)
+
+
+def state_points(X: Matrix, projection: Projection | None) -> FloatArray | None:
+    if projection is None:
+        return None
+    return dask_half_points(cast(Any, X), projection) if is_dask(X) else half_points(X, projection)

@@ -1,6 +1,6 @@
-"""The estimate from votes: choosing its start, and the features' part in it."""
+"""The first state of items that have votes, with or without their features."""
 
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -8,31 +8,59 @@ from sklearn.base import BaseEstimator
 from .._features.projection import is_wide_sparse
 from .._inputs.encoding import fit_encoding
 from .._inputs.labels import NO_LABEL
-from .._model.diagnostics import is_informative
-from .._model.votes.em import Evidence, VoteFit, fit_votes
-from .._model.votes.start import start_from_agreement, start_from_gold
-from .._scores.automatic import agreement_gain
+from .._inputs.votes import VoteTable
+from .._labels.candidates import CandidateClasses
+from .._model.evidence.votes import Voting, with_votes
+from .._model.evidence.votes.em import VoteEvidence
+from .._model.evidence.votes.start import start_from_agreement
+from .._model.posterior import ClassPosterior
+from .._model.state import State
 from .._scores.reference import default_reference_size
 from .._utils import constants
-from .._utils.algebra import normalize_rows
 from .._utils.arrays import values_per_row
 from .._utils.execution import current_context
-from .._utils.typing import ArrayLike, FloatArray, Matrix
+from .._utils.memory import require_memory
+from .._utils.typing import ArrayLike, IntArray, Matrix
 from .inputs import Inputs
 from .memory import refined_memory, require_fit_memory
 from .refined import ScoreSettings, estimate_refined
-from .training_set import make_training_set
+from .training_set import make_training_set, point_projection, state_points
 
 
-class FeatureScores(NamedTuple):
-    class_proba: FloatArray  # (n, K): each item's, made without its own votes
-    proba: FloatArray  # (n, K): given its consensus label too
-    are_informative: bool
-    # A few distinct rows are like one more annotator, and can't show which of two is wrong.
-    are_varied: bool
+def start_votes(
+    table: VoteTable, X: ArrayLike, gold: IntArray, rng: np.random.Generator
+) -> tuple[State, Voting]:
+    """Return the state from which the votes' EM starts, and the votes as its evidence.
+
+    The state has class scores, and ``has_signal``, if X says anything about the votes. ``gold``
+    has each item's known class, or ``NO_LABEL``.
+    """
+    n_items, n_classes = len(table.item_ids), len(table.classes)
+    require_memory(
+        100 * n_items * n_classes,
+        f"The posterior of {n_items:,} items and {n_classes:,} classes",
+        "Split the items, or merge classes.",
+    )
+    evidence = VoteEvidence.of(table.votes, gold)
+    if X is None and evidence.n_observers.max() < 3 and not evidence.is_gold.any():
+        raise ValueError(
+            "No item has three votes, and pairs alone don't determine a matrix. Pass the items' "
+            "features as X, or gold items as verified. If votes has a row for each vote, pass "
+            "columns=."
+        )
+    features = None if X is None else _read_features(X, n_classes)
+
+    start = start_from_agreement(evidence, rng)
+    posterior = ClassPosterior(CandidateClasses(n_classes), start, start)
+    state = State.of_separate_rows(
+        table.classes, table.votes.commonest(), posterior, shuffled=rng.permutation(n_items)
+    )
+    if features is None:
+        return state, Voting(table)
+    return _with_class_scores(state, table, evidence, features, rng)
 
 
-def read_features(X: ArrayLike, n_classes: int) -> Matrix:
+def _read_features(X: ArrayLike, n_classes: int) -> Matrix:
     """Validate X as an estimator would."""
     device = current_context().device
     _, features = fit_encoding(X, BaseEstimator(), has_model=False, keep_device=device is not None)
@@ -43,48 +71,44 @@ def read_features(X: ArrayLike, n_classes: int) -> Matrix:
     return features
 
 
-def fit_without_features(evidence: Evidence, rng: np.random.Generator) -> VoteFit:
-    fit = fit_votes(evidence, start_from_agreement(evidence, rng))
-    gold = evidence.is_gold
-    if np.array_equal(fit.predicted_classes[gold], evidence.true_classes[gold]):
-        return fit
-    other = fit_votes(evidence, start_from_gold(evidence))
-    gain = agreement_gain(
-        other.predicted_classes[gold], fit.predicted_classes[gold], evidence.true_classes[gold]
-    )
-    return other if gain > constants.GOLD_START_GAIN else fit
-
-
-def score_features(
-    features: Matrix, evidence: Evidence, fit: VoteFit, rng: np.random.Generator
-) -> FeatureScores:
-    """Run the default estimate on the consensus labels of a fit that has not seen the features.
+def _with_class_scores(
+    state: State,
+    table: VoteTable,
+    evidence: VoteEvidence,
+    features: Matrix,
+    rng: np.random.Generator,
+) -> tuple[State, Voting]:
+    """Run the default estimate on the consensus of the votes alone.
 
     Each item's scores leave its own label out. The other labels owe nothing to the features, so
     its votes can't come back through them.
     """
-    n_classes = evidence.votes.n_classes
-    has_label = (evidence.votes.per_item > 0) | evidence.is_gold
-    labels = np.where(has_label, fit.proba.argmax(axis=1), NO_LABEL)
-    size = default_reference_size(n_classes)
-    inputs = Inputs(features, features, None, [])
+    by_votes = with_votes(state, Voting(table), evidence.true_classes).posterior
+    consensus = evidence.with_facts(by_votes.proba)
+    labels = np.where(state.is_labeled | evidence.is_gold, consensus.argmax(axis=1), NO_LABEL)
+    n_classes = len(table.classes)
+    size, inputs = default_reference_size(n_classes), Inputs(features, features, None, [])
     data = make_training_set(
         inputs, labels, n_classes, None, rng, is_graph=False, class_model=None, reference_size=size
     )
     settings = ScoreSettings(metric="auto", algorithm="auto", try_models=True)
     estimate = estimate_refined(data.rows, data.order, settings, rng, size)
-    posterior = estimate.posterior[data.order.positions()]
-    n_distinct = len(np.unique(data.row_keys))
-    return FeatureScores(
-        posterior.candidates.to_distribution(posterior.class_proba),
-        posterior.candidates.to_distribution(posterior.proba),
-        are_informative=is_informative(estimate.signal),
-        are_varied=n_distinct >= constants.MIN_CLASS_SIZE * n_classes,
+    scored = estimate.first_state(table.classes, data.rows)
+    if not scored.has_signal:
+        return state, Voting(table)
+
+    as_dense = scored.posterior.candidates.to_distribution
+    # The scores also set the start where votes are too few for one.
+    has_three_votes = evidence.n_observers[:, None] >= 3
+    start = np.where(has_three_votes, consensus, as_dense(scored.posterior.proba))
+    state = replace(
+        state,
+        posterior=ClassPosterior(
+            by_votes.candidates, as_dense(scored.posterior.class_proba), start
+        ),
+        copies=scored.copies,
+        has_signal=True,
+        points=state_points(features, point_projection(estimate, features, "auto", rng)),
     )
-
-
-def fit_with_features(evidence: Evidence, fit: VoteFit, scores: FeatureScores) -> VoteFit:
-    """Refit with the scores as priors. They also set the start where votes are too few for one."""
-    start = np.where(evidence.n_observers[:, None] >= 3, fit.proba, scores.proba)
-    floor = constants.PROBABILITY_FLOOR
-    return fit_votes(evidence, start, np.log(normalize_rows(scores.class_proba + floor)))
+    n_distinct = len(np.unique(data.row_keys))
+    return state, Voting(table, n_distinct >= constants.MIN_CLASS_SIZE * n_classes)

@@ -19,12 +19,13 @@ class SampleOrder:
     ``label_groups``. Most groups are a single row. One labelled row represents each group, and only
     representatives are learnt from. Each row is scored with its own representative left out.
 
-    All per-row arrays of a fit are in this order, and an index into it is called a position.
+    The class scores are made in this order, and an index into it is called a position.
     """
 
     indices: IntArray  # (n,): each position's row of X
     labels: IntArray  # (n,): from 0 to K - 1, or NO_LABEL
     left_out: IntArray  # (n,): the position of the row's representative, or NO_INDEX
+    copies: IntArray  # (n,): a number that the row shares with its copies alone
     is_tied: BoolArray  # (n,): whether the row equals another without being its copy
     n_representatives: int
     n_classes: int
@@ -46,6 +47,7 @@ class SampleOrder:
             indices=self.indices[positions],
             labels=self.labels[positions],
             left_out=np.where(left_out < n_kept, left_out, NO_INDEX),
+            copies=self.copies[positions],
             is_tied=self.is_tied[positions],
             n_representatives=n_kept,
             n_classes=self.n_classes,
@@ -79,12 +81,10 @@ def order_samples(
     row_keys = np.unique(row_keys, return_inverse=True)[1]
     is_copy = find_copies(row_keys, labels, n_classes, log_chance)[row_keys]
     is_tied = has_twin(row_keys) & ~is_copy
+    copies = np.arange(n_rows)
     if is_copy.any():
-        own_numbers = np.where(is_copy, row_keys, n_rows + np.arange(n_rows))
-        copies = np.unique(own_numbers, return_inverse=True)[1]
-        groups = copies if groups is None else merge_groups(copies, groups)
-    elif groups is None:
-        groups = np.arange(n_rows)
+        copies = np.unique(np.where(is_copy, row_keys, n_rows + copies), return_inverse=True)[1]
+    groups = copies if groups is None else merge_groups(copies, groups)
 
     # Shuffled, so that a set sorted by class breaks no ties in that class's favour.
     shuffled = rng.permutation(n_rows)
@@ -105,6 +105,7 @@ def order_samples(
         indices=indices,
         labels=labels[indices],
         left_out=representative_of_group[groups[indices]],
+        copies=copies[indices],
         is_tied=is_tied[indices],
         n_representatives=len(representatives),
         n_classes=n_classes,

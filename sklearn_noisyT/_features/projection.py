@@ -153,7 +153,6 @@ def fit_principal_projection(
         n_components = min(constants.MAX_COMPONENTS // 2, *points.shape)
         axes = randomized_svd(points, n_components, n_iter=2, random_state=draw_seed(rng))[2].T
     else:
-        # Not scikit-learn's PCA, which would centre the points again and so change seeded results.
         ascending = np.linalg.eigh((points.T @ points).astype(float))[1]
         axes = ascending[:, ::-1][:, : constants.MAX_COMPONENTS]
     components = np.ascontiguousarray(axes, dtype=np.float32)

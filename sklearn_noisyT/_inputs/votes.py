@@ -39,6 +39,14 @@ class VoteTable(NamedTuple):
     annotator_ids: np.ndarray
     classes: np.ndarray
 
+    def with_classes(self, classes: np.ndarray) -> "VoteTable":
+        """Add classes that no vote has."""
+        if len(classes) == len(self.classes):
+            return self
+        labels = recode(self.votes.labels, self.classes, classes)
+        votes = replace(self.votes, labels=labels, n_classes=len(classes))
+        return self._replace(votes=votes, classes=classes)
+
 
 def read_votes(table: ArrayLike, columns: Any, unlabeled: Any) -> VoteTable:
     if sp.issparse(table):
@@ -252,11 +260,7 @@ def add_gold_items(
         verified = _list_by_item(verified, table.item_ids)
     verified = in_item_order(verified, table.item_ids, "verified")
     classes, _, review = add_verified(table.classes, unknown, verified, None, unlabeled, "votes")
-
-    labels = recode(table.votes.labels, table.classes, classes)
-    votes = replace(table.votes, labels=labels, n_classes=len(classes))
-    true_classes = unknown if review is None else review.true_classes
-    return table._replace(votes=votes, classes=classes), true_classes
+    return table.with_classes(classes), unknown if review is None else review.true_classes
 
 
 def _names_items(verified: ArrayLike, item_ids: np.ndarray) -> bool:

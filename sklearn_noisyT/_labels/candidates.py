@@ -180,7 +180,7 @@ class SampledClasses(CandidateClasses):
         return take_columns(self.classes, columns[:, None])[:, 0]
 
     def at_label(self, values: ArrayT, labels: Array) -> ArrayT:
-        return values[:, 0]
+        return (values * (self.classes == labels[:, None]) * (self.log_weights == 0)).sum(axis=1)
 
     def sum_by_class(self, values: Array) -> FloatArray:
         return _sum_by_cell(self.classes, values, self.n_classes)

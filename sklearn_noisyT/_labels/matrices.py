@@ -1,4 +1,4 @@
-"""The algebra of transition matrices."""
+"""The algebra of transition matrices, and a test of which predictions fit labels better."""
 
 import numpy as np
 from array_api_compat import array_namespace
@@ -40,3 +40,22 @@ def invert_transition(transition: ArrayT, damping: float = 0.0) -> ArrayT:
 def dominant_order(transition: FloatArray) -> IntArray:
     """Return the order of rows that puts the most weight on the diagonal."""
     return linear_sum_assignment(transition.T, maximize=True)[1]
+
+
+def widen_matrices(
+    matrices: FloatArray, positions: IntArray, n_classes: int, fill: float
+) -> FloatArray:
+    """Put the rows and columns of (..., k, k) matrices at ``positions`` among more classes."""
+    widened = np.full((*matrices.shape[:-2], n_classes, n_classes), fill)
+    widened[..., positions[:, None], positions] = matrices
+    return widened
+
+
+def agreement_gain(predicted: IntArray, baseline: IntArray, labels: IntArray) -> float:
+    """Return by how many standard errors one prediction has the label more often than another.
+
+    This is McNemar's statistic. Unlike a likelihood, it does not reward a model for learning where
+    the noise is, as long as the true class stays the commonest label.
+    """
+    gains = (predicted == labels).astype(int) - (baseline == labels)
+    return float(gains.sum() / np.sqrt(max(np.abs(gains).sum(), 1)))

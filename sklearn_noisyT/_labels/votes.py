@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
+from .._inputs.labels import NO_LABEL
 from .._utils import constants
 from .._utils.typing import BoolArray, FloatArray, IntArray
 
@@ -63,6 +64,10 @@ class Votes:
         """Return the (n, K) number of votes for each label."""
         shape = self.n_items, self.n_classes
         return sp.csr_array((self.weights, (self.items, self.labels)), shape=shape)
+
+    def commonest(self) -> IntArray:
+        """Return each item's commonest label, or ``NO_LABEL`` if it has no vote."""
+        return np.where(self.per_item > 0, self.tallies().toarray().argmax(axis=1), NO_LABEL)
 
     def counts(self, proba: FloatArray) -> FloatArray:
         """Return the (K, K) votes by true class and label, given the items' (n, K) classes."""

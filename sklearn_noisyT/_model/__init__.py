@@ -1,5 +1,5 @@
-"""From class scores and labels to T and the posterior of each row's true class.
+"""The state, the evidence that updates it, and the results that are read from it.
 
-Scores come in as plain (n, m) arrays that were made without each row's own label. Nothing here
-knows which model made them.
+Class scores come in as plain (n, m) arrays that were made without each row's own label. Nothing
+here knows which model made them.
 """

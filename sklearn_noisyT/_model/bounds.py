@@ -101,10 +101,10 @@ def match_counts(
     return odds
 
 
-def noise_rate_range(
-    bounds: NoiseBounds, rate: float, class_proba: FloatArray, n_classes: int
+def plausible_range(
+    bounds: NoiseBounds, class_proba: FloatArray, n_classes: int
 ) -> tuple[float, float]:
-    """Return the plausible range of the noise rate, widened as far as needed to hold ``rate``.
+    """Return the plausible range of the noise rate.
 
     Only clear rows tell noise from overlap. Where even those are in doubt, or are few, the
     likelihood finds noise in clean labels too. With the bounds L and U, and the reference rows'
@@ -125,7 +125,7 @@ def noise_rate_range(
     errors_below, errors_above = constants.RANGE_ERRORS
     low = bounds.lower - constants.DOUBT_FACTOR * doubt - errors_below * error / visible_share
     high = bounds.upper + errors_above * error
-    return float(np.clip(low, 0, rate)), float(np.clip(high, rate, 1))
+    return max(float(low), 0.0), min(float(high), 1.0)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """How far an estimate can be trusted."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from .._utils import constants
@@ -7,7 +9,11 @@ from .._utils.messages import first_few
 from .._utils.typing import BoolArray, FloatArray, IntArray
 from .posterior import ClassPosterior
 
-UNRELIABLE = "The estimate is unreliable."
+MEMORIZED = (
+    "class_proba predicts nearly every label, which the features do not. If its model was "
+    "trained on these rows, it hides their errors: pass out-of-fold probabilities. The "
+    "same holds for the y_pred of estimate_accuracy."
+)
 
 
 def signal_rows(n_classes: int) -> slice:
@@ -40,15 +46,15 @@ def looks_memorized(predicted: IntArray, labels: IntArray, own_agreement: float)
 
 
 def standard_errors(
-    posterior: ClassPosterior, labels: IntArray, transition: FloatArray
+    posterior: ClassPosterior, labels: IntArray, weights: FloatArray, transition: FloatArray
 ) -> FloatArray:
     """Return (K, K) binomial standard errors, widened by the information lost with the classes.
 
     Of the ``Σ q`` rows behind an entry, where q is the posterior, the likelihood's curvature counts
     only ``Σ q^2``. Each count is taken for a Poisson variable, and the delta method does the rest.
     """
-    counts = posterior.counts(labels)
-    squared_counts = posterior.candidates.sum_by_class_and_label(posterior.proba**2, labels)
+    counts = posterior.counts(labels, weights)
+    squared_counts = replace(posterior, proba=posterior.proba**2).counts(labels, weights)
     known_share = (squared_counts + 1) / (counts + 1)
     class_sizes = counts.sum(axis=1, keepdims=True) + 2
     variances = (transition + 1 / class_sizes) / class_sizes / known_share
@@ -96,44 +102,18 @@ def matrix_doubts(transition: FloatArray, classes: np.ndarray) -> list[str]:
     return reasons
 
 
-def unreliability_message(
-    transition: FloatArray,
-    classes: np.ndarray,
-    labels: IntArray,
-    signal: float = np.inf,
-    posterior: ClassPosterior | None = None,
-    is_memorized: bool = False,
-    class_sizes: IntArray | None = None,
-) -> str | None:
-    """Return a warning's text with each reason why T means little, or None if there is none.
-
-    ``class_sizes`` counts the rows that show each class. By default, those are the ones with its
-    label.
-    """
-    reasons = []
-    if is_memorized:
-        reasons.append(
-            "class_proba predicts nearly every label, which the features do not. If its model was "
-            "trained on these rows, it hides their errors: pass out-of-fold probabilities. The "
-            "same holds for the y_pred of estimate_accuracy."
-        )
+def score_doubts(
+    posterior: ClassPosterior, labels: IntArray, classes: np.ndarray, signal: float
+) -> list[str]:
+    """Return each reason for doubt that the class scores of some labelled rows give."""
     if not is_informative(signal):
-        reasons.append(
+        return [
             "The features say little or nothing about the labels: check that X and y are in the "
             "same order, or use better features or more rows."
-        )
-    elif posterior is not None and (is_alike := inseparable_classes(posterior, labels)).any():
-        reasons.append(
+        ]
+    if (is_alike := inseparable_classes(posterior, labels)).any():
+        return [
             f"The features can't tell the labels {first_few(classes[is_alike])} from some other "
             "label, so the noise between them is unknown."
-        )
-    reasons += matrix_doubts(transition, classes)
-    if class_sizes is None:
-        class_sizes = np.bincount(labels, minlength=len(classes))
-    small = classes[class_sizes < constants.MIN_CLASS_SIZE]
-    if len(small):
-        reasons.append(
-            f"Classes {first_few(small)} have too few rows: under {constants.MIN_CLASS_SIZE}, "
-            "copies aside."
-        )
-    return " ".join([UNRELIABLE, *reasons]) if reasons else None
+        ]
+    return []

@@ -1,4 +1,4 @@
-"""What is known of each row's true class."""
+"""The probabilities of each row's true class."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from .._inputs.labels import NO_LABEL
-from .._labels.candidates import CandidateClasses
+from .._labels.candidates import CandidateClasses, SampledClasses
 from .._utils.algebra import normalize_rows
 from .._utils.arrays import to_host
 from .._utils.typing import FloatArray, IntArray
@@ -31,9 +31,13 @@ class ClassPosterior:
             np.vstack([part.proba for part in parts]),
         )
 
-    def counts(self, labels: IntArray) -> FloatArray:
-        """Return the expected (K, K) numbers of rows by true class and given label."""
-        return self.candidates.sum_by_class_and_label(self.proba, labels)
+    def counts(self, labels: IntArray, weights: FloatArray) -> FloatArray:
+        """Return the expected (K, K) weight of the rows by true class and given label.
+
+        A row without a label must have the weight 0.
+        """
+        weighted = self.proba * weights[:, None]
+        return self.candidates.sum_by_class_and_label(weighted, np.maximum(labels, 0))
 
     def error_proba(self, labels: IntArray) -> FloatArray:
         """Return the chance that each label is wrong, which is 0 for a row without one."""
@@ -47,6 +51,17 @@ class ClassPosterior:
 
     def likeliest_classes(self) -> IntArray:
         return to_host(self.candidates.argmax(self.proba))
+
+    def with_classes(self, positions: IntArray, n_classes: int) -> "ClassPosterior":
+        """Put the classes at ``positions`` among more. The others have the probability 0."""
+        if isinstance(self.candidates, SampledClasses):
+            classes = positions[to_host(self.candidates.classes)]
+            candidates = replace(self.candidates, n_classes=n_classes, classes=classes)
+            return replace(self, candidates=candidates)
+        placing = np.eye(n_classes, dtype=self.proba.dtype)[positions]
+        return ClassPosterior(
+            CandidateClasses(n_classes), self.class_proba @ placing, self.proba @ placing
+        )
 
     def with_candidate(self, classes: IntArray) -> "ClassPosterior":
         """Make sure that each row lists one more class. If it is new, its probability is 0."""
@@ -63,13 +78,10 @@ class ClassPosterior:
     def with_facts(self, true_classes: IntArray) -> "ClassPosterior":
         """Make each row certain of its true class, unless that is ``NO_LABEL``."""
         posterior = self.with_candidate(np.maximum(true_classes, 0))
-        facts = posterior.candidates.one_hot(true_classes)
-        is_known = true_classes[:, None] != NO_LABEL
-        return ClassPosterior(
-            posterior.candidates,
-            np.where(is_known, facts, posterior.class_proba),
-            np.where(is_known, facts, posterior.proba),
-        )
+        known = np.flatnonzero(true_classes != NO_LABEL)
+        class_proba, proba = np.copy(posterior.class_proba), np.copy(posterior.proba)
+        class_proba[known] = proba[known] = posterior.candidates[known].one_hot(true_classes[known])
+        return ClassPosterior(posterior.candidates, class_proba, proba)
 
     def reweight(self, ratio: FloatArray) -> "ClassPosterior":
         """Multiply by (n, m) ratios of a new likelihood of each row's label to the old one."""

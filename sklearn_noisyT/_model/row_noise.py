@@ -25,7 +25,7 @@ class RowNoise:
 
     transition: FloatArray  # (K, K)
     labels: IntArray  # (n,)
-    # These two are given together, if rows have matrices of their own.
+    # If rows have matrices of their own. The offsets may come alone, as they do for sources.
     matrices: RowFunction | None = None  # returns (len(rows), K, K)
     column_offsets: "HostMatrix | None" = None  # (n, K): (T(x_i) - T)[:, labels[i]]
     # And these two, if the estimator has class scores.

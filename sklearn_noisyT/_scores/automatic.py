@@ -13,6 +13,7 @@ from scipy.stats import rankdata
 
 from .._features.order import SampleOrder
 from .._features.projection import is_wide
+from .._labels.matrices import agreement_gain
 from .._utils import constants
 from .._utils.arrays import group_sums
 from .._utils.blocks import map_blocks, read_columns
@@ -24,16 +25,6 @@ from .probabilities import ModelScorer
 
 _N_BINS = 5
 _SCREENING_ROWS = 2000
-
-
-def agreement_gain(predicted: IntArray, baseline: IntArray, labels: IntArray) -> float:
-    """Return by how many standard errors one prediction has the label more often than another.
-
-    This is McNemar's statistic. Unlike a likelihood, it does not reward a model for learning where
-    the noise is, as long as the true class stays the commonest label.
-    """
-    gains = (predicted == labels).astype(int) - (baseline == labels)
-    return float(gains.sum() / np.sqrt(max(np.abs(gains).sum(), 1)))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """The state of a run after its last epoch: tensors, numbers and text in one file."""
 
-from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._utils.persistence import FORMAT_VERSION, check_format_version, write_atomically
+from .._stored import FORMAT_VERSIONS, upgrade
+from .._stored.migrations import allowing_numpy_scalars
+from .._utils.files import write_atomically
 
 
 def new_state(seed: int) -> dict[str, Any]:
@@ -16,19 +17,17 @@ def new_state(seed: int) -> dict[str, Any]:
 
     "finished" has the weights after each finished stage. "current" describes the running one: its
     next "epoch", its "least" validation loss, the "best" weights, the epochs "waited" since, and
-    in "parts" the state of the model and its optimiser. For "pools_by_shape", see ``Network``.
+    in "parts" the state of the model and its optimiser. The last two keys are ``Network``'s, where
+    "returns_proba" is None if the module is to be tested for that.
     """
-    return {"seed": seed, "history": [], "finished": [], "current": None, "pools_by_shape": False}
-
-
-def _allowing_numpy_scalars() -> AbstractContextManager[object]:
-    """Earlier releases stored those that a scheduler returned."""
-    if not hasattr(torch.serialization, "safe_globals"):  # before torch 2.5
-        return nullcontext()
-    dtypes = [type(np.dtype(name)) for name in ("f4", "f8", "i4", "i8")]
-    needed: list[Any] = [np.float64(0).__reduce__()[0], np.dtype, *dtypes]
-    known = torch.serialization.get_safe_globals()
-    return torch.serialization.safe_globals([part for part in needed if part not in known])
+    return {
+        "seed": seed,
+        "history": [],
+        "finished": [],
+        "current": None,
+        "pooling": None,
+        "returns_proba": None,
+    }
 
 
 def _without_numpy(value: Any) -> Any:
@@ -44,17 +43,16 @@ def load_checkpoint(path: Path) -> dict[str, Any] | None:
     if not path.exists():
         return None
     try:
-        with _allowing_numpy_scalars():
+        with allowing_numpy_scalars():
             state = torch.load(path, map_location="cpu", weights_only=True)
         version = state["format_version"]
     except Exception as error:
         raise ValueError(
             f"The checkpoint {path} can't be read. Delete it to start afresh."
         ) from error
-    check_format_version(version, f"The checkpoint {path}")
-    return state
+    return upgrade("checkpoint", state, version, f"The checkpoint {path}")
 
 
 def save_checkpoint(path: Path, state: dict[str, Any]) -> None:
-    stored = {**_without_numpy(state), "format_version": FORMAT_VERSION}
+    stored = {**_without_numpy(state), "format_version": FORMAT_VERSIONS["checkpoint"]}
     write_atomically({path: partial(torch.save, stored)})

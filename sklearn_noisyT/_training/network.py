@@ -70,8 +70,7 @@ class Network:
     module: torch.nn.Module
     feature_layer: str | None = None
     returns_proba: bool = False  # whether the module ends in a softmax
-    # What earlier releases stored was trained on features that were pooled by their shape alone.
-    pools_by_shape: bool = False
+    pooling: str | None = None  # of the features, as in ``pool``; None judges by the layers
 
     def _as_logits(self, output: Tensor) -> Tensor:
         return safe_log(output.float()) if self.returns_proba else output.float()
@@ -105,8 +104,8 @@ class Network:
                 "named_modules(), of a layer that runs and puts out one row for each input."
             )
         values = seen[0].float()
-        if self.pools_by_shape:
-            features = pool(values, "auto")
+        if self.pooling is not None:
+            features = pool(values, self.pooling)
         elif self.feature_layer is None:
             features = pool_head_input(seen[1], values, seen[2], output, batch)
         else:

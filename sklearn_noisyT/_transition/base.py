@@ -3,7 +3,7 @@
 from abc import ABCMeta, abstractmethod
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -11,16 +11,24 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Bunch, Tags
 from sklearn.utils.validation import check_is_fitted
 
+from .._estimate.estimate import Estimate
 from .._estimate.inputs import (
-    PLAIN_INPUT,
     InputModel,
     Inputs,
     check_class_model,
     find_key_columns,
     is_model,
 )
+from .._estimate.memory import require_source_memory
+from .._estimate.new_rows import StoredScores, find_training_rows, score_new_rows, store_scores
 from .._estimate.refined import ScoreSettings
-from .._estimate.training_set import FitParams, FitResult, TrainingSet, make_training_set
+from .._estimate.training_set import (
+    FitParams,
+    TrainingSet,
+    make_training_set,
+    point_projection,
+    state_points,
+)
 from .._features.order import NO_INDEX
 from .._features.projection import is_wide_sparse
 from .._features.search import ALGORITHMS, work_device
@@ -49,32 +57,47 @@ from .._inputs.parameters import (
 )
 from .._inputs.tables import append_columns
 from .._inputs.verified import Review, add_verified, warn_if_reordered
-from .._model.issues import find_issues
-from .._model.posterior import ClassPosterior
+from .._model.evidence import Evidence, update
+from .._model.evidence.answers import Answers
+from .._model.evidence.local import Field, LocalColumns, column_offsets, move_matrices
+from .._model.evidence.sources import Sources, source_noise
+from .._model.results import (
+    best_threshold,
+    find_issues,
+    noise_rate,
+    noise_rate_range,
+    unreliability_warning,
+)
+from .._model.state import State
 from .._scores.reference import default_reference_size
+from .._stored.estimator import StoredEstimator
 from .._utils.arrays import count_rows, is_dask, is_sparse, to_host, values_per_row
 from .._utils.devices import check_device, present_device
 from .._utils.execution import ExecutionContext, current_context, execution_context
 from .._utils.memory import require_memory
 from .._utils.messages import warn_caller
-from .._utils.persistence import StoredEstimator
 from .._utils.threads import native_threads
 from .._utils.typing import ArrayLike, FloatArray, IntArray, Matrix, RandomState
 from ..exceptions import UnreliableEstimateWarning
-from .estimate import noise_rate
-from .fields import Field
-from .new_rows import ErrorModel, find_training_rows, make_error_model, predict_posterior
 from .protocol import TrainingRows
-from .reliability import find_doubts
-from .review import NO_REVIEW, ReviewState, draw_round, review_state
-from .verified import column_offsets, correct_matrices, correct_new_rows
+from .review import ReviewState, draw_round, review_state
+
+
+class Fit(NamedTuple):
+    """What a fit knows of its training rows, and the estimator does not keep."""
+
+    data: TrainingSet
+    estimate: Estimate
+    state: State
 
 
 class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMeta):
-    """Validation, the fitted attributes, ``transform``, and the hooks of ``protocol``."""
+    """The fit, whose steps are in ``_fit``, and all that is read from its state."""
 
     # These are facts about the data, so they are routed here without being asked for.
     __metadata_request__fit: ClassVar = dict.fromkeys(FitParams._fields, True)
+
+    _stored_kind = "transition estimator"
 
     metric: str
     algorithm: str
@@ -86,18 +109,141 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
     verbose: int
     class_model: Any
     issue_threshold: float | str
-    # The fitted T(x) as a dict of arrays, or None if T is constant. Pickles hold it by this name.
-    _field: Any
-    # And these two, unless they are from before ``predict_label_errors`` existed.
-    _input_model: InputModel = PLAIN_INPUT
-    _error_model: ErrorModel | None = None
-    _review_state: ReviewState = NO_REVIEW  # as in pickles from before ``sample_for_review``
+    # Pickles hold the fitted state that is not public under these names.
+    _input_model: InputModel
+    _scores: StoredScores | None  # None if new rows can't be scored
+    _field: Any  # the fitted T(x) as a dict of arrays, or None if T is constant
+    _learnt: dict[str, Any]  # see ``State.learnt``
+    _threshold: float
+    _review_state: ReviewState
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        label_groups: ArrayLike = None,
+        sources: ArrayLike = None,
+        class_proba: ArrayLike = None,
+        verified: ArrayLike = None,
+        review_proba: ArrayLike = None,
+    ) -> Self:
+        """Estimate the noise in y.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Numeric features (NumPy, sparse or torch), a DataFrame that may have categories and
+            missing cells, or whatever ``class_model`` reads. For one global matrix, it may also be
+            a Dask array, or None if there is a ``class_proba``.
+        y : array-like of shape (n_samples,)
+            The noisy labels.
+        label_groups : array-like of shape (n_samples,), default=None
+            Rows with the same value share one act of labelling, as augmented copies or the frames
+            of a clip do. They count once in the matrix, and never vouch for one another.
+        sources : array-like of shape (n_samples,), default=None
+            Each row's annotator, vendor or batch.
+        class_proba : array-like of shape (n_samples, n_classes), default=None
+            Probabilities that were made without each row's own label, such as out-of-fold or
+            zero-shot ones. The columns follow ``classes_``, or a DataFrame's names.
+        verified : array-like of shape (n_samples,), default=None
+            The true class of each row that a person has :doc:`checked </verified>`, and None, NaN
+            or pd.NA for the others.
+        review_proba : array-like of shape (n_samples,) or "uniform", default=None
+            How those rows were chosen: each row's chance of being drawn, as from
+            :meth:`sample_for_review`, with 1 for a row that was picked by hand. "uniform" means a
+            simple random sample, and None that all were picked by hand.
+
+        Returns
+        -------
+        self
+            The fitted estimator.
+        """
+        self._warn_if_unreliable(
+            self._fit(X, y, FitParams(label_groups, sources, class_proba, verified, review_proba))
+        )
+        return self
+
+    def fit_transform(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        label_groups: ArrayLike = None,
+        sources: ArrayLike = None,
+        class_proba: ArrayLike = None,
+        verified: ArrayLike = None,
+        review_proba: ArrayLike = None,
+    ) -> Any:
+        """Fit, and return each row's matrix, flattened.
+
+        With ``HOCTransitionEstimator(local=True)``, each is estimated without that row's own label.
+        So this differs from ``fit(X, y).transform(X)``, in which a wrong label helps to explain
+        itself.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            The features, as in :meth:`fit`.
+        y : array-like of shape (n_samples,)
+            The noisy labels.
+        label_groups, sources, class_proba, verified, review_proba : array-like, default=None
+            What else is known of each row, as in :meth:`fit`.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes ** 2)
+            With ``passthrough=True``, X comes in front.
+        """
+        params = FitParams(label_groups, sources, class_proba, verified, review_proba)
+        classes, labels, _ = self._encode_labels(y, params)
+        self._require_output_memory(len(labels), len(classes))
+        fit = self._fit(X, y, params, cross_fit=True)
+        self._warn_if_unreliable(fit)
+        features = fit.data.rows.X
+        return self._flatten(X, features, self._predict_matrices(features, fit.estimate.left_out()))
+
+    def _fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        params: FitParams,
+        *,
+        cross_fit: bool = False,
+        expects_answers: bool = False,
+    ) -> Fit:
+        """Make the class scores, update their state with the evidence, and read the results.
+
+        ``cross_fit`` means that rows will be left out of T(x), and ``expects_answers`` that the
+        state will be given answers later.
+        """
+        self._check_parameters()
+        self._check_input_kinds(X, params.class_proba)
+        rng = make_rng(self.random_state)
+        with self._fitting(), self._fit_context(X):
+            data, evidence = self._read_training_set(X, y, params, rng)
+
+            self._field = None
+            estimate, fit_local = self._estimate(data, rng, cross_fit)
+            can_test_proba = params.class_proba is not None and self._score_settings().try_models
+            suspect_proba = data.rows.class_probas[-1] if can_test_proba else None
+            state, projection = estimate.first_state(self.classes_, data.rows, suspect_proba), None
+            if expects_answers or evidence.answers is not None:
+                projection = point_projection(estimate, data.rows.X, self.metric, rng)
+                state = replace(state, points=state_points(data.rows.X, projection))
+            self._scores = store_scores(estimate, self.classes_, data.row_keys, projection)
+
+            state = update(state, evidence._replace(local=fit_local))
+            self._set_attributes(state)
+        return Fit(data, estimate, state)
 
     @abstractmethod
-    def _fit(
-        self, X: ArrayLike, y: ArrayLike, params: FitParams, *, cross_fit: bool = False
-    ) -> FitResult:
-        """Fit, and set ``_field``. ``cross_fit`` means that rows will be left out of T(x)."""
+    def _estimate(
+        self, data: TrainingSet, rng: np.random.Generator, cross_fit: bool
+    ) -> tuple[Estimate, LocalColumns | None]:
+        """Estimate the global noise. Return too any function that fits T(x) and sets ``_field``."""
+
+    @abstractmethod
+    def _check_input_kinds(self, X: ArrayLike, class_proba: ArrayLike) -> None:
+        """Refuse the kinds of input that the parameters can't serve."""
 
     @abstractmethod
     def _using_field(self, X: Matrix) -> AbstractContextManager[Field]:
@@ -164,9 +310,9 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
         keep_device = current_context().device is not None
         return fit_encoding(X, self, has_model=self._uses_class_model(), keep_device=keep_device)
 
-    def _prepare_training_set(
+    def _read_training_set(
         self, X: ArrayLike, y: ArrayLike, params: FitParams, rng: np.random.Generator
-    ) -> TrainingSet:
+    ) -> tuple[TrainingSet, Evidence]:
         """Validate, set ``classes_``, choose the representatives, and cross-fit a class_model."""
         encoding, features = self._encode_features(X)
         if self.passthrough and features is None and encoding["columns"] is None:
@@ -178,11 +324,16 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
         )
         warn_if_reordered(y, params.verified)
         n_rows, n_classes = len(labels), len(self.classes_)
-        groups = class_proba = None
+        groups = class_proba = sources = answers = None
         if params.label_groups is not None:
             groups = encode_ids(params.label_groups, "label_groups", n_rows)[1]
         if params.class_proba is not None:
             class_proba = check_class_proba(params.class_proba, self.classes_, n_rows, labels)
+        if params.sources is not None:
+            sources = Sources(*encode_ids(params.sources, "sources", n_rows))
+            require_source_memory(len(sources.names), n_classes)
+        if review is not None:
+            answers = Answers(self.classes_, review.true_classes, claimed_chances=review.chances)
         self._require_memory_for(features, n_rows, n_classes)
 
         has_model = self._uses_class_model()
@@ -204,7 +355,7 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
             has_class_proba=class_proba is not None,
             key_columns=key_columns,
         )
-        return replace(data, review=review)
+        return data, Evidence(sources=sources, answers=answers)
 
     def _require_memory_for(self, features: "Matrix | None", n_rows: int, n_classes: int) -> None:
         if is_dask(features):
@@ -215,27 +366,27 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
             width = values_per_row(features) if is_wide_sparse(features) else features.shape[1]
         self._require_fit_memory(n_rows, width, n_classes, current_context().device)
 
-    def _set_attributes(self, result: FitResult) -> None:
+    def _set_attributes(self, state: State) -> None:
         """Set the attributes that every estimator has, all from one posterior."""
-        estimate, order = result.estimate, result.data.order
-        self.transition_matrix_, self.class_prior_ = estimate.transition_and_prior(order)
-        self.noise_rate_ = noise_rate(self.transition_matrix_, self.class_prior_)
-        self.noise_rate_range_ = estimate.rate_range(order, self.noise_rate_)
+        self.classes_ = state.classes
+        self.transition_matrix_, self.class_prior_ = state.transition, state.class_prior
+        self.noise_rate_, self.noise_rate_range_ = noise_rate(state), noise_rate_range(state)
 
-        if isinstance(self.issue_threshold, str):
-            threshold = estimate.best_threshold(order)
-        else:
-            threshold = float(self.issue_threshold)
-        posterior, labels = estimate.posterior[order.positions()], order.restore(order.labels)
-        issues = find_issues(posterior, labels, threshold)
+        is_auto = isinstance(self.issue_threshold, str)
+        self._threshold = best_threshold(state) if is_auto else float(self.issue_threshold)
+        issues = find_issues(state, self._threshold)
         self.label_error_proba_ = issues.error_proba
         self.label_issues_ = issues.rows
         self.suggested_labels_ = self.classes_[issues.suggested_classes]
-        self._error_model = make_error_model(result, threshold)
-        self._review_state = review_state(order, estimate.verification)
+        if state.sources is not None:
+            self.sources_ = state.learnt["sources"]["names"]
+            self.source_transition_matrices_, self.source_noise_rates_ = source_noise(state)
+        self._learnt = state.learnt
+        self._review_state = review_state(state)
 
-        may_leak = self._input_model["has_class_proba"] and self._score_settings().try_models
-        if message := find_doubts(result, self.transition_matrix_, self.classes_, may_leak):
+    @staticmethod
+    def _warn_if_unreliable(fit: Fit) -> None:
+        if message := unreliability_warning(fit.state):
             warn_caller(message, UnreliableEstimateWarning)
 
     def __noisyt_fit__(
@@ -243,24 +394,28 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
         X: ArrayLike,
         y: ArrayLike,
         label_groups: ArrayLike = None,
+        sources: ArrayLike = None,
         class_proba: ArrayLike = None,
         verified: ArrayLike = None,
         review_proba: ArrayLike = None,
     ) -> TrainingRows:
-        params = FitParams(label_groups, class_proba, verified, review_proba)
-        result = self._fit(X, y, params, cross_fit=True)
-        order = result.data.order
-        posterior = result.estimate.posterior[order.positions()]
-        candidates = posterior.candidates
+        fit = self._fit(
+            X,
+            y,
+            FitParams(label_groups, sources, class_proba, verified, review_proba),
+            cross_fit=True,
+        )
+        self._warn_if_unreliable(fit)
+        posterior = fit.state.posterior
         rows = TrainingRows(
-            class_proba=candidates.to_matrix(posterior.class_proba),
-            posterior=candidates.to_matrix(posterior.proba),
+            class_proba=posterior.candidates.to_matrix(posterior.class_proba),
+            posterior=posterior.candidates.to_matrix(posterior.proba),
         )
         if self._field is not None:
-            X, left_out = result.data.rows.X, result.left_out()
+            X, left_out = fit.data.rows.X, fit.estimate.left_out()
             rows["matrices"] = lambda indices: self._predict_matrices(X[indices], left_out[indices])
-        if result.local_columns is not None:
-            rows["column_offsets"] = column_offsets(result, self.transition_matrix_)
+        if fit.state.label_columns is not None:
+            rows["column_offsets"] = column_offsets(fit.state)
         return rows
 
     def __noisyt_is_local__(self) -> bool:
@@ -279,16 +434,13 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
             return np.tile(self.transition_matrix_, (X.shape[0], 1, 1))
         with self._using_field(X) as field:
             matrices = field.matrices(X, left_out)
-        if self._error_model is None or "correction" not in self._error_model:
-            return matrices
-        return correct_matrices(self._error_model["correction"], matrices, self.transition_matrix_)
+        if answers := self._learnt.get("answers"):
+            move_matrices(matrices, answers["uncorrected_transition"], self.transition_matrix_)
+        return matrices
 
     def _has_plain_field(self) -> bool:
         """Whether ``predict_transition`` returns the matrices of ``_field`` as they are."""
-        method = type(self).predict_transition
-        is_corrected = "correction" in (self._error_model or {})
-        is_overridden = method is not BaseTransitionEstimator.predict_transition
-        return self._field is not None and not is_corrected and not is_overridden
+        return self._field is not None and "answers" not in self._learnt
 
     def _predict_training_columns(self, X: ArrayLike, labels: IntArray) -> FloatArray:
         features = self._new_features(X)
@@ -299,15 +451,6 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
         features = self._new_features(X)
         with self._using_field(features) as field:
             return field.label_proba(features, class_proba, self.transition_matrix_)
-
-    def _fit_transform(
-        self, X: ArrayLike, y: ArrayLike, params: FitParams, **more_params: ArrayLike
-    ) -> Any:
-        classes, labels, _ = self._encode_labels(y, params)
-        self._require_output_memory(len(labels), len(classes))
-        result = self._fit(X, y, params, cross_fit=True, **more_params)
-        features = result.data.rows.X
-        return self._flatten(X, features, self._predict_matrices(features, result.left_out()))
 
     def _read_new_rows(self, X: ArrayLike, *, keep_device: bool) -> Inputs:
         """Validate X as in the fit."""
@@ -390,64 +533,63 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
             attributes of those names do. ``posterior`` has the shape (n_samples, n_classes), and
             holds the chance of each true class, given the row and its label.
         """
+        check_is_fitted(self, "transition_matrix_")
+        scores, classes = self._check_new_evidence(sources, class_proba), self.classes_
         inputs = self._read_new_rows(X, keep_device=False)
-        error_model = self._check_error_model(sources, class_proba)
-        n_classes = len(self.classes_)
         n_rows = None if X is None else len(inputs)
         given_classes, codes = encode_labels(y, n_rows, unlabeled=self._unlabeled_markers())
-        labels = recode(codes, given_classes, self.classes_)
+        labels = recode(codes, given_classes, classes)
         if class_proba is not None:
             class_proba = check_class_proba(
-                class_proba, self.classes_, len(labels), error_model["model"]["labels"]
+                class_proba, scores["classes"], len(labels), scores["model"]["labels"]
             )
             inputs = replace(inputs, class_proba=class_proba)
         require_memory(
-            8 * len(labels) * n_classes, f"A posterior for {len(labels):,} rows", "Pass batches."
+            8 * len(labels) * len(classes), f"A posterior for {len(labels):,} rows", "Pass batches."
         )
 
-        with execution_context(self.n_jobs):
-            left_out = find_training_rows(error_model, inputs.row_keys(), labels)
-            rows = inputs.to_rows(self._input_model["fold_models"], left_out, n_classes)
-            posterior = predict_posterior(error_model["model"], rows, labels, left_out, n_classes)
-        if (transition := error_model["global_transition"]) is not None:
+        def local_columns(state: State) -> FloatArray:
             with self._using_field(rows.X) as field:
-                columns = field.columns(rows.X, labels, left_out, posterior.candidates)
-            posterior = posterior.with_local_columns(columns, transition, labels)
-        if sources is not None:
-            posterior = self._with_sources(posterior, labels, sources)
-        if "correction" in error_model:
-            with execution_context(self.n_jobs):
-                posterior = correct_new_rows(error_model["correction"], rows, posterior, labels)
+                return field.columns(rows.X, labels, left_out, state.posterior.candidates)
 
-        issues = find_issues(posterior, labels, error_model["threshold"])
+        evidence = Evidence(
+            local=local_columns if "local" in self._learnt else None,
+            sources=None
+            if sources is None
+            else Sources(*encode_ids(sources, "sources", len(labels))),
+            answers=Answers.none(classes, len(labels)) if "answers" in self._learnt else None,
+        )
+        with execution_context(self.n_jobs):
+            left_out = find_training_rows(scores, inputs.row_keys(), classes, labels)
+            rows = inputs.to_rows(
+                self._input_model["fold_models"], left_out, len(scores["classes"])
+            )
+            state = score_new_rows(scores, rows, classes, labels, left_out)
+            state = update(replace(state, learnt=self._learnt), evidence)
+
+        issues = find_issues(state, self._threshold)
         return Bunch(
             label_error_proba=issues.error_proba,
-            suggested_labels=self.classes_[issues.suggested_classes],
+            suggested_labels=classes[issues.suggested_classes],
             label_issues=issues.rows,
-            posterior=posterior.candidates.to_distribution(posterior.proba),
+            posterior=state.posterior.candidates.to_distribution(state.posterior.proba),
         )
 
-    def _check_error_model(self, sources: ArrayLike, class_proba: ArrayLike) -> ErrorModel:
+    def _check_new_evidence(self, sources: ArrayLike, class_proba: ArrayLike) -> StoredScores:
         if self.metric == "precomputed":
             raise ValueError("predict_label_errors needs features, but metric is 'precomputed'.")
-        if self._error_model is None:
+        if self._scores is None:
             raise ValueError(
-                "This estimator was fitted by an earlier release, which kept too little to judge "
-                "new rows. It needs a refit for predict_label_errors; all else works as it did."
+                "This estimator was stored without the models that score new rows. It needs a "
+                "refit for predict_label_errors; all else works as it did."
             )
         if self._input_model["has_class_proba"] != (class_proba is not None):
             raise ValueError(
                 "Pass class_proba to predict_label_errors if, and only if, fit got it."
             )
-        if sources is not None and self._error_model["pooled_transition"] is None:
+        if sources is not None and "sources" not in self._learnt:
             raise ValueError("predict_label_errors takes sources only if fit got them.")
-        return self._error_model
-
-    def _with_sources(
-        self, posterior: ClassPosterior, labels: IntArray, sources: ArrayLike
-    ) -> ClassPosterior:
-        """Only an estimator whose ``fit`` takes sources has anything to do."""
-        return posterior
+        return self._scores
 
     def _require_output_memory(self, n_rows: int, n_classes: int) -> None:
         require_memory(

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
-from typing import Any, Self
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -18,44 +18,33 @@ from .._estimate.dask_driver import (
     estimate_on_cluster,
     require_worker_memory,
 )
+from .._estimate.estimate import Estimate
 from .._estimate.inputs import is_model
 from .._estimate.memory import (
     published_memory,
     refined_memory,
     require_fit_memory,
-    require_source_memory,
 )
 from .._estimate.published import estimate_published
 from .._estimate.refined import estimate_refined
-from .._estimate.training_set import FitParams, FitResult
+from .._estimate.training_set import TrainingSet
 from .._features.order import SampleOrder
 from .._features.space import Rows
-from .._inputs.labels import encode_ids
 from .._inputs.parameters import (
     check_flag,
     check_number,
     check_option,
-    make_rng,
     warn_of_unused,
 )
-from .._model.diagnostics import standard_errors
-from .._model.posterior import ClassPosterior
-from .._model.smoothing import fit_smoothing
-from .._model.sources import (
-    count_by_source,
-    fit_sources,
-    pool_sources,
-    shrink_sources,
-    with_sources,
-)
+from .._model.evidence.local import Field, LocalColumns, LocalSetsField, SmoothedField
+from .._model.evidence.smoothing import fit_smoothing
+from .._model.results import matrix_errors
+from .._model.state import State
 from .._scores.reference import default_reference_size
 from .._utils.arrays import is_dask
 from .._utils.messages import warn_caller
-from .._utils.typing import ArrayLike, IntArray, Matrix, RandomState
+from .._utils.typing import ArrayLike, FloatArray, Matrix, RandomState
 from .base import BaseTransitionEstimator
-from .estimate import Estimate
-from .fields import Field, LocalSetsField, SmoothedField
-from .verified import with_verified
 
 _LOCAL_SIZE = 250
 
@@ -139,7 +128,7 @@ class HOCTransitionEstimator(BaseTransitionEstimator):
     class_prior_ : ndarray of shape (n_classes,)
         The shares of the true classes.
     noise_rate_ : float
-        The share of wrong labels.
+        The share of wrong labels. Every row counts here, though copies count once in the matrix.
     noise_rate_range_ : tuple of float
         With verified rows and ``review_proba``, this is a 95% confidence interval for the share of
         wrong labels in y. Otherwise it is the plausible range. Its low end then holds if classes
@@ -252,97 +241,6 @@ class HOCTransitionEstimator(BaseTransitionEstimator):
                 "need features rather than a graph."
             )
 
-    def fit(
-        self,
-        X: ArrayLike,
-        y: ArrayLike,
-        label_groups: ArrayLike = None,
-        sources: ArrayLike = None,
-        class_proba: ArrayLike = None,
-        verified: ArrayLike = None,
-        review_proba: ArrayLike = None,
-    ) -> Self:
-        """Estimate the noise in y.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            Numeric features (NumPy, sparse, torch or Dask), a DataFrame that may have categories
-            and missing cells, or whatever ``class_model`` reads. It may be None if there is a
-            ``class_proba``.
-        y : array-like of shape (n_samples,)
-            The noisy labels.
-        label_groups : array-like of shape (n_samples,), default=None
-            Rows with the same value share one act of labelling, as augmented copies or the frames
-            of a clip do. They count once, and are never used to predict one another's class.
-        sources : array-like of shape (n_samples,), default=None
-            Each row's annotator, vendor or batch.
-        class_proba : array-like of shape (n_samples, n_classes), default=None
-            Probabilities that were made without each row's own label, such as out-of-fold or
-            zero-shot ones. The columns follow ``classes_``, or a DataFrame's names.
-        verified : array-like of shape (n_samples,), default=None
-            The true class of each row that a person has :doc:`checked </verified>`, and None, NaN
-            or pd.NA for the others.
-        review_proba : array-like of shape (n_samples,) or "uniform", default=None
-            How those rows were chosen: each row's chance of being drawn, as from
-            :meth:`sample_for_review`, with 1 for a row that was picked by hand. "uniform" means a
-            simple random sample, and None that all were picked by hand.
-
-        Returns
-        -------
-        self
-            The fitted estimator.
-        """
-        params = FitParams(label_groups, class_proba, verified, review_proba)
-        self._fit(X, y, params, sources=sources)
-        return self
-
-    def fit_transform(
-        self,
-        X: ArrayLike,
-        y: ArrayLike,
-        label_groups: ArrayLike = None,
-        sources: ArrayLike = None,
-        class_proba: ArrayLike = None,
-        verified: ArrayLike = None,
-        review_proba: ArrayLike = None,
-    ) -> Any:
-        """Fit, and return each row's matrix as estimated without that row's own label.
-
-        With ``local=True`` this differs from ``fit(X, y).transform(X)``, in which a wrong label
-        helps to explain itself.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            Numeric features (NumPy, sparse, torch or Dask), a DataFrame that may have categories
-            and missing cells, or whatever ``class_model`` reads. It may be None if there is a
-            ``class_proba``.
-        y : array-like of shape (n_samples,)
-            The noisy labels.
-        label_groups : array-like of shape (n_samples,), default=None
-            Rows with the same value share one act of labelling, and count once.
-        sources : array-like of shape (n_samples,), default=None
-            Each row's annotator, vendor or batch.
-        class_proba : array-like of shape (n_samples, n_classes), default=None
-            Probabilities that were made without each row's own label, such as out-of-fold or
-            zero-shot ones. The columns follow ``classes_``, or a DataFrame's names.
-        verified : array-like of shape (n_samples,), default=None
-            The true class of each row that a person has :doc:`checked </verified>`, and None, NaN
-            or pd.NA for the others.
-        review_proba : array-like of shape (n_samples,) or "uniform", default=None
-            How those rows were chosen: each row's chance of being drawn, as from
-            :meth:`sample_for_review`, with 1 for a row that was picked by hand. "uniform" means a
-            simple random sample, and None that all were picked by hand.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_classes ** 2)
-            Each row's matrix is flattened. With ``passthrough=True``, X comes in front.
-        """
-        params = FitParams(label_groups, class_proba, verified, review_proba)
-        return self._fit_transform(X, y, params, sources=sources)
-
     def _check_input_kinds(self, X: ArrayLike, class_proba: ArrayLike) -> None:
         if is_dask(X) and (self.local or not self.refine):
             raise ValueError("A Dask array needs refine=True and local=False. Or fit on a sample.")
@@ -352,6 +250,7 @@ class HOCTransitionEstimator(BaseTransitionEstimator):
             raise ValueError(
                 "X may be None only with class_proba, and without local=True or a class_model."
             )
+        self._warn_of_unused_settings()
 
     def _warn_of_unused_settings(self) -> None:
         if self.refine:
@@ -370,41 +269,21 @@ class HOCTransitionEstimator(BaseTransitionEstimator):
     def _uses_class_model(self) -> bool:
         return self.refine and is_model(self.class_model)
 
-    def _fit(
-        self,
-        X: ArrayLike,
-        y: ArrayLike,
-        params: FitParams,
-        *,
-        cross_fit: bool = False,
-        sources: ArrayLike = None,
-    ) -> FitResult:
-        self._check_parameters()
-        self._check_input_kinds(X, params.class_proba)
-        self._warn_of_unused_settings()
-        rng = make_rng(self.random_state)
-        with self._fitting(), self._fit_context(X):
-            data = self._prepare_training_set(X, y, params, rng)
-            order = data.order
-            if sources is not None:
-                self.sources_, sources = encode_ids(sources, "sources", len(order))
-                require_source_memory(len(self.sources_), order.n_classes)
+    def _estimate(
+        self, data: TrainingSet, rng: np.random.Generator, cross_fit: bool
+    ) -> tuple[Estimate, LocalColumns | None]:
+        estimate = self._estimate_global(data.rows, data.order, rng)
+        self.n_iter_ = estimate.n_iter
+        if not self.local:
+            return estimate, None
+        if self.refine:
+            return estimate, partial(self._fit_smoothing, data.rows.X, estimate, rng)
+        self._fit_local_sets(estimate, cross_fit, rng)
+        return estimate, None
 
-            result = FitResult(data, self._estimate(data.rows, order, rng))
-            self._field = None
-            if self.local:
-                result = self._fit_local(result, cross_fit, rng)
-            if sources is not None:
-                result = self._fit_sources(result, sources[order.indices])
-            result = with_verified(result, self.metric, rng)
-            if sources is not None:
-                self._set_source_attributes(result, sources[order.indices])
-            self._set_attributes(result)
-            self._set_diagnostics(result.estimate, order, rng)
-        return result
-
-    def _estimate(self, rows: Rows, order: SampleOrder, rng: np.random.Generator) -> Estimate:
-        """Estimate the global noise."""
+    def _estimate_global(
+        self, rows: Rows, order: SampleOrder, rng: np.random.Generator
+    ) -> Estimate:
         if not self.refine:
             return estimate_published(
                 rows.X,
@@ -422,44 +301,47 @@ class HOCTransitionEstimator(BaseTransitionEstimator):
         size = self._reference_size(order.n_classes)
         return estimate_refined(rows, order, self._score_settings(), rng, size)
 
-    def _fit_local(self, result: FitResult, cross_fit: bool, rng: np.random.Generator) -> FitResult:
-        """Fit T(x). Smoothing also updates the posterior; the published local sets do not."""
-        order, estimate = result.data.order, result.estimate
+    def _fit_smoothing(
+        self, X: Matrix, estimate: Estimate, rng: np.random.Generator, state: State
+    ) -> FloatArray | None:
+        order = estimate.order
         assert estimate.points is not None and estimate.search_projection is not None
-        transition = estimate.transition_and_prior(order)[0]
-        size = self._capped_local_size(estimate.n_reference, order.n_classes)
-        if not self.refine:
-            self._field = fit_local_sets(
-                estimate.points,
-                order.representative_labels,
-                estimate.search_projection,
-                transition,
-                n_sets=self.n_local_sets,
-                set_size=size,
-                zeta=self.zeta,
-                n_rounds=self.n_rounds,
-                sample_size=self.sample_size,
-                max_iter=self.max_iter,
-                cross_fit=cross_fit,
-                rng=rng,
-            )
-            return result
         smoothed = fit_smoothing(
-            result.data.rows.X,
+            X,
             order,
-            estimate.posterior,
-            transition,
+            state.posterior[order.indices],
+            state.transition,
             points=estimate.points,
             projection=estimate.search_projection,
-            n_neighbors=size,
+            n_neighbors=self._capped_local_size(estimate.n_reference, order.n_classes),
             algorithm=self.algorithm,
             rng=rng,
         )
         if smoothed is None:
-            return result
+            return None
         self._field, columns = smoothed
-        posterior = estimate.posterior.with_local_columns(columns, transition, order.labels)
-        return FitResult(result.data, replace(estimate, posterior=posterior), columns, transition)
+        return order.restore(columns)
+
+    def _fit_local_sets(
+        self, estimate: Estimate, cross_fit: bool, rng: np.random.Generator
+    ) -> None:
+        """As published, these matrices leave the posterior as it is."""
+        assert estimate.points is not None and estimate.search_projection is not None
+        assert estimate.solution is not None
+        self._field = fit_local_sets(
+            estimate.points,
+            estimate.order.representative_labels,
+            estimate.search_projection,
+            estimate.solution[0],
+            n_sets=self.n_local_sets,
+            set_size=self._capped_local_size(estimate.n_reference, estimate.order.n_classes),
+            zeta=self.zeta,
+            n_rounds=self.n_rounds,
+            sample_size=self.sample_size,
+            max_iter=self.max_iter,
+            cross_fit=cross_fit,
+            rng=rng,
+        )
 
     def _capped_local_size(self, n_reference: int, n_classes: int) -> int:
         """A neighbourhood that spans a whole class would only give the global matrix again."""
@@ -471,50 +353,16 @@ class HOCTransitionEstimator(BaseTransitionEstimator):
             )
         return min(self.local_size, limit)
 
-    def _fit_sources(self, result: FitResult, sources: IntArray) -> FitResult:
-        order = result.data.order
-        noise = fit_sources(result.estimate.posterior, order, sources, len(self.sources_))
-        estimate = replace(result.estimate, posterior=noise.posterior)
-        return replace(result, estimate=estimate, source_noise=noise)
-
-    def _set_source_attributes(self, result: FitResult, sources: IntArray) -> None:
-        noise, estimate, order = result.source_noise, result.estimate, result.data.order
-        assert noise is not None
-        matrices, rates = noise.matrices, noise.rates
-        if estimate.verification is not None:
-            rows = estimate.counted_rows(order)
-            counts = count_by_source(
-                estimate.posterior[rows], order.labels[rows], sources[rows], len(rates)
-            )
-            matrices, rates = shrink_sources(counts, *pool_sources(counts))
-        self.source_transition_matrices_ = matrices
-        self.source_noise_rates_ = rates
-
-    def _with_sources(
-        self, posterior: ClassPosterior, labels: IntArray, sources: ArrayLike
-    ) -> ClassPosterior:
-        assert self._error_model is not None
-        pooled = self._error_model["pooled_transition"]
-        assert pooled is not None
-        names, codes = encode_ids(sources, "sources", len(labels))
-        known = {name: index for index, name in enumerate(self.sources_.tolist())}
-        indices = np.array([known.get(name, -1) for name in names.tolist()])[codes]
-        matrices = self._error_model.get("source_matrices", self.source_transition_matrices_)
-        return with_sources(posterior, labels, indices, matrices, pooled)
-
-    def _set_diagnostics(
-        self, estimate: Estimate, order: SampleOrder, rng: np.random.Generator
-    ) -> None:
-        transition, labels = self.transition_matrix_, order.representative_labels
-        errors = standard_errors(estimate.posterior[: len(labels)], labels, transition)
+    def _set_attributes(self, state: State) -> None:
+        super()._set_attributes(state)
+        transition, triples, errors = state.transition, state.triples, matrix_errors(state)
+        assert triples is not None
         if self.refine:
-            share, soft_matrix = clusterability(estimate.triples, transition)
+            share, soft_matrix = clusterability(triples, transition)
         else:
-            errors = widen_standard_errors(errors, estimate.triples, transition, rng)
-            share, soft_matrix = soft_model_clusterability(estimate.triples, order.n_classes)
-        if estimate.verification is not None and estimate.verification.rows.has_guarantee:
-            errors = estimate.verification.rows.matrix_errors(transition)
-        self.n_iter_ = estimate.n_iter
+            share, soft_matrix = soft_model_clusterability(triples, len(transition))
+            if state.review is None or not state.review.has_guarantee:
+                errors = widen_standard_errors(errors, triples, transition)
         self.transition_matrix_std_ = errors
         self.clusterability_ = share
         self.soft_clusterability_matrix_ = soft_matrix

@@ -15,7 +15,7 @@ class TransitionEstimator(Protocol):
     transition_matrix_: FloatArray  # (K, K)
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Also gets ``label_groups=`` and ``class_proba=``, if the user gave those.
+        """Also gets ``label_groups=``, ``sources=`` and ``class_proba=``, if those are given.
 
         It gets ``verified=`` and ``review_proba=`` too, but only if its signature names them.
         """

@@ -4,18 +4,13 @@ from typing import TypedDict
 
 import numpy as np
 
-from .._features.order import SampleOrder
-from .._inputs.labels import NO_LABEL
-from .._model.verified.design import chances_for_size, draw_systematically, review_weights
+from .._model.sampling import MAX_DRAWN_CHANCE, draw_rows, review_weights
+from .._model.state import State
 from .._utils.typing import FloatArray, IntArray
-from .estimate import Verification
-
-# 1 marks a hand-picked row. A drawn one must not pass for that, since a review may stop before it.
-MAX_DRAWN_CHANCE = 1 - 1e-6
 
 
 class ReviewState(TypedDict):
-    """What the next round needs, in the order of X. It is stored in pickles, so its keys stay."""
+    """What the next round needs. It is stored in pickles, so its keys stay."""
 
     unlabeled: IntArray  # rows
     verified: IntArray  # rows
@@ -24,29 +19,20 @@ class ReviewState(TypedDict):
     chances: FloatArray | None
 
 
-NO_REVIEW = ReviewState(
-    unlabeled=np.empty(0, dtype=int),
-    verified=np.empty(0, dtype=int),
-    error_proba=None,
-    chances=None,
-)
-
-
-def review_state(order: SampleOrder, verification: Verification | None) -> ReviewState:
-    state = NO_REVIEW.copy()
-    state["unlabeled"] = order.indices[order.labels == NO_LABEL]
-    if verification is None:
-        return state
-    rows = verification.rows
-    chances = rows.is_verified.astype(float)
-    if rows.sample is not None:
-        # A row that was certain to be checked, and was not, starts afresh.
-        chances = np.where(rows.sample.chances < 1, rows.sample.chances, chances)
-    error_proba = verification.uncorrected.posterior.error_proba(order.labels)
-    state["verified"] = order.indices[rows.is_verified]
-    state["error_proba"] = order.restore(error_proba.astype(np.float32))
-    state["chances"] = order.restore(chances)
-    return state
+def review_state(state: State) -> ReviewState:
+    unlabeled, review = np.flatnonzero(~state.is_labeled), state.review
+    if review is None:
+        no_rows = np.empty(0, dtype=int)
+        return ReviewState(unlabeled=unlabeled, verified=no_rows, error_proba=None, chances=None)
+    chances = review.is_verified.astype(float)
+    if (sample := review.sample) is not None:
+        chances = np.where(review.is_verified & ~sample.is_drawn, 1, sample.chances)
+    return ReviewState(
+        unlabeled=unlabeled,
+        verified=np.flatnonzero(review.is_verified),
+        error_proba=review.before.posterior.error_proba(state.labels).astype(np.float32),
+        chances=chances,
+    )
 
 
 def draw_round(
@@ -69,9 +55,8 @@ def draw_round(
     if state["error_proba"] is not None:
         error_proba = state["error_proba"]
 
-    chances = chances_for_size(review_weights(error_proba, is_labeled), size, is_open)
     classes = np.unique(suggested_labels, return_inverse=True)[1]
-    rows = draw_systematically(chances * is_open, classes, rng)
+    rows, chances = draw_rows(size, review_weights(error_proba, is_labeled), is_open, classes, rng)
     earlier = np.zeros(len(chances)) if state["chances"] is None else state["chances"]
     combined = np.minimum(1 - (1 - earlier) * (1 - chances), MAX_DRAWN_CHANCE)
     return rows, np.where(earlier == 1, 1, combined)

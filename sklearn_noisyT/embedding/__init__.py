@@ -10,6 +10,7 @@ from ._base import Embedder, PretrainedEmbedder
 from ._images import image_digest
 from ._pretrained import embed_images, load_image_model, load_text_model
 from ._rows import array_digest, digest, image_rows, module_rows, text_rows
+from ._storage import EmbeddingFile
 
 __all__ = ["ImageEmbedder", "ModuleEmbedder", "TextEmbedder"]
 
@@ -70,9 +71,8 @@ class ImageEmbedder(PretrainedEmbedder):
     def _embed(self, model: Any, items: dict[int, Any]) -> np.ndarray:
         return embed_images(model, items)
 
-    def _at_revision(self, model: Any, revision: int) -> Any:
-        # Revision 1 decoded every file in full, and kept the high byte of 16-bit colours.
-        return model._replace(draft=None, deep_colour=False) if revision == 1 else model
+    def _model_for_file(self, model: Any, file: EmbeddingFile) -> Any:
+        return model._replace(**file.image_decoding)
 
 
 class TextEmbedder(PretrainedEmbedder):

@@ -12,9 +12,9 @@ from sklearn.exceptions import NotFittedError
 from tqdm import tqdm
 
 from .._inputs.parameters import check_number, check_runtime
+from .._stored.estimator import StoredEstimator
 from .._utils.devices import training_device
 from .._utils.memory import require_memory
-from .._utils.persistence import StoredEstimator
 from ._storage import EmbeddingFile, sole_writer
 
 _PROBE_ROWS = 2
@@ -22,6 +22,8 @@ _PROBE_ROWS = 2
 
 class Embedder(TransformerMixin, StoredEstimator, metaclass=ABCMeta):
     """A transformer that learns nothing, and passes its rows through a model."""
+
+    _stored_kind = "embedder"
 
     batch_size: int
     device: Any
@@ -50,8 +52,8 @@ class Embedder(TransformerMixin, StoredEstimator, metaclass=ABCMeta):
         """Return the machine epsilon of the numbers that the model computes with."""
         return float(np.finfo(np.float32).eps)
 
-    def _at_revision(self, model: Any, revision: int) -> Any:
-        """Return the model that continues a file in the way in which the file was begun."""
+    def _model_for_file(self, model: Any, file: EmbeddingFile) -> Any:
+        """Return the model with the settings that the file's record names."""
         return model
 
     def _check_parameters(self) -> None:
@@ -169,7 +171,7 @@ class Embedder(TransformerMixin, StoredEstimator, metaclass=ABCMeta):
 
     def _write(self, X: Any, file: EmbeddingFile) -> np.ndarray:
         rows, model = self._start(X)
-        model = self._at_revision(model, file.revision)
+        model = self._model_for_file(model, file)
         digests = [self._digest(rows[row], row) for row in range(min(file.n_done, len(rows)))]
         if file.n_done:
             file.check_rows(digests, len(rows))

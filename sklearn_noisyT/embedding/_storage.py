@@ -12,11 +12,10 @@ from typing import Any, NoReturn
 import numpy as np
 from filelock import FileLock, Timeout
 
-from .._utils.persistence import FORMAT_VERSION, check_format_version, write_atomically
+from .._stored import FORMAT_VERSIONS, upgrade
+from .._utils.files import write_atomically
 from ._rows import digest
 
-# Raise it when the same rows and model come to give other embeddings; see Embedder._at_revision.
-_REVISION = 2
 _SECONDS_BETWEEN_SAVES = 5
 # Loose enough for the rounding of another device.
 _MODEL_TOLERANCE = 5e-3
@@ -63,7 +62,8 @@ class EmbeddingFile:
         if self.existing and not self.record:
             self._refuse(self.existing, "has no record of what it holds")
         self.n_done: int = self.record["n_done"] if self.existing else 0
-        self.revision: int = self.record.get("revision", 1) if self.n_done else _REVISION
+        # A file goes on with the settings with which it began, where those are not the usual ones.
+        self.image_decoding: dict[str, Any] = self.record["image_decoding"] if self.n_done else {}
         if path.exists() and not self.n_done:
             self._refuse(path, "has no record of what it holds")
 
@@ -78,14 +78,13 @@ class EmbeddingFile:
             version, _, _ = record["format_version"], record["n_done"], record["rows_digest"]
         except (ValueError, KeyError, TypeError):
             self._refuse(self.record_path, "is not a record of embeddings")
-        check_format_version(version, str(self.record_path))
-        return record
+        return upgrade("embedding record", record, version, str(self.record_path))
 
     def _write_record(self, digests: list[bytes]) -> None:
         self.n_done = len(digests)
         record = {
-            "format_version": FORMAT_VERSION,
-            "revision": self.revision,
+            "format_version": FORMAT_VERSIONS["embedding record"],
+            "image_decoding": self.image_decoding,
             "n_done": self.n_done,
             "rows_digest": digest(b"".join(digests)).hex(),
         }

@@ -2,6 +2,8 @@
 
 # The public classes are defined here, so that pickles name no private module.
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn import Linear, Parameter
@@ -9,6 +11,7 @@ from torch.nn import Linear, Parameter
 from .._inputs.matrices import check_transition_matrix
 from .._inputs.parameters import check_number
 from .._labels.matrices import invert_transition
+from .._stored.migrations import upgrade_loss
 from .._utils.typing import ArrayLike
 from ._functional import (
     IGNORE_INDEX,
@@ -144,8 +147,6 @@ class ManifoldLoss(torch.nn.Module):
        Transition Matrix Estimation", CVPR 2022.
     """
 
-    ignore_index = IGNORE_INDEX  # for pickles from before the parameter
-
     def __init__(
         self,
         n_neighbors: int = 7,
@@ -161,6 +162,9 @@ class ManifoldLoss(torch.nn.Module):
         self.settings = vars(
             Affinity(n_neighbors, n_neighbors_between, sigma, affinity, between_weight)
         )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(upgrade_loss(state))
 
     def forward(self, matrices: Tensor, features: Tensor, target: Tensor) -> Tensor:
         """Return the penalty.

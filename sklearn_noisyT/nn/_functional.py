@@ -4,11 +4,14 @@
 of ``T[c, label]``, the chance of the row's given label if its true class is c.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from .._inputs.matrices import check_transition_matrix
 from .._inputs.parameters import check_option
+from .._stored.migrations import upgrade_loss
 from .._utils.typing import ArrayLike
 
 _MAX_LOG_WEIGHT = 7
@@ -52,7 +55,6 @@ def reweighted_losses(log_proba: Tensor, log_columns: Tensor, target: Tensor) ->
 
 class CorrectedLoss(torch.nn.Module):
     transition: Tensor | None
-    ignore_index = IGNORE_INDEX  # for pickles from before the parameter
 
     def __init__(
         self,
@@ -68,6 +70,9 @@ class CorrectedLoss(torch.nn.Module):
         if transition is not None:
             transition = torch.tensor(check_transition_matrix(transition), dtype=torch.float32)
         self.register_buffer("transition", transition)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(upgrade_loss(state))
 
     def _losses(self, log_proba: Tensor, target: Tensor, transition: Tensor) -> Tensor:
         raise NotImplementedError

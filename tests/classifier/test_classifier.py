@@ -265,3 +265,42 @@ def test_groups_and_weights_are_routed():
     last.fit(first.fit_transform(X, y, groups), y, sample_weight=weights, label_groups=groups)
     assert_array_equal(found[-1].coef_, last.coef_)
     assert found[0].noise_rate_ > 0.12
+
+
+@pytest.mark.parametrize("backbone", ["linear", "mlp", LogisticRegression()], ids=str)
+def test_no_transition_is_exactly_the_default_estimator(backbone):
+    X, _, y = regional_blobs(600)[0]
+    settings = {"max_epochs": 2} if backbone == "mlp" else {}
+    none, given = (
+        NoiseCorrectedClassifier(backbone, transition=one, random_state=3, **settings).fit(X, y)
+        for one in (None, HOCTransitionEstimator(random_state=3))
+    )
+    assert_array_equal(none.predict_proba(X), given.predict_proba(X))
+    assert_array_equal(none.predict_noisy_proba(X), given.predict_noisy_proba(X))
+
+
+@pytest.mark.parametrize("backbone", ["linear", "mlp", LogisticRegression()], ids=str)
+def test_unlabelled_rows_are_not_trained_on(backbone, blobs):
+    y = np.where(np.arange(1500) % 3, None, NAMES[blobs.noisy])
+    y[1] = "?"
+    transition = HOCTransitionEstimator(unlabeled=[None, "?"])
+    model = NoiseCorrectedClassifier(backbone, transition=transition, random_state=0).fit(
+        blobs.X, y
+    )
+    assert_array_equal(model.classes_, NAMES)
+    assert_allclose(model.predict_proba(blobs.X).mean(axis=0), 1 / 3, atol=0.06)
+    assert model.score(blobs.X, NAMES[blobs.true]) > 0.95
+    with pytest.raises(ValueError, match=r"transition=HOCTransitionEstimator\(unlabeled"):
+        model.set_params(transition=None).fit(blobs.X, y)
+
+
+def test_each_row_trains_through_its_own_sources_noise():
+    (X, true, _), test = noisy_blobs(900, gap=2), noisy_blobs(3000, gap=2, seed=1)
+    sources = np.arange(900) % 3
+    y = np.where(sources > 0, np.random.default_rng(0).integers(3, size=900), true)
+    model = NoiseCorrectedClassifier(random_state=0)
+    without = log_loss(test.true, model.fit(X, y).predict_proba(test.X))
+    assert (
+        log_loss(test.true, model.fit(X, y, sources=sources).predict_proba(test.X)) < 0.95 * without
+    )
+    assert model.transition_estimator_.source_noise_rates_.argmin() == 0

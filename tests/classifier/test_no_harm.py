@@ -42,7 +42,7 @@ def test_boosting_gains_on_a_table(transition):
     X, X_test = X.drop(columns="placed"), X_test.drop(columns="placed")
     boosting = HistGradientBoostingClassifier(max_iter=40, random_state=0)
     model = pickle.loads(pickle.dumps(classifier(boosting, transition=transition).fit(X, y)))
-    assert 1 - model.score(X_test, true) < 0.75 * (1 - boosting.fit(X, y).score(X_test, true))
+    assert 1 - model.score(X_test, true) < (1 - boosting.fit(X, y).score(X_test, true)) / 2
     assert_allclose(model.predict_noisy_proba(X_test).mean(axis=0)[1], y.mean(), atol=0.04)
 
 

@@ -19,7 +19,7 @@ from torch import nn
 from samples import allow_doubts, tiny_network
 from sklearn_noisyT import HOCTransitionEstimator, ManifoldTransitionEstimator
 from sklearn_noisyT._training.loop import Trainer
-from sklearn_noisyT._utils.persistence import write_atomically
+from sklearn_noisyT._utils.files import write_atomically
 
 FLAT = FEW.X.reshape(300, -1)
 

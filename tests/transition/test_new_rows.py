@@ -134,7 +134,7 @@ def test_probabilities_are_needed_again():
 def test_what_is_stored_for_new_rows_is_bounded():
     def size(n_rows):
         X, _, y = noisy_blobs(n_rows)
-        return len(pickle.dumps(hoc(sample_size=500).fit(X, y)._error_model))
+        return len(pickle.dumps(hoc(sample_size=500).fit(X, y)._scores))
 
     assert size(4000) == pytest.approx(size(1000), rel=0.01)
 

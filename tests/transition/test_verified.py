@@ -88,11 +88,41 @@ def test_more_rows_move_the_estimate_further(review_proba):
     assert errors[4] < 1e-6
 
 
-def test_with_all_rows_nothing_is_left_unknown_and_copies_count(blobs):
-    sample = blobs.part(np.r_[:300, np.flatnonzero(blobs.true != blobs.noisy)[:20].repeat(5)])
+def with_copies(blobs, n_copied, n_copies):
+    """The first 300 rows, and copies of some of their wrong ones."""
+    wrong = np.flatnonzero(blobs.true != blobs.noisy)
+    return blobs.part(np.r_[:300, wrong[:n_copied].repeat(n_copies)])
+
+
+@pytest.mark.parametrize("name", ["default", "published"])
+def test_copies_count_once_in_the_matrix_and_each_in_the_rate(name, blobs):
+    sample = with_copies(blobs, 1, 200)
+    for review in ({}, {"verified": sample.answers([0])}, sample.review(60)):
+        fitted = fit(sample, ESTIMATORS[name], **review)
+        assert blobs.part(slice(300)).error(fitted.transition_matrix_) < 0.15
+        assert fitted.noise_rate_ == pytest.approx(sample.noise_rate, abs=0.03)
+        assert sample.is_in_range_of(fitted)
+
+
+def test_an_answer_reaches_copies_but_not_the_rest_of_a_group(blobs):
+    sample = with_copies(blobs, 1, 5)
+    verified = np.full(305, None)
+    verified[300] = sample.noisy[300]
+    assert not fit(sample, verified=verified).label_error_proba_[300:].any()
+
+    verified[301] = sample.true[301]  # so that the answers dispute it
+    assert fit(sample, verified=verified).label_error_proba_[302:].min() > 0.5
+
+    verified[301], sample.X[300:] = None, sample.X[300:] + np.arange(5)[:, None] / 100
+    grouped = fit(sample, verified=verified, label_groups=np.minimum(np.arange(305), 300))
+    assert grouped.label_error_proba_[302:].min() > 0.5
+
+
+def test_with_all_rows_nothing_is_left_unknown(blobs):
+    sample = with_copies(blobs, 20, 5)
     estimator = clone(HOC).set_params(issue_threshold="auto")
     fitted = fit(sample, estimator, verified=sample.true)
-    assert sample.error(fitted.transition_matrix_) < 1e-6
+    assert blobs.part(slice(300)).error(fitted.transition_matrix_) < 1e-6
     assert_allclose(fitted.noise_rate_range_, sample.noise_rate)
     assert sample.is_in_range_of(fitted)
     assert not fitted.transition_matrix_std_.any()
@@ -166,10 +196,11 @@ def test_a_local_estimate_keeps_its_regions():
     assert abs(fitted.noise_rate_ - sample.noise_rate) < 0.02
 
 
-def test_the_sources_rates_are_corrected_too():
+@pytest.mark.parametrize("name", ["default", "local", "manifold"])
+def test_sources_and_answers_combine(name):
     sources = np.arange(2000) % 2
     sample = HIDDEN._replace(noisy=np.where(sources, HIDDEN.true, HIDDEN.noisy))
-    fitted = fit(sample, sources=sources, **sample.review(300))
+    fitted = fit(sample, ESTIMATORS[name], sources=sources, **sample.review(300))
     assert_allclose(fitted.source_noise_rates_, [2 * sample.noise_rate, 0], atol=0.05)
     again = fitted.predict_label_errors(sample.X, sample.noisy, sources=sources)
     assert np.median(np.abs(again.label_error_proba - fitted.label_error_proba_)) < 1e-3

@@ -1,6 +1,6 @@
 import pytest
 
-from sklearn_noisyT._utils.persistence import write_atomically
+from sklearn_noisyT._utils.files import write_atomically
 
 
 def test_no_file_is_replaced_unless_all_are_written(tmp_path):

@@ -27,8 +27,8 @@ from sklearn_noisyT import (
     ManifoldTransitionEstimator,
     NoiseCorrectedClassifier,
 )
-from sklearn_noisyT._inputs import features
 from sklearn_noisyT._estimate import dask_driver
+from sklearn_noisyT._inputs import features
 from sklearn_noisyT._utils import memory
 from sklearn_noisyT._utils.blocks import map_blocks
 from sklearn_noisyT._utils.execution import ExecutionContext, execution_context

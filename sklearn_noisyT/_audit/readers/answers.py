@@ -57,8 +57,8 @@ class Answers:
 
     true_labels: dict[int, str] = field(default_factory=dict)
     hand_picked: set[int] = field(default_factory=set)
-    # For each file that has a sample, the chance of each drawn row, answered or not.
-    samples: list[dict[int, float]] = field(default_factory=list)
+    drawn: dict[int, float] = field(default_factory=dict)  # each one's chance, answered or not
+    files: dict[int, str] = field(default_factory=dict)  # the name of each answer's file
 
 
 def _other_data(table: Table, index: int, fault: str) -> ValueError:
@@ -122,10 +122,10 @@ def _letters(text: str) -> str:
     return re.sub(r"[^a-z]", "", shorten(text, 200).lower())[:40]
 
 
-def _check_rows(table: Table, data: Dataset, given: Sequence[str], rows: dict[int, int]) -> None:
+def _check_rows(table: Table, data: Dataset, rows: dict[int, int]) -> None:
     checks = [
         ("id", _column(table, "id", data.id_name), data.ids),
-        ("given_label", _column(table, "given_label"), given),
+        ("given_label", _column(table, "given_label"), data.labels),
         ("text", _column(table, "text"), data.texts),
     ]
     for name, cells, originals in checks:
@@ -197,22 +197,19 @@ def _read_chances(table: Table) -> np.ndarray:
     return np.nan_to_num(chances, nan=1)
 
 
-def _read_file(
-    table: Table, data: Dataset, given: Sequence[str], classes: _ClassNames, request: Request
-) -> Answers:
+def _read_file(table: Table, data: Dataset, classes: _ClassNames, request: Request) -> Answers:
     typed, chances = _answer_column(table, data, request), _read_chances(table)
     answered = [
         index for index, cell in enumerate(typed) if classes.key(cell) not in classes.blanks
     ]
     rows = _find_rows(table, data, sorted({*answered, *np.flatnonzero(chances < 1).tolist()}))
-    _check_rows(table, data, given, rows)
+    _check_rows(table, data, rows)
     saved_as = defaultdict(set)
     for index, cell in enumerate(_column(table, "given_label") or ()):
-        if index in rows and given[rows[index]]:
-            saved_as[classes.key(cell)].add(given[rows[index]])
+        if index in rows and data.labels[rows[index]]:
+            saved_as[classes.key(cell)].add(data.labels[rows[index]])
 
-    sample = {row: chances[index] for index, row in rows.items() if chances[index] < 1}
-    answers = Answers(samples=[sample] if sample else [])
+    answers = Answers(drawn={row: chances[i] for i, row in rows.items() if chances[i] < 1})
     for index in answered:
         row, name = rows[index], classes.find(typed[index], saved_as, table.locate(index))
         if answers.true_labels.setdefault(row, name) != name:
@@ -220,6 +217,7 @@ def _read_file(
                 f"{table.locate(index)} has the true_label {name!r}, but an earlier one gives that "
                 f"row {answers.true_labels[row]!r}."
             )
+        answers.files[row] = shorten(table.path.name, 255)
         if chances[index] == 1:
             answers.hand_picked.add(row)
     return answers
@@ -229,18 +227,22 @@ def _open(path: Path, notes: list[str]) -> Table:
     if holds_arrays(path) or path.is_dir():
         raise ValueError(f"--verified takes a table, such as review.csv, but got {path}.")
     # These names mark the header. The options for INPUT, such as --sheet, don't apply.
-    names = Request(path, path, label_column="true_label", id_column="id", source_column="row")
+    names = Request(path, label_column="true_label", id_column="id", source_column="row")
     return read_table(path, names, notes)
 
 
 def read_answers(
-    data: Dataset, given: Sequence[str], names: Sequence[str], request: Request, notes: list[str]
+    files: Sequence[Path],
+    data: Dataset,
+    names: Sequence[str],
+    request: Request,
+    notes: list[str],
 ) -> Answers:
-    """``given`` has each row's label, under the name of its class."""
+    """``data`` has each label under the name of its class. A later file's answer counts."""
     answers, classes = Answers(), _ClassNames(names, request)
-    for path in dict.fromkeys(request.verified):
+    for path in files:
         with reading(path):
-            found = _read_file(_open(path, notes), data, given, classes, request)
+            found = _read_file(_open(path, notes), data, classes, request)
         earlier = answers.true_labels
         if not found.true_labels:
             notes.append(f"{path.name} has no answers yet in its column 'true_label'.")
@@ -248,10 +250,11 @@ def read_answers(
             notes.append(f"{path.name} changes {counted(n, 'answer')} of an earlier file.")
         answers.true_labels |= found.true_labels
         answers.hand_picked |= found.hand_picked
-        answers.samples += found.samples
+        answers.drawn |= found.drawn
+        answers.files |= found.files
     if classes.new:
         notes.append(
             f"Only the answers have the classes {first_few(classes.new, 20)}. If those are "
-            "remarks, empty their cells."
+            "remarks, write the class in their cells, and pass the file again."
         )
     return answers

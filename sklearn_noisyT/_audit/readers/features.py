@@ -95,9 +95,18 @@ def _kind_of_text(texts: pd.Series) -> Unusable:
     return Unusable.PROSE if n_words.median() >= 4 else Unusable.NAMES
 
 
+def _declared_categories(column: Any) -> pd.Series | Unusable:
+    """Keep a DataFrame's categories, which may be numbers, and may have an order."""
+    values = column.reset_index(drop=True).cat.rename_categories(as_text)
+    return Unusable.NAMES if describe_columns(values.to_frame())[0]["kind"] == "ignored" else values
+
+
 def read_column(place: Place, mark: str, notes: list[str]) -> pd.Series | Unusable:
     """Return a column as numbers, dates or categories, or else why it can't be."""
     cells, name = place.table.columns[place.position], place.table.names[place.position]
+    original = place.table.originals and place.table.originals[place.position]
+    if isinstance(getattr(original, "dtype", None), pd.CategoricalDtype):
+        return _declared_categories(original)
     numbers = as_numbers(cells, mark)
     is_other = np.isinf(numbers)
     if np.isnan(numbers).all():
@@ -212,3 +221,11 @@ def add_features(data: Dataset, table: Table, request: Request, notes: list[str]
     if columns:
         data.features = pd.DataFrame(columns, copy=False)
         _note_gaps(data, notes)
+
+
+def add_columns_as_given(data: Dataset, table: Table, request: Request) -> None:
+    """For the user's own model, which may read what we can't."""
+    columns = table.originals or [pd.Series(cells).infer_objects() for cells in table.columns]
+    chosen = [columns[index] for index in _candidates(table, request)]
+    data.feature_names = [table.names[index] for index in _candidates(table, request)]
+    data.features = pd.concat(chosen, axis=1, keys=data.feature_names).reset_index(drop=True)

@@ -33,7 +33,7 @@ def parquet_parts(folder: Path) -> list[Path]:
     return [folder / path for path in paths if not any(part[0] == "_" for part in path.parts)]
 
 
-def _to_cells(column: Any) -> np.ndarray:
+def arrow_cells(column: Any) -> np.ndarray:
     from pyarrow import types
 
     is_list = hasattr(column.type, "value_field")
@@ -72,7 +72,7 @@ def read_parquet(path: Path) -> Table:
     if not table.num_rows:
         raise ValueError(f"{path} has no rows.")
     names = [name.strip() for name in table.column_names]
-    return Table(path, names, [_to_cells(column) for column in table.columns])
+    return Table(path, names, [arrow_cells(column) for column in table.columns])
 
 
 def _shown_value(cell: Any) -> Any:

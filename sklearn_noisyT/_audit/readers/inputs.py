@@ -1,17 +1,19 @@
-"""From the command's INPUT and LABELS to a dataset."""
+"""From an audit's data and labels to a dataset."""
 
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from ..._utils.typing import ArrayLike
 from ..dataset import OPTIONAL_LISTS, Dataset, Request
 from .arrays import ArrayFile
-from .features import add_features
+from .features import add_columns_as_given, add_features
 from .folders import list_files, read_folder
 from .formats import has_bare_rows, holds_arrays, parquet_parts, read_rows, read_table, reading
 from .joins import File, doubt_join, find_id_columns, match_rows
+from .memory import as_table, as_texts, label_values, read_array
 from .roles import are_votes, hint_at_votes, read_roles, with_label_column, with_vote_columns
-from .table import LABEL_NAMES, as_text, has_name, is_blank, name_key
+from .table import LABEL_NAMES, Table, as_text, has_name, is_blank, name_key
 from .text import kind_of, read_text
 
 _ROLES = ("id_column", "source_column", "text_column", "image_column")
@@ -88,14 +90,20 @@ def _read_content(
         _check_lengths(data, features.shape[0], replace(request, labels=None))
         return data
 
+    if file.pictures is not None:
+        request = replace(request, image_column=None)
     if request.labels is None:
         request = with_label_column(file, with_vote_columns(file, request))
         notes += hint_at_votes(file, request)
     data = read_roles(file, request, notes)
+    data.images = data.images or file.pictures
     data.labels = data.labels or [""] * len(file)
     data.are_votes |= has_votes
     if request.feature_column or not (data.texts or data.images):
-        add_features(data, file, request, notes)
+        if request.has_class_model:
+            add_columns_as_given(data, file, request)
+        else:
+            add_features(data, file, request, notes)
     elif data.texts and not data.images:
         data.empty_rows = [row for row, text in enumerate(data.texts) if not text.strip()]
         if len(data.empty_rows) == len(file):
@@ -186,21 +194,63 @@ def _read_images(request: Request, notes: list[str]) -> Dataset:
         return read_folder(request.input, notes)
 
 
-def read_dataset(request: Request, notes: list[str]) -> Dataset:
-    """Read the files, and add to ``notes`` whatever was assumed, mended or left out."""
+def _open_input(request: Request, notes: list[str]) -> File:
+    if holds_arrays(request.input):
+        return ArrayFile(request.input)
+    in_input = replace(request, label_column=None) if request.labels else request
+    return read_table(request.input, in_input, notes, has_features=True)
+
+
+def _check_roles(request: Request) -> None:
     names = request.named_columns()
     # An image's path may well be its id.
     if len(set(names)) + (request.id_column == request.image_column is not None) < len(names):
         raise ValueError("The label, text, id and source columns must all differ.")
+
+
+def read_dataset(request: Request, notes: list[str]) -> Dataset:
+    """Read the files, and add to ``notes`` whatever was assumed, mended or left out."""
+    _check_roles(request)
     if _is_image_folder(request):
         return _read_images(request, notes)
     with reading(request.input):
-        file: File
-        if holds_arrays(request.input):
-            file = ArrayFile(request.input)
-        else:
-            in_input = replace(request, label_column=None) if request.labels else request
-            file = read_table(request.input, in_input, notes, has_features=True)
+        file = _open_input(request, notes)
         if request.labels is None:
             return _read_content(file, request, notes)
     return _read_two_files(file, request, notes)
+
+
+def read_objects(data: ArrayLike, labels: ArrayLike, request: Request, notes: list[str]) -> Dataset:
+    """As ``read_dataset``, where the data or the labels are in memory."""
+    _check_roles(request)
+    table = as_table(data, request)
+    if labels is None:
+        if table is None:
+            read_array(data, 0, request)  # which names other faults first
+            raise ValueError("labels is None, but data has no named column that could hold them.")
+        return _with_label_values(_read_content(table, request, notes), table)
+    if request.label_column is not None:
+        raise ValueError("Pass either labels or label_column, and not both.")
+
+    texts = as_texts(labels, "labels")
+    if table is not None:
+        dataset = _read_content(table, request, notes)
+    elif isinstance(data, Path):
+        if _is_image_folder(request):
+            raise ValueError(f"{data} is a folder of images, whose subfolders are the labels.")
+        with reading(data):
+            dataset = _read_content(_open_input(request, notes), request, notes)
+    else:
+        dataset = read_array(data, len(texts), request)
+    if len(texts) != len(dataset):
+        raise ValueError(
+            f"{request.input} has {len(dataset):,} rows, but labels has {len(texts):,}."
+        )
+    return replace(dataset, labels=texts, label_values=label_values(labels))
+
+
+def _with_label_values(data: Dataset, table: Table) -> Dataset:
+    index = table.find(data.label_name or "")
+    if (names := table.class_names.get(table.names[index])) is not None:
+        return replace(data, label_values={name: code for code, name in enumerate(names)})
+    return replace(data, label_values=label_values(table.columns[index]))

@@ -87,6 +87,7 @@ def read_roles(file: File, request: Request, notes: list[str]) -> Dataset:
         sources=file.texts(request.source_column),
         spreadsheet_rows=file.spreadsheet_rows if isinstance(file, Table) else None,
         id_name=id_name,
+        label_name=request.label_column,
         are_votes=are_votes(file, request),
     )
     if (cells := file.texts(request.image_column)) is not None:

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -83,6 +83,11 @@ class Table:
     spreadsheet_rows: list[int] | None = None
     separator: str = ""
     sample: list[list[str]] | None = None  # each column's first cells, before any conversion
+    # What a table in memory may know besides: its columns as a DataFrame has them, the classes that
+    # a column's numbers stood for, and a picture for each row.
+    originals: list[Any] | None = None
+    class_names: dict[str, list[str]] = field(default_factory=dict)
+    pictures: Sequence[Any] | None = None
 
     def __len__(self) -> int:
         return len(self.columns[0])

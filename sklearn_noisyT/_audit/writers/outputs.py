@@ -6,15 +6,16 @@ import io
 import json
 import os
 import tempfile
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from itertools import chain, count
 from operator import methodcaller
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from ..._utils.persistence import check_format_version, write_atomically
-from ..dataset import FIXED_NAMES, FREE_NAMES, ISSUES, REVIEW, SUMMARY, Request, counted
+from ..._stored import check_format_version
+from ..._utils.files import write_atomically
+from ..dataset import FIXED_NAMES, FREE_NAMES, ISSUES, RECORD, REVIEW, SUMMARY, counted
 
 
 def _checksum(content: bytes) -> str:
@@ -27,10 +28,12 @@ def _as_json(summary: dict[str, Any]) -> bytes:
     return ("{\n" + ",\n".join(lines) + "\n}\n").encode()
 
 
-def origin_of(request: Request) -> str:
-    """Identify which labels were audited, without giving away where they are kept."""
-    paths = [str(path.resolve()) for path in (request.input, request.labels) if path]
-    return _checksum(json.dumps([paths, request.label_column, request.sheet]).encode())
+class Destination(NamedTuple):
+    out: Path
+    overwrite: bool
+    origin: str | None  # a hash that says which labels were audited; None until they are read
+    inputs: Sequence[Path] = ()  # which must not be replaced
+    has_answer_files: bool = False
 
 
 class _Earlier(NamedTuple):
@@ -48,7 +51,7 @@ def _earlier_results(out: Path) -> _Earlier:
         names = {usual: Path(name).name for usual, name in summary.get("files", {}).items()}
     except (OSError, ValueError, TypeError, KeyError, AttributeError):
         return _Earlier()
-    check_format_version(summary.get("format_version"), str(out / SUMMARY))
+    check_format_version("audit summary", summary.get("format_version"), str(out / SUMMARY))
     files = [out / name for name in {*FIXED_NAMES, *names.values()} if (out / name).is_file()]
     found = {file.name: _checksum(file.read_bytes()) for file in files}
     found[SUMMARY] = _checksum(_as_json(summary))
@@ -56,41 +59,38 @@ def _earlier_results(out: Path) -> _Earlier:
     return _Earlier(checksums.get("origin"), names, intact)
 
 
-def _is_input(file: Path, request: Request) -> bool:
-    inputs = [request.input, request.labels, *request.verified]
-    return any(file.samefile(path) for path in inputs if path and path.exists())
+def _is_input(file: Path, destination: Destination) -> bool:
+    return any(file.samefile(path) for path in destination.inputs if path.exists())
 
 
-def check_destination(request: Request) -> None:
-    out = request.out
+def check_destination(destination: Destination) -> None:
+    out = destination.out
     nearest = next(path for path in [out, *out.absolute().parents] if path.exists())
     if not nearest.is_dir():
         raise NotADirectoryError(f"--out must be a folder, but {nearest} is a file.")
     if not os.access(nearest, os.W_OK):
         raise PermissionError(f"The folder {nearest} can't be written to. Choose another --out.")
-    if request.save_embeddings is not None and request.save_embeddings.suffix != ".npy":
-        raise ValueError("--save-embeddings needs a file name that ends in .npy.")
     present = [out / name for name in FIXED_NAMES if (out / name).exists()]
     for file in present:
-        if file.is_dir() or _is_input(file, request):
+        if file.is_dir() or _is_input(file, destination):
             what = "a folder" if file.is_dir() else "an input"
             raise FileExistsError(f"{file} is {what}, and would be replaced. Choose another --out.")
         # Fails where a spreadsheet program holds the file open.
         file.open("r+b").close()
-    if not request.overwrite and present:
-        _refuse_to_replace(present, request)
+    if not destination.overwrite and present:
+        _refuse_to_replace(present, destination)
 
 
-def _refuse_to_replace(present: list[Path], request: Request) -> None:
-    out, advice = request.out, "Choose another --out, or pass --overwrite."
+def _refuse_to_replace(present: list[Path], destination: Destination) -> None:
+    out, advice = destination.out, "Choose another --out, or pass --overwrite."
     earlier = _earlier_results(out)
     for file in present:
         if file.name not in earlier.intact:
             raise FileExistsError(f"{file} was edited, or is not from an audit. {advice}")
-    if earlier.origin != origin_of(request):
+    if destination.origin not in (None, earlier.origin):
         raise FileExistsError(f"{out} holds the audit of other labels. {advice}")
     for usual, name in earlier.names.items():
-        if name in earlier.intact or not (out / name).exists() or request.verified:
+        if name in earlier.intact or not (out / name).exists() or destination.has_answer_files:
             continue
         use = "To use its answers, pass it with --verified. Otherwise: " if usual == REVIEW else ""
         raise FileExistsError(f"{out / name} was edited. {use}{advice}")
@@ -105,16 +105,16 @@ def _numbered(name: str) -> Iterator[str]:
     return chain([name], (name.replace(".", f"-{number}.") for number in count(2)))
 
 
-def choose_names(request: Request, review: bytes, notes: list[str]) -> dict[str, str]:
+def choose_names(destination: Destination, review: bytes, notes: list[str]) -> dict[str, str]:
     """Name the files that take a number rather than replace anything that a person has made."""
-    out, names = request.out, {}
+    out, names = destination.out, {}
     earlier = _earlier_results(out)
     intact = earlier.intact
 
     def is_free(file: Path, usual: str) -> bool:
         if not file.exists():
             return True
-        if file.name not in intact or _is_input(file, request):
+        if file.name not in intact or _is_input(file, destination):
             return False
         return usual != REVIEW or _answers_in(file.read_bytes()) <= _answers_in(review)
 
@@ -133,25 +133,40 @@ def choose_names(request: Request, review: bytes, notes: list[str]) -> dict[str,
     return names
 
 
-def edited_issues(request: Request, notes: list[str]) -> dict[str, bytes]:
+def edited_issues(destination: Destination, notes: list[str]) -> dict[str, bytes]:
     """Return a copy of a list that is about to be overwritten, as people write answers into it."""
-    file = request.out / ISSUES
-    if not file.exists() or ISSUES in _earlier_results(request.out).intact:
+    file = destination.out / ISSUES
+    if not file.exists() or ISSUES in _earlier_results(destination.out).intact:
         return {}
     names = _numbered(ISSUES.replace(".", "-edited."))
-    name = next(name for name in names if not (request.out / name).exists())
+    name = next(name for name in names if not (destination.out / name).exists())
     notes.append(f"The edited {ISSUES} was kept as {name}.")
     return {name: file.read_bytes()}
 
 
-def write_results(request: Request, summary: dict[str, Any], files: dict[str, bytes]) -> None:
+def write_results(
+    destination: Destination, summary: dict[str, Any], files: dict[str, bytes]
+) -> None:
     """Write every file aside first, so that a full disk leaves the earlier results whole."""
     contents = {**files, SUMMARY: _as_json(summary)}
-    checksums = {"origin": origin_of(request), **{n: _checksum(c) for n, c in contents.items()}}
+    checksums = {"origin": destination.origin, **{n: _checksum(c) for n, c in contents.items()}}
     contents[SUMMARY] = _as_json({**summary, "checksums": checksums})
-    check_destination(request)  # again, since an audit can take hours
-    request.out.mkdir(parents=True, exist_ok=True)
-    writers = {request.out / name: methodcaller("write", data) for name, data in contents.items()}
+    check_destination(destination)  # again, since an audit can take hours
+    destination.out.mkdir(parents=True, exist_ok=True)
+    writers = {
+        destination.out / name: methodcaller("write", data) for name, data in contents.items()
+    }
     # In a folder of their own, where no draft can replace a file of the user's.
-    with tempfile.TemporaryDirectory(prefix=".noisyt-", dir=request.out) as drafts:
+    with tempfile.TemporaryDirectory(prefix=".noisyt-", dir=destination.out) as drafts:
         write_atomically(writers, Path(drafts))
+
+
+def has_same_origin(destination: Destination) -> bool:
+    """Whether the folder has no results, or those of the same labels."""
+    return _earlier_results(destination.out).origin in (None, destination.origin)
+
+
+def set_record_aside(out: Path) -> None:
+    """Keep the answers about other labels, under a numbered name."""
+    name = next(name for name in _numbered(RECORD) if not (out / name).exists())
+    (out / RECORD).rename(out / name)

@@ -5,7 +5,6 @@ import hashlib
 import io
 import json
 import re
-from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -15,12 +14,10 @@ import pandas as pd
 from ..._utils.typing import FloatArray
 from ...embedding._images import open_image
 from ..dataset import Dataset, counted, shorten
-from ..findings import Findings
-from ..summary import count_flips, largest_cells
-from .spreadsheets import as_inert, review_columns
+from ..findings import Findings, count_flips, largest_cells
+from .spreadsheets import as_cells, as_inert, review_table
 from .wording import basis, headline, noun, percent, range_name
 
-_MAX_CELLS = 24
 _REVIEW_PICTURE, _REVIEW_TEXT_LENGTH = 320, 3000
 _N_ISSUES = 100
 _N_OUTLIERS = _N_DUPLICATES = 12
@@ -31,8 +28,11 @@ _TEXT_LENGTH = 400
 _WORD_END = re.compile(r"(?<=[ _/.:,;|>])(?=.)|(?<=[a-z])(?=[A-Z][a-z])")
 
 
-def _thumbnail(path: Path, row: int, size: int) -> str:
-    image = open_image(path, row, draft=size)
+def _thumbnail(picture: Any, row: int, size: int) -> str | None:
+    try:
+        image = open_image(picture, row, draft=size).copy()
+    except ValueError:  # as the file may be gone when an audit is loaded
+        return None
     image.thumbnail((size, size))
     content = io.BytesIO()
     # The pixels alone: a photograph's metadata may say where it was taken.
@@ -54,8 +54,7 @@ def cells_of(data: Dataset, rows: list[int]) -> list[list[tuple[str, str]]]:
     """Return the first named features of each row. An embedding has none."""
     if not isinstance(data.features, pd.DataFrame):
         return [[] for _ in rows]
-    names = [name for name in data.feature_names if name in data.features][:_MAX_CELLS]
-    values = data.features[names].iloc[rows].to_numpy(dtype=object)
+    names, values = list(data.features), data.features.iloc[rows].to_numpy(dtype=object)
     return [list(zip(names, map(_as_shown, row), strict=True)) for row in values]
 
 
@@ -72,11 +71,13 @@ def describe_row(findings: Findings, row: int, *, size: int, length: int) -> dic
     }
 
 
-def review_form(findings: Findings, listed: list[int], origin: str) -> dict[str, Any]:
+def review_form(
+    findings: Findings, sample: list[int], listed: list[int], origin: str
+) -> dict[str, Any]:
     """Give the sample first, and then the listed rows that are not in it, with suggestions."""
-    drawn, ranks = set(findings.sample), {row: rank for rank, row in enumerate(listed)}
-    rows = [*findings.sample, *(row for row in listed if row not in drawn)]
-    columns = review_columns(findings, [*rows, *findings.true_labels])
+    drawn, ranks = set(sample), {row: rank for rank, row in enumerate(listed)}
+    rows = [*sample, *(row for row in listed if row not in drawn)]
+    columns = as_cells(review_table(findings, rows))
     records = [list(map(str, record)) for record in zip(*columns.values(), strict=True)]
     classes = findings.summary["classes"]
     items = [
@@ -144,12 +145,14 @@ def _lists(findings: Findings, listed: list[int]) -> dict[str, Any]:
         "n_open_issues": len(findings.open_issues()),
         "outliers": [describe(row, distance=distance) for row, distance in outliers],
         "duplicates": [
-            describe(row) for pair in findings.duplicates[:_N_DUPLICATES] for row in pair
+            describe(row) for pair in findings.duplicates[:_N_DUPLICATES].tolist() for row in pair
         ],
     }
 
 
-def render_report(findings: Findings, origin: str) -> bytes:
+def render_report(
+    findings: Findings, summary: dict[str, Any], sample: list[int], origin: str
+) -> bytes:
     loader = jinja2.PackageLoader(__package__, "page")
     environment = jinja2.Environment(
         loader=loader,
@@ -164,7 +167,7 @@ def render_report(findings: Findings, origin: str) -> bytes:
     script, style = (
         loader.get_source(environment, name)[0] for name in ("review.js", "report.css")
     )
-    summary, listed = findings.summary, findings.open_issues()[:_N_ISSUES]
+    listed = findings.open_issues()[:_N_ISSUES].tolist()
     page = environment.get_template("report.html").render(
         summary,
         **_matrix(findings),
@@ -172,8 +175,8 @@ def render_report(findings: Findings, origin: str) -> bytes:
         style=style,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        form=review_form(findings, listed, origin),
-        n_sample=len(findings.sample),
+        form=review_form(findings, sample, listed, origin),
+        n_sample=len(sample),
         headline=headline(summary),
         noun=noun(summary),
         range_name=range_name(summary),

@@ -1,21 +1,25 @@
-"""The findings as CSV files, in which users' text can't become a formula."""
+"""The findings as tables, and those as CSV files in which users' text can't become a formula."""
 
 import csv
 import io
 import math
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from functools import lru_cache
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
+from ..._utils.typing import IntArray
 from ..dataset import shorten
 from ..findings import Findings
 
 Columns = dict[str, Any]
+
+LABEL_COLUMNS = ("given_label", "suggested_label", "label", "true_label", "other_label")
+_TEXT_COLUMNS = (*LABEL_COLUMNS, "id", "source", "text")
+_NUMBER_FORMATS = {"probability": ".4f", "review_proba": ".6g", "distance": ".3f"}
 
 _TEXT_LENGTH = 1000
 _NUMBER = re.compile(r"[-+]\d+(\.\d+)?")
@@ -37,83 +41,94 @@ def _csv(rows: Iterable[Iterable[Any]]) -> bytes:
     return text.getvalue().encode(encoding, errors="backslashreplace")
 
 
-def _table(columns: Columns) -> bytes:
-    return _csv(chain([columns], zip(*columns.values(), strict=True)))
-
-
-def _texts(values: Sequence[str] | None, rows: Sequence[int]) -> list[str] | None:
-    return None if values is None else [as_inert(values[row]) for row in rows]
-
-
-def _about_rows(findings: Findings, rows: Sequence[int], own: Columns) -> Columns:
-    """Put a file's own columns between those that identify a row and those that show it."""
-    data, numbers = findings.data, findings.data.numbers()
-    texts = data.texts and [as_inert(shorten(data.texts[row], _TEXT_LENGTH)) for row in rows]
-    in_spreadsheet = data.spreadsheet_rows and [data.spreadsheet_rows[row] for row in rows]
-    columns = {
-        "row": [numbers[row] for row in rows],
-        "id": _texts(data.ids, rows),
-        "given_label": _texts(findings.given, rows),
-        **own,
-        "source": _texts(data.sources, rows),
-        "text": texts,
-        "spreadsheet_row": in_spreadsheet,
-    }
-    return {name: values for name, values in columns.items() if values is not None}
-
-
-def _suggestion_columns(findings: Findings, rows: Sequence[int]) -> Columns:
-    chances = findings.error_proba[rows].tolist()
-    return {
-        "suggested_label": _texts(findings.suggested, rows),
-        "probability": ["" if math.isnan(chance) else f"{chance:.4f}" for chance in chances],
-    }
-
-
 def matrix_csv(findings: Findings) -> bytes:
     names = [as_inert(name) for name in findings.summary["classes"]]
     zero = "0.000000" if len(names) <= _MAX_PADDED_CLASSES else "0"
 
-    def as_cells(name: str, shares: np.ndarray) -> list[str]:
+    def as_row(name: str, shares: np.ndarray) -> list[str]:
         cells = [zero] * len(shares)
         for index in np.flatnonzero(shares.round(6)).tolist():
             cells[index] = f"{shares[index]:.6f}"
         return [name, *cells]
 
-    return _csv(chain([["true_class", *names]], map(as_cells, names, findings.transition)))
+    return _csv(chain([["true_class", *names]], map(as_row, names, findings.transition)))
 
 
-def issues_csv(findings: Findings) -> bytes:
-    rows = findings.issues
-    columns = _about_rows(findings, rows, _suggestion_columns(findings, rows))
+def as_cells(columns: Columns) -> Columns:
+    """Spell each value as a CSV file has it."""
+    cells = dict(columns)
+    for name, values in columns.items():
+        if name in _TEXT_COLUMNS:
+            cells[name] = list(map(as_inert, values))
+        elif form := _NUMBER_FORMATS.get(name):
+            cells[name] = ["" if math.isnan(x) else format(x, form) for x in values.tolist()]
+    return cells
+
+
+def table_csv(columns: Columns) -> bytes:
+    return _csv(chain([columns], zip(*as_cells(columns).values(), strict=True)))
+
+
+def _about_rows(
+    findings: Findings, rows: IntArray, own: Columns, *, has_text: bool = True
+) -> Columns:
+    """Put a table's own columns between those that identify a row and those that show it."""
+    data, positions = findings.data, rows.tolist()
+
+    def select(values: Sequence[Any] | None) -> list[Any] | None:
+        return [values[row] for row in positions] if values else None
+
+    texts = select(data.texts) if has_text else None
+    columns = {
+        "row": select(data.numbers()),
+        "id": select(data.ids),
+        "given_label": findings.given[rows],
+        **own,
+        "source": select(data.sources),
+        "text": texts and [shorten(text, _TEXT_LENGTH) for text in texts],
+        "spreadsheet_row": select(data.spreadsheet_rows),
+    }
+    return {name: values for name, values in columns.items() if values is not None}
+
+
+def _suggestions(findings: Findings, rows: IntArray) -> Columns:
+    return {"suggested_label": findings.suggested[rows], "probability": findings.error_proba[rows]}
+
+
+def issues_table(findings: Findings) -> Columns:
+    columns = _about_rows(findings, findings.issues, _suggestions(findings, findings.issues))
     if findings.true_labels:
-        columns["verified"] = [row in findings.true_labels for row in rows]
-    return _table(columns)
+        columns["verified"] = findings.review.is_verified[findings.issues]
+    return columns
 
 
-def labels_csv(findings: Findings) -> bytes:
-    rows = list(range(len(findings.data)))
-    own = _suggestion_columns(findings, rows)
-    own["verified"] = [row in findings.true_labels for row in rows]
-    own["label"] = _texts(findings.best_labels(), rows)
+def labels_table(findings: Findings) -> Columns:
+    rows = np.arange(len(findings.data))
+    own = {"verified": findings.review.is_verified, "label": findings.best_labels()}
     # Without the texts, which would be cut short, and so be no use for training.
-    without_texts = replace(findings, data=replace(findings.data, texts=None))
-    return _table(_about_rows(without_texts, rows, own))
+    return _about_rows(findings, rows, _suggestions(findings, rows) | own, has_text=False)
 
 
-def review_columns(findings: Findings, rows: Sequence[int]) -> Columns:
-    own: Columns = {
-        "true_label": [as_inert(findings.true_labels.get(row, "")) for row in rows],
-        "review_proba": [f"{chance:.6g}" for chance in findings.chances[rows].tolist()],
+def review_table(findings: Findings, asked: Sequence[int]) -> Columns:
+    """The answers so far follow the rows that are asked, so that one file always holds them all."""
+    rows = np.array([*asked, *findings.true_labels], dtype=int)
+    own = {
+        "true_label": [findings.true_labels.get(row, "") for row in rows.tolist()],
+        "review_proba": findings.review.chances()[rows],
     }
     return _about_rows(findings, rows, own)
 
 
-def review_csv(findings: Findings) -> bytes:
-    """The answers so far follow the new rows, so that one file always holds them all."""
-    return _table(review_columns(findings, [*findings.sample, *findings.true_labels]))
+def outliers_table(findings: Findings) -> Columns:
+    rows, distances = np.array([*findings.outliers], int), np.array([*findings.outliers.values()])
+    return _about_rows(findings, rows, {"distance": distances})
 
 
-def outliers_csv(findings: Findings) -> bytes:
-    distances = [f"{distance:.3f}" for distance in findings.outliers.values()]
-    return _table(_about_rows(findings, list(findings.outliers), {"distance": distances}))
+def duplicates_table(findings: Findings) -> Columns:
+    rows, others = findings.duplicates.T
+    numbers = findings.data.numbers()
+    own = {
+        "other_row": [numbers[row] for row in others.tolist()],
+        "other_label": findings.given[others],
+    }
+    return _about_rows(findings, rows, own)

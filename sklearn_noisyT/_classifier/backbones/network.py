@@ -49,11 +49,9 @@ class NetworkBackbone(Backbone):
         "feature_weights",
         "n_inputs",  # see Collation
         "returns_proba",  # see Network for these two
-        "pools_by_shape",
+        "pooling",
     )
     description = "a network"
-    # For pickles from before these were stored.
-    n_inputs, returns_proba, pools_by_shape = 1, False, True
 
     backbone: str | Module | Callable[[int, int], Module]
     correction: str
@@ -114,7 +112,7 @@ class NetworkBackbone(Backbone):
             with seeded(0, device):
                 module = self._module_for(on_host.first(1), task.n_classes)
             path, state = open_checkpoint(self.checkpoint_dir, task, on_host, module)
-        self.pools_by_shape = state.get("pools_by_shape", True)
+        self.pooling, self.returns_proba = state["pooling"], state["returns_proba"]
         # A resumed run keeps the seed with which it began.
         seed = state["seed"]
         task = replace(task, seed=seed, estimated_noise=task.estimated_noise.with_seed(seed))
@@ -135,7 +133,7 @@ class NetworkBackbone(Backbone):
         return Collation(self.collate_fn, self.n_inputs)
 
     def _network(self, module: Module) -> Network:
-        return Network(module, self.feature_layer, self.returns_proba, self.pools_by_shape)
+        return Network(module, self.feature_layer, bool(self.returns_proba), self.pooling)
 
     def _count_inputs(self, task: FitTask) -> int:
         """Return how many leading elements of a Dataset's tuples the module gets."""
@@ -259,8 +257,7 @@ class NetworkBackbone(Backbone):
         find_layer(module, self.feature_layer)
         network = self._network(module.to(reader.device))
         network.check(reader, task.n_classes)
-        # A run that an earlier release began goes on as it was.
-        if not (self.pools_by_shape or self.returns_proba):
+        if self.returns_proba is None:
             network = network.noticing_softmax(reader)
             self.returns_proba = network.returns_proba
         return network

@@ -9,7 +9,6 @@ import inspect
 import math
 import os
 import re
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from types import CodeType, FunctionType
@@ -21,6 +20,8 @@ from torch.nn import Module
 from torch.nn.parameter import is_lazy
 
 from ..._features.duplicates import hash_rows
+from ..._inputs.labels import encode_ids
+from ..._stored.migrations import adopt_checkpoint
 from ..._training.batches import BatchReader, split_batches
 from ..._training.checkpoint import load_checkpoint, new_state
 from ..._training.items import Rows, tensors_of
@@ -152,6 +153,8 @@ def _hash_data_and_settings(task: FitTask, reader: BatchReader) -> str:
         digest.update(column.astype("<f8").tobytes())
     if (class_proba := task.estimated_noise.fit_params.get("class_proba")) is not None:
         digest.update(class_proba.astype("<f8").tobytes())
+    if (sources := task.estimated_noise.fit_params.get("sources")) is not None:
+        digest.update(encode_ids(sources, "sources", len(task.labels))[1].astype("<f8").tobytes())
     targets = task.estimated_noise.targets
     if (review := targets.review) is not None:
         for per_row in (targets.given, review.true_classes, review.chances):
@@ -167,19 +170,6 @@ def _hash_contents(task: FitTask, module: Module) -> str:
         for chances in (noise.transition, noise.columns(rows)):
             digest.update(np.rint(1e4 * chances).astype("<i8").tobytes())
     return digest.hexdigest()[:8]
-
-
-def _claim_earlier_file(earlier: Path, path: Path, task: FitTask) -> None:
-    """Earlier releases named a file without the contents. Renamed, it serves one run only."""
-    if path.exists() or load_checkpoint(earlier) is None:
-        return
-    with suppress(FileNotFoundError):  # another process was quicker
-        earlier.rename(path)
-        if hasattr(task.classifier.transition, "fit"):
-            warn_caller(
-                f"Resuming from {path}, which an earlier release saved without saying which "
-                "transition estimator it had. If that was another, delete it."
-            )
 
 
 def _weight_sum(backbone: object) -> float:
@@ -198,7 +188,11 @@ def open_checkpoint(
     folder, stem = Path(folder).expanduser(), f"noisyt-{_hash_data_and_settings(task, reader)}"
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{stem}-{_hash_contents(task, module)}.pt"
-    _claim_earlier_file(folder / f"{stem}.pt", path, task)
+    if adopt_checkpoint(path, load_checkpoint) and hasattr(task.classifier.transition, "fit"):
+        warn_caller(
+            f"Resuming from {path}, which an earlier release saved without saying which "
+            "transition estimator it had. If that was another, delete it."
+        )
     weight_sum = _weight_sum(task.classifier.backbone)
     state = load_checkpoint(path) or {**new_state(task.seed), "start": weight_sum}
     if not math.isclose(state["start"], weight_sum, rel_tol=1e-6):

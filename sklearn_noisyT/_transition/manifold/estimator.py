@@ -5,31 +5,31 @@ Its parts load torch, and so are imported only when they are needed.
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sklearn.utils.validation import check_memory
 
 from ... import __version__
+from ..._estimate.estimate import Estimate
 from ..._estimate.memory import refined_memory, require_fit_memory
-from ..._estimate.training_set import FitParams, FitResult, TrainingSet
+from ..._estimate.training_set import TrainingSet
 from ..._features.duplicates import hash_rows
-from ..._inputs.labels import NO_LABEL, as_values, encode_labels, recode_known
+from ..._inputs.labels import NO_LABEL, encode_labels, recode_known
 from ..._inputs.parameters import (
     check_number,
     check_option,
     draw_seed,
-    make_rng,
     warn_of_unused,
 )
+from ..._model.evidence.local import LocalColumns
+from ..._model.state import State
 from ..._scores.reference import default_reference_size
 from ..._utils import constants
 from ..._utils.devices import torch_context, training_device
 from ..._utils.memory import require_memory
-from ..._utils.typing import ArrayLike, Matrix, RandomState
+from ..._utils.typing import ArrayLike, FloatArray, Matrix, RandomState
 from ..base import BaseTransitionEstimator
-from ..verified import with_verified
 
 if TYPE_CHECKING:
     from ..._training.meidtm import ManifoldObjective
@@ -142,6 +142,14 @@ class ManifoldTransitionEstimator(BaseTransitionEstimator):
         class other than its label.
     label_issues_ : ndarray of int
         The rows whose chance of an error is above ``issue_threshold``, worst first.
+    sources_ : ndarray of shape (n_sources,)
+        The sorted sources. It exists only if ``fit`` got ``sources``.
+    source_transition_matrices_ : ndarray of shape (n_sources, n_classes, n_classes)
+        Each source's matrix is shrunk towards the global one where the source is small. It exists
+        only if ``fit`` got ``sources``.
+    source_noise_rates_ : ndarray of shape (n_sources,)
+        Each source's share of wrong labels is shrunk towards the global rate where the source is
+        small. It exists only if ``fit`` got ``sources``.
     history_ : list of dict
         Each epoch has a dict with "stage", "epoch", "train_loss", "validation_loss" and
         "distilled_share".
@@ -239,149 +247,55 @@ class ManifoldTransitionEstimator(BaseTransitionEstimator):
         check_number(self.validation_fraction, "validation_fraction", 0, 0.5)
         check_memory(self.memory)
 
-    def fit(
-        self,
-        X: ArrayLike,
-        y: ArrayLike,
-        label_groups: ArrayLike = None,
-        class_proba: ArrayLike = None,
-        verified: ArrayLike = None,
-        review_proba: ArrayLike = None,
-    ) -> Self:
-        """Estimate the noise in y.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            Numeric features (NumPy, sparse or torch), a DataFrame that may have categories and
-            missing cells, or whatever ``class_model`` reads.
-        y : array-like of shape (n_samples,)
-            The noisy labels.
-        label_groups : array-like of shape (n_samples,), default=None
-            Rows with the same value share one act of labelling, and count once.
-        class_proba : array-like of shape (n_samples, n_classes), default=None
-            Probabilities that were made without each row's own label, such as out-of-fold or
-            zero-shot ones. The columns follow ``classes_``, or a DataFrame's names.
-        verified : array-like of shape (n_samples,), default=None
-            The true class of each row that a person has :doc:`checked </verified>`, and None, NaN
-            or pd.NA for the others.
-        review_proba : array-like of shape (n_samples,) or "uniform", default=None
-            How those rows were chosen: each row's chance of being drawn, as from
-            :meth:`sample_for_review`, with 1 for a row that was picked by hand. "uniform" means a
-            simple random sample, and None that all were picked by hand.
-
-        Returns
-        -------
-        self
-            The fitted estimator.
-        """
-        params = FitParams(label_groups, class_proba, verified, review_proba)
-        self._fit(X, y, params)
-        return self
-
-    def fit_transform(
-        self,
-        X: ArrayLike,
-        y: ArrayLike,
-        label_groups: ArrayLike = None,
-        class_proba: ArrayLike = None,
-        verified: ArrayLike = None,
-        review_proba: ArrayLike = None,
-    ) -> Any:
-        """Fit, and return each row's flattened matrix.
-
-        Parameters
-        ----------
-        X : array-like of shape (n_samples, n_features)
-            Numeric features (NumPy, sparse or torch), a DataFrame that may have categories and
-            missing cells, or whatever ``class_model`` reads.
-        y : array-like of shape (n_samples,)
-            The noisy labels.
-        label_groups : array-like of shape (n_samples,), default=None
-            Rows with the same value share one act of labelling, and count once.
-        class_proba : array-like of shape (n_samples, n_classes), default=None
-            Probabilities that were made without each row's own label, such as out-of-fold or
-            zero-shot ones. The columns follow ``classes_``, or a DataFrame's names.
-        verified : array-like of shape (n_samples,), default=None
-            The true class of each row that a person has :doc:`checked </verified>`, and None, NaN
-            or pd.NA for the others.
-        review_proba : array-like of shape (n_samples,) or "uniform", default=None
-            How those rows were chosen: each row's chance of being drawn, as from
-            :meth:`sample_for_review`, with 1 for a row that was picked by hand. "uniform" means a
-            simple random sample, and None that all were picked by hand.
-
-        Returns
-        -------
-        ndarray of shape (n_samples, n_classes ** 2)
-            Each row's matrix is flattened. With ``passthrough=True``, X comes in front.
-        """
-        params = FitParams(label_groups, class_proba, verified, review_proba)
-        return self._fit_transform(X, y, params)
-
-    def _fit(
-        self,
-        X: ArrayLike,
-        y: ArrayLike,
-        params: FitParams,
-        *,
-        cross_fit: bool = False,
-    ) -> FitResult:
-        from ..._training.head import head_state
-        from .model import HeadModel, predict_columns
-        from .training import train_head
-
-        self._check_parameters()
+    def _check_input_kinds(self, X: ArrayLike, class_proba: ArrayLike) -> None:
         if X is None:
             raise ValueError("ManifoldTransitionEstimator needs X, as its matrices depend on it.")
         if self.affinity == "binary":
             warn_of_unused(self, ["sigma"], "with affinity='binary'")
-        device, rng = training_device(self.device, X), make_rng(self.random_state)
-        with self._fitting(), self._fit_context(X), torch_context(self.n_jobs):
-            seed = draw_seed(rng)
-            data = self._prepare_training_set(X, y, params, rng)
-            inputs = self._head_input(data, params.label_groups, rng)
-            X, order = data.rows.X, inputs.order  # which may come from the cache
-            head, self.history_ = train_head(
-                inputs,
-                self._objective(),
-                learn_classes=self.class_scores == "joint",
-                n_epochs=self.max_epochs,
-                learning_rate=self.learning_rate,
-                validation_fraction=self.validation_fraction,
-                device=device,
-                seed=seed,
-                verbose=bool(self.verbose),
-            )
-            self.n_iter_ = len(self.history_)
-            self._field = HeadModel(
-                projection=inputs.projection,
-                reference=inputs.scoring_classifier,
-                head=head_state(head),
-            )
 
-            # X is read in its own order, and the result is put into the sample order.
-            posterior = inputs.estimate.posterior
-            labels, candidates = (
-                order.restore(order.labels),
-                posterior.candidates[order.positions()],
-            )
-            columns = predict_columns(head, inputs.projection, X, labels, candidates)[order.indices]
-            posterior = posterior.with_local_columns(columns, inputs.transition, order.labels)
-            estimate = replace(inputs.estimate, posterior=posterior)
-            result = FitResult(replace(data, order=order), estimate, columns, inputs.transition)
-            result = with_verified(result, self.metric, rng)
-            self._set_attributes(result)
-        return result
+    def _estimate(
+        self, data: TrainingSet, rng: np.random.Generator, cross_fit: bool
+    ) -> tuple[Estimate, LocalColumns]:
+        from ..._training.head import head_state
+        from .model import HeadModel, predict_columns
+        from .training import train_head
 
-    def _head_input(
-        self, data: TrainingSet, label_groups: ArrayLike, rng: np.random.Generator
-    ) -> "HeadInput":
+        X, seed = data.rows.X, draw_seed(rng)
+        with torch_context(self.n_jobs):
+            inputs = self._head_input(data, rng)
+
+        def fit_head(state: State) -> FloatArray:
+            with torch_context(self.n_jobs):
+                head, self.history_ = train_head(
+                    inputs,
+                    state.transition,
+                    self._objective(),
+                    learn_classes=self.class_scores == "joint",
+                    n_epochs=self.max_epochs,
+                    learning_rate=self.learning_rate,
+                    validation_fraction=self.validation_fraction,
+                    device=training_device(self.device, data.given),
+                    seed=seed,
+                    verbose=bool(self.verbose),
+                )
+                self.n_iter_ = len(self.history_)
+                self._field = HeadModel(
+                    projection=inputs.projection,
+                    reference=inputs.scoring_classifier,
+                    head=head_state(head),
+                )
+                candidates = state.posterior.candidates
+                return predict_columns(head, inputs.projection, X, state.labels, candidates)
+
+        return inputs.estimate, fit_head
+
+    def _head_input(self, data: TrainingSet, rng: np.random.Generator) -> "HeadInput":
         k = max(_SHARED_NEIGHBORS, self.n_neighbors, self.n_neighbors_between or 0)
         rows, order, settings = data.rows, data.order, self._score_settings()
         key = None
         if self.memory is not None:
             hashes = [hash_rows(values) for values in (rows.X, *rows.class_probas)]
-            labeling = order.restore(order.labels), order.n_classes, as_values(label_groups)
+            labeling = order.restore(order.labels), order.n_classes, data.label_groups
             key = __version__, tuple(settings), k, self.random_state, hashes, labeling
         cached = check_memory(self.memory).cache(_cacheable_head_input, ignore=["arguments"])
         return cached(key, (rows, order, settings, k, rng))

@@ -7,6 +7,7 @@ import numpy as np
 
 from ..._features.projection import Projection, project
 from ..._labels.candidates import CandidateClasses
+from ..._model.evidence.local import Field
 from ..._training.head import head_columns, head_label_proba, head_matrices, restore_head
 from ..._training.linear.solver import linear_proba
 from ..._utils import constants
@@ -15,7 +16,6 @@ from ..._utils.blocks import row_blocks
 from ..._utils.execution import current_context
 from ..._utils.typing import Array, FloatArray, IntArray, Matrix
 from ...nn import TransitionHead
-from ..fields import Field
 
 _N_SCORED_CLASSES = 10  # among many
 

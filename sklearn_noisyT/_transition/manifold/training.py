@@ -9,6 +9,7 @@ import torch
 from array_api_compat import array_namespace
 from torch import Tensor
 
+from ..._estimate.estimate import Estimate
 from ..._estimate.refined import ScoreSettings, estimate_refined
 from ..._features.order import SampleOrder
 from ..._features.projection import Projection, project
@@ -33,7 +34,6 @@ from ..._utils.typing import Array, FloatArray, IntArray
 from ...nn import TransitionHead
 from ...nn._functional import forward_losses, label_columns, safe_log
 from ...nn._manifold import edge_penalty
-from ..estimate import Estimate
 
 _SCORING_ROWS, _SCORING_ROWS_PER_CLASS = 20_000, 50
 _SCORING_ALPHA = 0.1
@@ -45,9 +45,8 @@ _WARM_UP_EPOCHS = 10
 
 @dataclass
 class HeadInput:
-    """The arrays describe the reference rows, which come first in ``order``."""
+    """The arrays describe the reference rows, which come first in the estimate's order."""
 
-    order: SampleOrder
     estimate: Estimate  # the global one, for all rows
     projection: Projection  # from X to the head's input
     features: Array  # (n_reference, d)
@@ -55,10 +54,6 @@ class HeadInput:
     squared_distances: Array  # (n_reference, k)
     # The coefficients and intercept of a linear classifier on the features, for ``score``.
     scoring_classifier: tuple[FloatArray, FloatArray]
-
-    @property
-    def transition(self) -> FloatArray:
-        return self.estimate.transition_and_prior(self.order)[0]
 
     def to_host(self) -> "HeadInput":
         return replace(
@@ -88,7 +83,6 @@ def prepare_head_input(
     neighbors = index.query_own_points()
     by_rank = [squared_norms(points - points[column]) for column in neighbors.T]
     return HeadInput(
-        order=order,
         estimate=replace(estimate, points=None, neighbors=None),
         projection=scaled_projection,
         features=features,
@@ -253,6 +247,7 @@ def _train_or_keep_start(trainer: Trainer, training: _HeadTraining, n_epochs: in
 
 def train_head(
     inputs: HeadInput,
+    transition: FloatArray,
     objective: ManifoldObjective,
     *,
     learn_classes: bool,
@@ -267,17 +262,17 @@ def train_head(
     # In the array's place, so that the features are held once.
     inputs.features = place(inputs.features, device)
     n_rows, n_features = inputs.features.shape
-    n_classes, batch_size = inputs.order.n_classes, head_batch_size(n_rows)
+    n_classes, batch_size = inputs.estimate.order.n_classes, head_batch_size(n_rows)
     reader, weights = BatchReader(inputs.features, device), np.ones(n_rows)
     split = split_validation(np.arange(n_rows), weights, validation_fraction)
     data = TrainingData(
-        reader, batch_size, inputs.order.labels[:n_rows], n_classes, weights, *split
+        reader, batch_size, inputs.estimate.order.labels[:n_rows], n_classes, weights, *split
     )
     settings = LoopSettings(learning_rate, batch_size, patience=n_epochs, verbose=verbose)
     trainer = Trainer(reader, settings, new_state(seed))
 
     with trainer.seeded(), single_precision():
-        head = objective.build_head(n_features, inputs.transition).to(device)
+        head = objective.build_head(n_features, transition).to(device)
         classifier = torch.nn.Linear(n_features, n_classes).to(device) if learn_classes else None
     if classifier is not None:
         trainer.run(warm_up_stage(data, Network(classifier), _WARM_UP_EPOCHS))

@@ -1,0 +1,86 @@
+"""Adding the answers of files to a record, and the draw that they come from if it lacks that."""
+
+import numpy as np
+
+from .._model.sampling import contradicts_chances
+from .._utils.typing import BoolArray, FloatArray, IntArray
+from .readers.answers import Answers
+from .record import RecordedDraw
+from .review import Review
+
+# The record knows a file's draws if it has this share of their rows. Judgement: an unrelated draw
+# shares as many only if it takes nearly all rows.
+_MIN_KNOWN_SHARE = 0.9
+_MIN_CHECKED_SHARE = 0.9  # of the top of the list, as a few rows may have been skipped
+_MAX_ERRORS = 4  # the standard errors by which a whole sample may miss the number of rows
+
+
+def with_file_answers(review: Review, found: Answers, sample_size: int, notes: list[str]) -> Review:
+    record, listed = review.record, list(found.drawn)
+    recorded = [row for draw in record.draws for row in draw.rows.tolist()]
+    if listed and np.isin(listed, recorded).mean() < _MIN_KNOWN_SHARE:
+        draw = _first_draw(review, listed, sample_size) or _listed_draw(review, found)
+        if draw is None:
+            notes.append(
+                "The rows with a review_proba are not a whole sample of this data, and count as "
+                "picked by hand. Keep the rows that have no answer in the file."
+            )
+        else:
+            record = record.with_draw(draw)
+
+    new = {row: name for row, name in found.true_labels.items() if review.answers.get(row) != name}
+    for file in dict.fromkeys(found.files[row] for row in new):
+        own = {row: name for row, name in new.items() if found.files[row] == file}
+        record = record.with_answers(own, review.analysis.row_keys, reviewer=file)
+    return Review(review.analysis, record)
+
+
+def _first_draw(review: Review, listed: list[int], size: int) -> RecordedDraw | None:
+    """Return the draw that this audit begins with, if the rows are from it, in another folder."""
+    is_open = np.ones(len(review.analysis.used), dtype=bool)
+    if review.record.draws or review.record.answers or not size:
+        return None
+    draw = review.new_draw(min(size, len(is_open)), is_open)
+    return draw if len(listed) > len(draw.rows) / 2 and np.isin(listed, draw.rows).all() else None
+
+
+def _listed_draw(review: Review, found: Answers) -> RecordedDraw | None:
+    """Rebuild a draw from the rows that files list, unless those can't be all of one.
+
+    The files have the chances of the drawn rows, on which the estimate rests. The others' only set
+    the margin for what the sample missed, and follow from the weights that make a draw.
+    """
+    used, (error_proba, weights) = review.analysis.used, review.doubts()
+    stated = np.array([found.drawn.get(row, 0) for row in used.tolist()])
+    is_picked = np.isin(used, list(found.hand_picked))
+    is_picked[_checked_top(error_proba, np.isin(used, list(found.true_labels)), is_picked)] = True
+    is_drawn = (stated > 0) & ~is_picked
+    if not (rows := np.flatnonzero(is_drawn & review.is_counted[used])).size:
+        return None
+
+    chances = np.where(is_drawn, stated, weights * np.mean(stated[rows] / weights[rows]))
+    chances = np.minimum(chances, stated.max())
+    chances[is_picked] = 0
+    # Rows after the last drawn one may have been added since.
+    chances[np.flatnonzero(stated).max() + 1 :] = 0
+
+    # Each drawn row stands for 1 / chance rows. They come to too few if some were deleted.
+    stands_for, n_rows = 1 / chances[rows], np.count_nonzero(chances[review.is_counted[used]])
+    error = np.sqrt(len(rows) * stands_for.var()) + stands_for.max()
+    if stands_for.sum() < n_rows - _MAX_ERRORS * error:
+        return None
+    if contradicts_chances(np.where(chances > 0, chances, 1), is_drawn, error_proba):
+        return None
+    return review.as_recorded(np.flatnonzero(is_drawn), chances, is_ordered=False)
+
+
+def _checked_top(error_proba: FloatArray, is_verified: BoolArray, is_picked: BoolArray) -> IntArray:
+    """Return the top of the list, as far as it was checked by hand.
+
+    Its drawn rows would have been checked anyway. As drawn rows, they would count twice.
+    """
+    ranking = np.argsort(-error_proba, kind="stable")
+    shares = np.cumsum(is_verified[ranking]) / np.arange(1, len(ranking) + 1)
+    ends = np.flatnonzero((shares >= _MIN_CHECKED_SHARE) & is_picked[ranking])
+    top = ranking[: ends.max(initial=0)]
+    return top[is_verified[top]]

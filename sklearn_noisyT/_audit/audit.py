@@ -1,0 +1,407 @@
+"""Audit."""
+
+import copy
+import html
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from .._estimate.inputs import check_class_model
+from .._inputs.labels import positions_in
+from .._inputs.parameters import check_flag, check_number
+from .._stored.audit_folder import read_first_folder
+from .._transition.hoc import HOCTransitionEstimator
+from .._utils.devices import check_device
+from .._utils.messages import warn_caller
+from .._utils.typing import ArrayLike, RandomState
+from ..exceptions import UnreliableEstimateWarning
+from . import storage
+from .analysis import Analysis, analyse, prepare
+from .answer_files import with_file_answers
+from .arguments import (
+    as_answer_files,
+    as_list,
+    as_name,
+    as_path,
+    as_seed,
+    check_embeddings_file,
+    explaining_flags,
+    is_path,
+    origin_of_files,
+    origin_of_labels,
+    read_data,
+    read_told,
+)
+from .dataset import RECORD, REVIEW_SIZE, Request, shorten
+from .findings import Findings
+from .folder import continue_record, write_folder
+from .readers.answers import read_answers
+from .readers.table import as_text
+from .record import Record, read_record
+from .review import Review
+from .storage import Settings
+from .writers import spreadsheets
+from .writers.outputs import Destination, check_destination
+from .writers.report import render_report
+from .writers.wording import describe
+
+
+class Audit:
+    """Find the wrong labels in a data set, and improve on that with a person's answers.
+
+    The class scores are made once, here. After that, :meth:`ask` and :meth:`tell` are quick. Each
+    flag of :doc:`noisyt audit </audit>` is a keyword, and data in memory is read by the same rules
+    as a file.
+
+    Parameters
+    ----------
+    data : array-like, tensor, DataFrame, datasets.Dataset, list of str, or path
+        Features, a pandas or polars table, a Hugging Face data set, texts, or any file or folder
+        that the command takes. It may be None if there is a ``class_proba``.
+    labels : array-like of shape (n_samples,) or path, default=None
+        The labels, with None or NaN for a row without one. None means that ``data`` has them.
+    random_state : int, Generator or RandomState, default=0
+        This seeds the fit and the draws, as ``--seed`` does.
+    label_column, text_column, image_column, id_column, source_column : str, default=None
+        The columns of a table that have these roles.
+    feature_column, ignore_column : str or list of str, default=()
+        The only columns to use as features, and those not to use.
+    unlabeled : list, default=()
+        Further labels that mean "none", such as ``[-1]``.
+    exact_labels : bool, default=False
+        Whether to keep apart labels that differ only in case, in spaces or in final zeros.
+    sheet, encoding : str, default=None
+        A workbook's sheet, and a text file's encoding.
+    model : str, default=None
+        The model that embeds texts or images: a name on the Hugging Face Hub, or a folder.
+    device : str or torch.device, default="auto"
+        Where the embedding and the fit run.
+    save_embeddings : path, default=None
+        A .npy file in which to keep the embeddings, and from which to resume.
+    review_size : int, default=None
+        The number of random rows to check. None is 200, or a quarter of a small set.
+    verified : path or list of paths, default=()
+        Files of answers, such as a filled-in review.csv. Other answers go to :meth:`tell`.
+    out : path, default=None
+        A folder in which to go on from any answers that it has, and to :meth:`save` the results.
+    overwrite : bool, default=False
+        Whether results in ``out`` are replaced even if they were edited, or are of other data.
+    class_model : classifier, "auto" or None, default="auto"
+        As in :class:`HOCTransitionEstimator`. Your own gets the texts, or a table's other columns
+        as they are.
+    class_proba : array-like of shape (n_samples, n_classes), default=None
+        Probabilities that were made without each row's own label. The columns follow the sorted
+        classes, or a DataFrame's names.
+    sources : array-like of shape (n_samples,), default=None
+        Each row's annotator, vendor or batch.
+    verbose : bool, default=False
+        Whether to show progress bars.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> from sklearn_noisyT import Audit, noise
+    >>> X, y = load_digits(return_X_y=True)
+    >>> audit = Audit(X, noise.flip_pairs(y, 0.2, random_state=0))
+    >>> rows = audit.ask(200)
+    >>> audit.tell(rows, y[rows])  # the true labels stand in for a person
+    >>> audit.summary["has_guarantee"], bool((audit.labels == y).mean() > 0.97)
+    (True, True)
+    """
+
+    def __init__(
+        self,
+        data: ArrayLike,
+        labels: ArrayLike = None,
+        *,
+        random_state: RandomState = 0,
+        label_column: str | None = None,
+        text_column: str | None = None,
+        image_column: str | None = None,
+        id_column: str | None = None,
+        source_column: str | None = None,
+        feature_column: Any = (),
+        ignore_column: Any = (),
+        unlabeled: Any = (),
+        exact_labels: bool = False,
+        sheet: str | None = None,
+        encoding: str | None = None,
+        model: str | None = None,
+        device: Any = "auto",
+        save_embeddings: Any = None,
+        review_size: int | None = None,
+        verified: Any = (),
+        out: Any = None,
+        overwrite: bool = False,
+        class_model: Any = "auto",
+        class_proba: ArrayLike = None,
+        sources: ArrayLike = None,
+        verbose: bool = False,
+    ) -> None:
+        check_number(review_size, "review_size or --review-size", 0, integer=True, optional=True)
+        check_flag(exact_labels, "exact_labels")
+        check_device(device)
+        check_class_model(class_model)
+        request = Request(
+            input=as_path(data) if is_path(data) else Path("data"),
+            labels=None
+            if labels is None
+            else as_path(labels)
+            if is_path(labels)
+            else Path("labels"),
+            label_column=as_name(label_column),
+            text_column=as_name(text_column),
+            image_column=as_name(image_column),
+            id_column=as_name(id_column),
+            source_column=as_name(source_column),
+            feature_column=list(map(as_text, as_list(feature_column))),
+            ignore_column=list(map(as_text, as_list(ignore_column))),
+            unlabeled=list(map(as_text, as_list(unlabeled))),
+            exact_labels=bool(exact_labels),
+            sheet=sheet,
+            encoding=encoding,
+            model=model,
+            device=device,
+            save_embeddings=check_embeddings_file(save_embeddings),
+            seed=as_seed(random_state),
+            verbose=bool(verbose),
+            class_model=class_model,
+        )
+        answer_files = as_answer_files(verified)
+        paths = [as_path(value) for value in (data, labels) if is_path(value)]
+        are_files = len(paths) == 1 + (labels is not None)
+        origin = origin_of_files(request) if are_files else None
+        self._settings = Settings(list(request.unlabeled), request.exact_labels, review_size)
+        self._inputs, self._has_answer_files = [*paths, *answer_files], bool(answer_files)
+
+        with explaining_flags():
+            if out is not None:
+                check_destination(self._destination(out, overwrite, origin))
+            notes: list[str] = []
+            dataset = read_data(data, labels, sources, request, notes)
+            self._origin = origin or origin_of_labels(dataset)
+            prepared = prepare(dataset, request, notes)
+            found = read_answers(
+                answer_files, prepared.data, prepared.classes.names, request, notes
+            )
+            review = Review(analyse(prepared, request, notes, class_proba), Record())
+
+            if out is not None:
+                review = continue_record(review, self._destination(out, overwrite, self._origin))
+            self._show(with_file_answers(review, found, self._sample_size(review.analysis), notes))
+            if out is not None:
+                self.save(out, overwrite=overwrite)
+        for message in self.summary["warnings"]:
+            warn_caller(message, UnreliableEstimateWarning)
+
+    @property
+    def _review(self) -> Review:
+        return self._findings.review
+
+    def _show(self, review: Review) -> None:
+        """Make this the audit's state. If it can't be computed, the earlier one stays."""
+        findings = Findings(review)
+        findings.issues  # noqa: B018
+        self._findings = findings
+        self._saved: tuple[Path, dict[str, Any]] | None = None  # the folder, and the summary there
+
+    def _destination(self, folder: Any, overwrite: bool, origin: str | None) -> Destination:
+        check_flag(overwrite, "overwrite")
+        return Destination(as_path(folder), overwrite, origin, self._inputs, self._has_answer_files)
+
+    def _sample_size(self, analysis: Analysis) -> int:
+        size = self._settings.review_size
+        return min(REVIEW_SIZE, len(analysis.used) // 4) if size is None else int(size)
+
+    def _sample(self, size: int) -> list[int]:
+        """A new draw changes no result, so only the review is exchanged."""
+        review, rows = self._review.with_sample(size)
+        self._findings.review = review
+        return rows
+
+    def ask(self, n: int) -> np.ndarray:
+        """Return the rows that a person should check next.
+
+        First comes a random sample of ``review_size`` rows, and then the list of issues, worst
+        first. Answer them in order, and show the person no suggestion. Until they are answered,
+        the same rows are returned.
+
+        Parameters
+        ----------
+        n : int
+            The greatest number of rows.
+
+        Returns
+        -------
+        ndarray of int
+            Up to n positions in ``data``. It is empty when the work is done.
+        """
+        check_number(n, "n", 1, integer=True)
+        analysis = self._review.analysis
+        n_wanted = self._sample_size(analysis) - self._review.n_drawn_and_asked()
+        sample = self._sample(n_wanted) if n_wanted > 0 else []
+        listed = self._findings.open_issues()[: n + len(sample)].tolist()
+        rows = list(dict.fromkeys([*sample, *listed]))[:n]
+        return analysis.first_places[rows]
+
+    def tell(self, rows: ArrayLike, answers: ArrayLike, *, reviewer: str | None = None) -> None:
+        """Record the true classes of some rows, whether or not they were asked, and update all.
+
+        A later answer for a row replaces an earlier one. Nothing is written until :meth:`save`.
+
+        Parameters
+        ----------
+        rows : array-like of int
+            Positions in ``data``.
+        answers : array-like of the same length
+            Each row's true class, also where its label is right. It may be a new class. None means
+            "can't tell": such a row is not asked again, and a drawn one widens the interval.
+        reviewer : str, default=None
+            Who answered. It is kept in the record.
+        """
+        if not isinstance(reviewer, str | None):
+            raise ValueError(f"reviewer must be a name or None; got {reviewer!r:.60}.")
+        analysis, record = self._review.analysis, self._review.record
+        if told := read_told(rows, answers, self._review, self._settings):
+            reviewer = reviewer and shorten(reviewer, 255)
+            self._show(Review(analysis, record.with_answers(told, analysis.row_keys, reviewer)))
+
+    def save(self, folder: Any, *, overwrite: bool = False) -> None:
+        """Write the report, the result files, the state and the record.
+
+        Answers that the folder's record has and this audit lacks are taken in first.
+
+        Parameters
+        ----------
+        folder : str or path
+            It is made if need be. Files that are not the audit's own are left alone.
+        overwrite : bool, default=False
+            Whether results are replaced even if they were edited, or are of other data.
+        """
+        destination = self._destination(folder, overwrite, self._origin)
+        with explaining_flags():
+            check_destination(destination)
+            review = continue_record(self._review, destination)
+            if review is not self._review:
+                self._show(review)
+            sample = self._sample(self._sample_size(review.analysis))
+            summary = write_folder(self._findings, sample, self._settings, destination)
+        self._saved = destination.out, summary
+
+    @classmethod
+    def load(cls, folder: Any) -> Self:
+        """Go on from a folder that :meth:`save` or the command wrote, without the data or a refit.
+
+        Parameters
+        ----------
+        folder : str or path
+            The audit's folder. Nothing in it is unpickled or run.
+
+        Returns
+        -------
+        Audit
+            The audit, with all answers of the folder's record.
+        """
+        folder, audit = as_path(folder), cls.__new__(cls)
+        first = read_first_folder(folder)
+        stored = first.stored if first else storage.read_stored(folder)
+        record = (
+            storage.first_record(first, has_own_state=True)
+            if first
+            else read_record(folder / RECORD)
+        )
+        audit._settings, audit._origin = Settings(**stored["settings"]), stored["origin"]
+        audit._inputs, audit._has_answer_files = [], False
+        audit._show(Review(storage.restore_analysis(stored), record))
+        if first:  # whose figures stand until there is a new answer
+            vars(audit._findings).update(summary=first.summary, transition=first.transition)
+        return audit
+
+    @property
+    def labels(self) -> np.ndarray:
+        """The label to use for each row of ``data``, of the type of the given labels.
+
+        It is the person's answer, or else our suggestion for a row that is listed as an issue or
+        has no label, or else the given label. For votes, each row has that of its item.
+        """
+        best = np.append(self._findings.best_labels(), "")
+        return self._as_values(best[self._review.analysis.places])
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """All rows with their labels and our suggestions, as in labels.csv."""
+        return self._as_frame(spreadsheets.labels_table(self._findings))
+
+    @property
+    def issues(self) -> pd.DataFrame:
+        """The rows whose labels look wrong, worst first, as in label_issues.csv."""
+        return self._as_frame(spreadsheets.issues_table(self._findings))
+
+    @property
+    def outliers(self) -> pd.DataFrame:
+        """The rows that may belong to no class, oddest first, as in outliers.csv."""
+        return self._as_frame(spreadsheets.outliers_table(self._findings))
+
+    @property
+    def duplicates(self) -> pd.DataFrame:
+        """The pairs of a ``row`` and an ``other_row`` that are nearly equal but differ in label."""
+        return self._as_frame(spreadsheets.duplicates_table(self._findings))
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """The figures of summary.json."""
+        return copy.deepcopy(self._saved[1] if self._saved else self._findings.summary)
+
+    @property
+    def estimator(self) -> HOCTransitionEstimator | None:
+        """A fitted estimator with all answers so far. It is None for votes.
+
+        Its rows are those that were not left out, and its features those that were used.
+        """
+        analysis, state = self._review.analysis, self._review.state
+        if (estimator := copy.copy(analysis.fitted.estimator)) is None:
+            return None
+        values = analysis.values(state.classes.tolist())
+        values = values.astype(str) if values.dtype == object else values
+        if estimator._scores is not None:
+            scored = positions_in(state.classes, analysis.fitted.state.classes, "the classes")
+            estimator._scores = {**estimator._scores, "classes": values[scored]}
+        estimator._set_attributes(replace(state, classes=values))
+        return estimator
+
+    def _as_values(self, names: np.ndarray) -> np.ndarray:
+        """Give classes the type of the given labels. A row without one gets None."""
+        codes, distinct = pd.factorize(names)
+        is_named = distinct != ""
+        known = self._review.analysis.values([*distinct[is_named], *self._findings.names])
+        if is_named.all():
+            return known[codes]
+        values = np.full(len(distinct), None)
+        values[is_named] = known[: is_named.sum()].tolist()
+        return values[codes]
+
+    def _as_frame(self, columns: spreadsheets.Columns) -> pd.DataFrame:
+        for name in set(columns) & set(spreadsheets.LABEL_COLUMNS):
+            columns[name] = self._as_values(columns[name])
+        return pd.DataFrame(columns)
+
+    def __str__(self) -> str:
+        folder = self._saved[0] if self._saved else None
+        lines = describe(self.summary, len(self._findings.open_issues()), folder)
+        return "\n".join(shorten(line, 600) for line in lines)
+
+    def __repr__(self) -> str:
+        summary = self._findings.summary
+        return f"<Audit of {summary['n_rows']:,} rows, {summary['n_verified']:,} of them checked>"
+
+    def _repr_html_(self) -> str:
+        """A frame of its own keeps the report's style and script apart from the notebook's."""
+        sample = self._sample(self._sample_size(self._review.analysis))
+        page = render_report(self._findings, self.summary, sample, self._origin).decode()
+        return (
+            f'<iframe srcdoc="{html.escape(page)}" title="Label audit" width="100%" height="700" '
+            'sandbox="allow-scripts allow-downloads" style="border: 0"></iframe>'
+        )

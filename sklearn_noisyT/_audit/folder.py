@@ -1,0 +1,69 @@
+"""An audit's folder: going on from its record, and writing all its files."""
+
+from typing import Any
+
+from .._stored.audit_folder import read_first_folder
+from . import storage
+from .dataset import ISSUES, LABELS, MATRIX, OUTLIERS, RECORD, REPORT, REVIEW, STATE
+from .findings import Findings
+from .record import Record, add_to_record, read_record
+from .review import Review
+from .writers import spreadsheets
+from .writers.outputs import (
+    Destination,
+    choose_names,
+    edited_issues,
+    has_same_origin,
+    set_record_aside,
+    write_results,
+)
+from .writers.report import render_report
+
+
+def _is_about(record: Record, review: Review, destination: Destination) -> bool:
+    """Whether a folder's record is about these labels, which may have moved or grown since."""
+    return has_same_origin(destination) or bool(Review(review.analysis, record).draws)
+
+
+def continue_record(review: Review, destination: Destination) -> Review:
+    """Take in the folder's draws and answers. Return the same review if there is nothing new."""
+    record = read_record(destination.out / RECORD)
+    if not (record.draws or record.answers or review.record.draws or review.record.answers):
+        first = read_first_folder(destination.out)
+        record = storage.first_record(first, has_own_state=False) if first else record
+    if not _is_about(record, review, destination):
+        return review
+    merged = record.merged(review.record)
+    sizes = [(len(one.draws), len(one.answers)) for one in (merged, review.record)]
+    return review if sizes[0] == sizes[1] else Review(review.analysis, merged)
+
+
+def write_folder(
+    findings: Findings, sample: list[int], settings: storage.Settings, destination: Destination
+) -> dict[str, Any]:
+    """Return the summary as it was written, with the files' names and any notes about them."""
+    review, origin, out = findings.review, destination.origin, destination.out
+    assert origin is not None
+    notes = list(findings.summary["notes"])
+    review_csv = spreadsheets.table_csv(spreadsheets.review_table(findings, sample))
+    names = choose_names(destination, review_csv, notes)
+    edited = edited_issues(destination, notes)
+    summary = findings.summary | {"notes": notes, "files": names}
+    files = {
+        **edited,
+        MATRIX: spreadsheets.matrix_csv(findings),
+        ISSUES: spreadsheets.table_csv(spreadsheets.issues_table(findings)),
+        names[LABELS]: spreadsheets.table_csv(spreadsheets.labels_table(findings)),
+        names[REVIEW]: review_csv,
+        names[OUTLIERS]: spreadsheets.table_csv(spreadsheets.outliers_table(findings)),
+        REPORT: render_report(findings, summary, sample, origin),
+        STATE: storage.analysis_bytes(review.analysis, settings, origin),
+    }
+
+    # The record comes first, so that no file ever shows a draw or an answer that it lacks.
+    out.mkdir(parents=True, exist_ok=True)
+    if (out / RECORD).exists() and not _is_about(read_record(out / RECORD), review, destination):
+        set_record_aside(out)
+    add_to_record(out / RECORD, review.record)
+    write_results(destination, summary, files)
+    return summary

@@ -1,0 +1,128 @@
+"""From data in memory to a dataset. A table is read as the same table in a file would be."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..._inputs.labels import as_column, missing_mask
+from ..._utils.arrays import count_rows
+from ..._utils.typing import ArrayLike
+from ..dataset import Dataset, Request, check_row_count
+from .formats import arrow_cells
+from .table import Table, as_cells, as_text, has_name
+
+
+def _is_instance(value: object, library: str, name: str) -> bool:
+    """A library that is not loaded can't have made the value."""
+    return isinstance(value, getattr(sys.modules.get(library), name, ()))
+
+
+def as_texts(values: ArrayLike, name: str, n_rows: int | None = None) -> list[str]:
+    """Return one text a row, which is empty for a missing value."""
+    column = as_column(values, name, n_rows)
+    cells = column.tolist() if column.dtype.kind in "biufUS" else column
+    return [
+        "" if is_missing else as_text(cell)
+        for cell, is_missing in zip(cells, missing_mask(column), strict=True)
+    ]
+
+
+def label_values(labels: ArrayLike) -> dict[str, Any]:
+    """Return each label by its text, if they are all numbers or all booleans."""
+    column = as_column(labels, "labels")
+    known = column[~missing_mask(column)]
+    if pd.api.types.infer_dtype(known) not in ("integer", "floating", "boolean"):
+        return {}
+    return {as_text(value): value for value in np.unique(known).tolist()}
+
+
+def _pandas_cells(column: pd.Series) -> np.ndarray:
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "iuf":
+        return column.to_numpy()
+    return column.astype(object).to_numpy(na_value=None)
+
+
+def _polars_cells(column: Any) -> np.ndarray:
+    is_plain = column.dtype.is_float() or (column.dtype.is_integer() and not column.null_count())
+    return column.to_numpy() if is_plain else as_cells(column.to_list())
+
+
+def as_table(data: object, request: Request) -> Table | None:
+    """Return None unless the data has named columns."""
+    if isinstance(data, pd.DataFrame):
+        columns = [column for _, column in data.items()]
+        table = Table(request.input, list(map(as_text, data)), list(map(_pandas_cells, columns)))
+        table.originals = columns
+    elif _is_instance(data, "polars", "DataFrame"):
+        frame: Any = data
+        table = Table(request.input, frame.columns, list(map(_polars_cells, frame.get_columns())))
+    elif _is_instance(data, "datasets", "Dataset"):
+        table = _hugging_face_table(data, request)
+    else:
+        return None
+    if not table.columns or not len(table):
+        raise ValueError(f"{request.input} is empty.")
+    check_row_count(len(table), request.input)
+    return table
+
+
+class _Pictures(Sequence[Any]):
+    """A Hugging Face data set's pictures, each decoded only when it is read."""
+
+    def __init__(self, dataset: Any, name: str) -> None:
+        decoded = sys.modules["datasets"].Image()
+        self.dataset = dataset.select_columns([name]).cast_column(name, decoded).with_format(None)
+        self.name = name
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def __getitem__(self, row: Any) -> Any:
+        return self.dataset[row][self.name]
+
+
+def _hugging_face_table(dataset: Any, request: Request) -> Table:
+    """A ClassLabel gives its names, and none for -1. Pictures are no cells, and are kept apart."""
+    kinds = dataset.features
+    pictures = [name for name in kinds if _is_instance(kinds[name], "datasets", "Image")]
+    arrow = dataset.remove_columns(pictures).with_format("arrow")[:]
+    table = Table(request.input, arrow.column_names, list(map(arrow_cells, arrow.columns)))
+    for index, name in enumerate(table.names):
+        if _is_instance(kinds[name], "datasets", "ClassLabel"):
+            codes = arrow[name].fill_null(-1).to_numpy()
+            table.columns[index] = as_cells([*kinds[name].names, None])[codes]
+            table.class_names[name] = kinds[name].names
+    if has_name(pictures, request.image_column):
+        table.pictures = _Pictures(dataset, request.image_column or "")
+    elif len(pictures) == 1 and not (request.text_column or request.image_column):
+        table.pictures = _Pictures(dataset, pictures[0])
+    return table
+
+
+def read_array(data: ArrayLike, n_labels: int, request: Request) -> Dataset:
+    """Read features, or a list of texts, or with None nothing. The labels are left empty."""
+    if _is_instance(data, "datasets", "DatasetDict"):
+        raise ValueError(
+            f"data has the splits {list(data)}. Pass one of them, as in data['train']."
+        )
+    if request.named_columns() or request.feature_column or request.ignore_column:
+        raise ValueError("Columns can be named only in a table, and data has no named columns.")
+    dataset = Dataset([""] * n_labels)
+    if data is None:
+        return dataset
+    if isinstance(data, dict | set) or not (hasattr(data, "shape") or hasattr(data, "__len__")):
+        raise ValueError(
+            f"data must be an array, a tensor, a table, a Dataset or a path; got {data!r:.60}."
+        )
+    dataset.labels = [""] * count_rows(data)
+    check_row_count(len(dataset), request.input)
+    is_flat = len(getattr(data, "shape", (0,))) == 1
+    if is_flat and any(isinstance(cell, str) for cell in data):
+        texts = as_texts(data, "data")
+        empty_rows = [row for row, text in enumerate(texts) if not text.strip()]
+        return replace(dataset, texts=texts, empty_rows=empty_rows)
+    return replace(dataset, features=np.asarray(data) if is_flat else data)

@@ -1,0 +1,209 @@
+"""An audit's analysis as plain arrays and dicts, and back. Nothing is pickled."""
+
+import os
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from .._inputs.votes import VoteTable
+from .._labels.candidates import CandidateClasses, SampledClasses
+from .._labels.votes import Votes
+from .._model.evidence.votes import Voting
+from .._model.posterior import ClassPosterior
+from .._model.sampling import review_weights
+from .._model.state import State
+from .._stored import FORMAT_VERSIONS, upgrade
+from .._stored.arrays import pack, unpack
+from .._stored.audit_folder import FirstFolder
+from .._transition.hoc import HOCTransitionEstimator
+from .analysis import Analysis, Fitted
+from .dataset import STATE, Dataset, shorten
+from .readers.memory import as_texts
+from .record import Record, RecordedDraw
+from .review import labels_digest
+
+_TEXT_LENGTH = 3000  # all that a report shows
+_DATA_LISTS = ("labels", "ids", "sources", "spreadsheet_rows", "row_numbers")
+_ODD_ROWS = ("outliers", "outlier_distances", "duplicates")
+# The estimator's attributes with an entry a row, which follow from the state.
+_PER_ROW = ("label_error_proba_", "suggested_labels_", "label_issues_", "_review_state")
+
+
+class Settings(NamedTuple):
+    """The arguments that still matter after the fit."""
+
+    unlabeled: list[str]
+    exact_labels: bool
+    review_size: int | None
+
+
+def _fields(instance: Any) -> dict[str, Any]:
+    return {field.name: getattr(instance, field.name) for field in fields(instance)}
+
+
+def analysis_bytes(analysis: Analysis, settings: Settings, origin: str) -> bytes:
+    fitted, voting = analysis.fitted, analysis.fitted.voting
+    return pack(
+        {
+            "format_version": FORMAT_VERSIONS["audit state"],
+            "origin": origin,
+            "settings": settings._asdict(),
+            "data": _store_data(analysis.data),
+            "names": analysis.names,
+            "used": analysis.used,
+            "places": analysis.places,
+            "content_keys": analysis.content_keys,
+            "about": analysis.about,
+            "state": _store_state(fitted.state),
+            "voting": voting and _store_voting(voting),
+            "estimator": fitted.estimator and _store_estimator(fitted.estimator),
+            **{name: getattr(fitted, name) for name in _ODD_ROWS},
+        }
+    )
+
+
+def read_stored(folder: Path) -> dict[str, Any]:
+    try:
+        stored = unpack(folder / STATE)
+        version = stored["format_version"]
+    except FileNotFoundError:
+        raise FileNotFoundError(
+            f"{folder} has no {STATE}, so it is not an audit's folder, or not a whole one. Run the "
+            "audit again into that folder, which keeps its answers."
+        ) from None
+    except Exception as error:  # of which zipfile and NumPy raise many kinds
+        raise ValueError(f"{folder / STATE} is damaged. Run the audit again: {error}") from error
+    return upgrade("audit state", stored, version, str(folder / STATE))
+
+
+def restore_analysis(stored: dict[str, Any]) -> Analysis:
+    fitted = Fitted(
+        _restore_state(stored["state"]),
+        stored["voting"] and _restore_voting(stored["voting"]),
+        stored["estimator"] and _restore_estimator(stored["estimator"]),
+        *(stored[name] for name in _ODD_ROWS),
+    )
+    plain = (stored[name] for name in ("names", "used", "places", "content_keys", "about"))
+    return Analysis(_restore_data(stored["data"]), *plain, fitted=fitted)  # type: ignore[misc]
+
+
+def first_record(first: FirstFolder, *, has_own_state: bool) -> Record:
+    """Return the record of a folder that kept none.
+
+    Its answered draw proves nothing if rows were left out of it. Nor does it with the folder's own
+    state, which has already learnt from those answers. The draw is then recorded as of other data.
+    """
+    analysis = restore_analysis(first.stored)
+    state, digest = analysis.fitted.state, labels_digest(analysis, len(analysis.data))
+    weights = np.zeros(len(analysis.data))
+    weights[analysis.used] = review_weights(
+        state.posterior.error_proba(state.labels), state.is_labeled
+    )
+
+    def as_recorded(stated: dict[int, float], closed: list[int], digest: str) -> RecordedDraw:
+        rows, known = np.array(list(stated)), np.array(list(stated.values()))
+        chances = weights * np.mean(known / weights[rows])
+        chances[closed], chances[rows] = 0, known
+        chances = np.minimum(chances * len(rows) / chances.sum(), 1).astype(np.float32)
+        return RecordedDraw(rows, chances, digest, is_ordered=stated is first.waiting_draw)
+
+    draws = []
+    if first.answered_draw:
+        is_valid = first.is_whole and not has_own_state
+        draws.append(
+            as_recorded(first.answered_draw, list(first.answers), digest if is_valid else "")
+        )
+    if first.waiting_draw:
+        draws.append(as_recorded(first.waiting_draw, list(first.answers), digest))
+    return Record(tuple(draws)).with_answers(first.answers, analysis.row_keys, reviewer=None)
+
+
+def _store_data(data: Dataset) -> dict[str, Any]:
+    """Pictures are stored by their paths, so those that were in memory are not."""
+    has_paths = data.images and isinstance(data.images[0], Path)
+    columns = None if data.features is None else list(map(_store_column, data.features.items()))
+    return {
+        **{name: getattr(data, name) for name in _DATA_LISTS},
+        "texts": data.texts and [shorten(text, _TEXT_LENGTH) for text in data.texts],
+        "images": list(map(os.path.abspath, data.images)) if has_paths else None,
+        "features": columns,
+        "label_values": list((data.label_values or {}).items()),
+    }
+
+
+def _store_column(named: tuple[str, pd.Series]) -> dict[str, Any]:
+    name, column = named
+    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biufM":
+        return {"name": name, "values": column.to_numpy()}
+    texts = column if isinstance(column.dtype, pd.CategoricalDtype) else column.astype(object)
+    codes, levels = pd.factorize(np.array(as_texts(texts, name), dtype=object))
+    return {"name": name, "values": codes.astype(np.int32), "levels": levels}
+
+
+def _restore_data(stored: dict[str, Any]) -> Dataset:
+    features = None
+    if stored["features"] is not None:
+        columns = {
+            column["name"]: pd.Series(column["levels"][column["values"]], dtype=object).replace(
+                "", None
+            )
+            if "levels" in column
+            else column["values"]
+            for column in stored["features"]
+        }
+        features = pd.DataFrame(columns)
+    return Dataset(
+        **{name: stored[name] for name in (*_DATA_LISTS, "texts")},
+        features=features,
+        images=stored["images"] and list(map(Path, stored["images"])),
+        label_values=dict(stored["label_values"]),
+    )
+
+
+def _store_state(state: State) -> dict[str, Any]:
+    posterior = state.posterior
+    sampled = None if posterior.candidates.indices is None else _fields(posterior.candidates)
+    probas = {"class_proba": posterior.class_proba, "proba": posterior.proba, "sampled": sampled}
+    return _fields(state) | {"posterior": probas, "label_columns": None}
+
+
+def _restore_state(stored: dict[str, Any]) -> State:
+    probas, candidates = stored["posterior"], CandidateClasses(len(stored["classes"]))
+    if probas["sampled"] is not None:
+        candidates = SampledClasses(**probas["sampled"])
+    posterior = ClassPosterior(candidates, probas["class_proba"], probas["proba"])
+    values: dict[str, Any] = stored | {"posterior": posterior}
+    return State(**values)
+
+
+def _store_voting(voting: Voting) -> dict[str, Any]:
+    table = voting.table._asdict() | {"votes": _fields(voting.table.votes)}
+    return voting._asdict() | {"table": table}
+
+
+def _restore_voting(stored: dict[str, Any]) -> Voting:
+    table = VoteTable(**stored["table"] | {"votes": Votes(**stored["table"]["votes"])})
+    return Voting(table, stored["has_varied_features"])
+
+
+def _store_estimator(estimator: HOCTransitionEstimator) -> dict[str, Any]:
+    """scikit-learn's models could only be pickled. An estimator with any can't score new rows."""
+    stored = {
+        name: value for name, value in estimator.__getstate__().items() if name not in _PER_ROW
+    }
+    stored["device"] = str(stored["device"])
+    try:
+        pack(stored)
+    except TypeError:
+        inputs = stored["_input_model"] | {"fold_models": []}
+        stored |= {"_scores": None, "class_model": "auto", "_input_model": inputs}
+    return stored
+
+
+def _restore_estimator(stored: dict[str, Any]) -> HOCTransitionEstimator:
+    estimator = HOCTransitionEstimator()
+    estimator.__setstate__(stored)
+    return estimator

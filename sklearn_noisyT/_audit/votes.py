@@ -1,0 +1,87 @@
+"""From a dataset with a row for each vote to its votes, and a dataset with a row for each item."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from .._inputs.labels import NO_LABEL
+from .._inputs.tables import describe_columns
+from .._inputs.votes import VoteTable, read_votes
+from .._utils.messages import first_few
+from .._utils.typing import IntArray
+from .categories import Categories, id_key
+from .dataset import Dataset, counted
+
+_MAX_VOTE_COLUMNS = 3  # such as the time of a vote, and how long it took
+
+
+@dataclass(frozen=True)
+class VoteList:
+    """An entry for each row of the input."""
+
+    items: IntArray
+    sources: np.ndarray
+    classes: Categories
+
+    def select(self, items: IntArray) -> "VoteList":
+        """Keep the votes on some items, and number those anew."""
+        kept = np.isin(self.items, items)
+        classes = replace(self.classes, codes=self.classes.codes[kept])
+        return VoteList(np.searchsorted(items, self.items[kept]), self.sources[kept], classes)
+
+    def commonest(self) -> Categories:
+        is_cast = self.classes.codes != NO_LABEL
+        tallies = np.zeros((self.items.max() + 1, len(self.classes.names)), dtype=np.float32)
+        np.add.at(tallies, (self.items[is_cast], self.classes.codes[is_cast]), 1)
+        return replace(self.classes, codes=np.where(tallies.any(1), tallies.argmax(1), NO_LABEL))
+
+    def table(self) -> VoteTable:
+        columns = {"task": self.items, "worker": self.sources, "label": self.classes.values()}
+        return read_votes(pd.DataFrame(columns), None, ())
+
+
+def number_items(data: Dataset) -> IntArray:
+    """Number each row's item, in the order in which the items first appear."""
+    return pd.factorize(np.array([id_key(text) for text in data.ids or ()], dtype=object))[0]
+
+
+def _varying_columns(data: Dataset, items: IntArray) -> list[str]:
+    if not isinstance(data.features, pd.DataFrame):
+        return []
+    varies = (data.features.groupby(items).nunique() > 1).any()
+    return varies.index[varies].tolist()
+
+
+def describes_items(data: Dataset) -> bool:
+    """Whether rows with one id show the same thing. A patient's visits, say, are no votes."""
+    items = number_items(data)
+    if isinstance(data.features, pd.DataFrame):
+        n_varying = len(_varying_columns(data, items))
+        return n_varying <= max(_MAX_VOTE_COLUMNS, data.features.shape[1] - n_varying)
+    firsts = np.unique(items, return_index=True)[1][items]
+    if data.features is not None:
+        return not (data.features[firsts] != data.features).sum()
+    content = np.array(data.images or data.texts or data.ids, dtype=object)
+    return bool(np.mean(content[firsts] == content) > 0.9)
+
+
+def to_items(data: Dataset, notes: list[str]) -> Dataset:
+    """Keep each item's first row, and the features that belong to the item."""
+    items = number_items(data)
+    firsts = data.take(np.unique(items, return_index=True)[1].tolist())
+    notes.append(
+        f"Each row was read as a vote, on one of {counted(len(firsts), 'item')}. The results have "
+        "a row for each item, whose given_label is its commonest vote."
+    )
+    if isinstance(frame := firsts.features, pd.DataFrame):
+        kinds = [column["kind"] for column in describe_columns(frame)]
+        unused = [*frame.columns[np.equal(kinds, "ignored")], *_varying_columns(data, items)]
+        if unused:
+            notes.append(f"Not used as features of the items: {first_few(unused, 10)}.")
+        frame = frame.drop(columns=unused).reset_index(drop=True)
+        firsts.feature_names = [name for name in firsts.feature_names if name not in unused]
+        firsts.features = frame if frame.shape[1] else None
+        is_empty = frame.isna().all(axis=1) if frame.shape[1] else []
+        firsts.empty_rows = np.flatnonzero(is_empty).tolist()
+    return replace(firsts, sources=None)

@@ -1,0 +1,124 @@
+"""A person's answers: facts about their own rows, and a correction of all others."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ...._inputs.labels import NO_LABEL
+from ...._utils import constants
+from ...._utils.blocks import map_blocks
+from ...._utils.typing import FloatArray, IntArray
+from ...intervals import Draw, Sample
+from ...posterior import ClassPosterior
+from ...sampling import contradicts_chances, lacks_confirmations
+from ...state import Review, State
+from .correction import CorrectionInput, correct
+from .training import CorrectionTrainer
+
+
+class Answers(NamedTuple):
+    classes: np.ndarray  # the state's, and any that only the answers have
+    true_classes: IntArray  # (n,): NO_LABEL for a row without an answer
+    # How the rows were chosen: by the draws on record, or as ``review_proba`` claims, or by hand.
+    draws: Sequence[Draw] = ()
+    claimed_chances: FloatArray | None = None
+
+    @classmethod
+    def none(cls, classes: np.ndarray, n_rows: int) -> "Answers":
+        """For new rows, to which only what other rows' answers have taught applies."""
+        return cls(classes, np.full(n_rows, NO_LABEL))
+
+
+def with_answers(state: State, answers: Answers) -> State:
+    """Learn a correction from the answers, apply it to all rows, and make the answers facts."""
+    rows = CorrectionInput.of(state)
+    if learnt := state.learnt.get("answers"):
+        return replace(state, posterior=correct(learnt["correction"], rows))
+
+    true_classes = answers.true_classes
+    is_verified = true_classes != NO_LABEL
+    draws = answers.draws if answers.claimed_chances is None else _claimed_draws(state, answers)
+    sample = Sample.of(draws or (), state.is_labeled)
+
+    is_drawn = np.zeros_like(is_verified) if sample is None else sample.is_drawn
+    trainer = CorrectionTrainer(rows, true_classes, is_drawn & state.is_labeled, state.shuffled)
+    correction = trainer.fit()
+    corrected = correct(correction, rows)
+
+    held_out_rows, held_out = np.empty(0, dtype=int), None
+    if sample is not None:
+        needs_residual = is_verified & state.is_labeled & (sample.chances > 0)
+        held_out_rows = state.shuffled[needs_residual[state.shuffled]]
+        held_out = _cross_fit(state, trainer, held_out_rows)
+
+    review = Review(
+        before=state,
+        true_classes=true_classes,
+        sample=sample,
+        held_out_rows=held_out_rows,
+        held_out=held_out,
+        has_false_chances=draws is None,
+        has_hidden_errors=_shows_hidden_errors(corrected, state.labels, true_classes),
+    )
+    return state.learning(
+        "answers",
+        {"correction": correction, "uncorrected_transition": state.transition},
+        posterior=corrected.with_facts(with_copies(true_classes, state.copies)),
+        solution=None,
+        review=review,
+    )
+
+
+def with_copies(true_classes: IntArray, copies: IntArray) -> IntArray:
+    """Give each row without an answer that of its copies, unless theirs differ."""
+    answered = np.flatnonzero(true_classes != NO_LABEL)
+    by_original = np.full(copies.max() + 1, NO_LABEL)
+    by_original[copies[answered]] = true_classes[answered]
+    is_disputed = by_original[copies[answered]] != true_classes[answered]
+    by_original[copies[answered[is_disputed]]] = NO_LABEL
+    return np.where(true_classes == NO_LABEL, by_original[copies], true_classes)
+
+
+def _cross_fit(state: State, trainer: CorrectionTrainer, rows: IntArray) -> ClassPosterior | None:
+    """Return the posterior that answered rows would have without the answers of their own fold."""
+    if not len(rows):
+        return None
+
+    def predict(fold: IntArray) -> ClassPosterior:
+        other_answers = trainer.true_classes.copy()
+        other_answers[fold] = NO_LABEL
+        posterior = correct(trainer.fit(without=fold), trainer.rows.select(fold))
+        return posterior.with_facts(with_copies(other_answers, state.copies)[fold])
+
+    folds = np.array_split(rows, min(constants.N_FOLDS, len(rows)))
+    return ClassPosterior.concatenate(map_blocks(predict, folds))
+
+
+def _claimed_draws(state: State, answers: Answers) -> list[Draw] | None:
+    """Read ``review_proba`` as one draw. Return None if the answers can't have come from it."""
+    chances, is_verified = answers.claimed_chances, answers.true_classes != NO_LABEL
+    assert chances is not None
+    is_wrong = (answers.true_classes != state.labels) & state.is_labeled
+    error_proba = state.posterior.error_proba(state.labels)
+    if contradicts_chances(chances, is_verified, error_proba):
+        return None
+    if lacks_confirmations(chances, is_verified, is_wrong):
+        return None
+    is_open = chances < 1
+    return [Draw(np.flatnonzero(is_open & is_verified), chances * is_open)]
+
+
+def _shows_hidden_errors(
+    posterior: ClassPosterior, labels: IntArray, true_classes: IntArray
+) -> bool:
+    """Whether far more of the labels that seem right were corrected than can be wrong at all.
+
+    Then there are errors that the posterior is blind to, and nothing says how many.
+    """
+    error_proba = posterior.error_proba(labels)
+    seems_right = (labels != NO_LABEL) & (error_proba < 0.5)
+    is_corrected = (true_classes != NO_LABEL) & (true_classes != labels)
+    factor, n_spare = constants.HIDDEN_ERROR_LIMIT
+    return bool(is_corrected[seems_right].sum() > factor * error_proba[seems_right].sum() + n_spare)

@@ -1,0 +1,166 @@
+"""The correction of the posterior that verified rows teach, and applying it to any rows.
+
+For a row with the label y, the class probabilities p and the posterior q::
+
+    logits[c] = log q[c] + weights . ([c = y], log q[c], log p[c], log g[c])
+                + pairs[y, c] + Σ_j kernel(row, landmark j) coef[j, c]
+    corrected = q + support (softmax(logits) - q)
+
+There is a g for each of the user's models or given probabilities, which may know more than the
+labels could show.
+
+The kernel compares the rows' leading principal components, and their p. The support is near 0 for
+a row if none that was about as doubtful has been verified, and otherwise near 1.
+"""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple, TypedDict
+
+import numpy as np
+
+from ...._inputs.labels import NO_LABEL
+from ...._utils import constants
+from ...._utils.algebra import softmax, squared_norms
+from ...._utils.arrays import column_major, to_dense, to_host
+from ...._utils.blocks import map_blocks, row_blocks
+from ...._utils.typing import FloatArray, IntArray
+from ...posterior import ClassPosterior
+from ...state import State
+
+
+class Landmarks(TypedDict):
+    """The verified rows with which others are compared. It is stored, so its keys stay."""
+
+    points: FloatArray  # (r, d)
+    root_proba: FloatArray  # (r, K): the square root of p
+    gamma: float  # of the Gaussian kernel on the points
+
+
+class Coefficients(TypedDict):
+    """The module's equation names these. They are stored, so the keys stay."""
+
+    weights: FloatArray  # (n_scores,)
+    pairs: FloatArray  # (K + 1, K): the last row, for no label, is zero
+    coef: FloatArray  # (r, K)
+
+
+class Correction(TypedDict):
+    """It is stored in pickles, so its keys stay."""
+
+    landmarks: Landmarks
+    coefficients: Coefficients
+    doubt_quantiles: FloatArray  # (n_quantiles,), ascending
+    support: FloatArray  # (2 n_quantiles + 1,): by ``doubt_ranks``
+
+
+class CorrectionInput(NamedTuple):
+    posterior: ClassPosterior
+    labels: IntArray  # (n,)
+    points: FloatArray  # (n, d)
+    given_probas: tuple[FloatArray, ...] = ()  # (n, K) each
+
+    @classmethod
+    def of(cls, state: State) -> "CorrectionInput":
+        """Without features, all rows have the same point."""
+        points = np.zeros((len(state.labels), 1), "f2") if state.points is None else state.points
+        return cls(state.posterior, state.labels, points, state.given_probas)
+
+    def select(self, rows: IntArray | slice) -> "CorrectionInput":
+        given = tuple(proba[rows] for proba in self.given_probas)
+        return CorrectionInput(self.posterior[rows], self.labels[rows], self.points[rows], given)
+
+    def with_candidate(self, classes: IntArray) -> "CorrectionInput":
+        return self._replace(posterior=self.posterior.with_candidate(classes))
+
+    def without_labels(self) -> "CorrectionInput":
+        posterior = replace(self.posterior, proba=self.posterior.class_proba)
+        return self._replace(posterior=posterior, labels=np.full_like(self.labels, NO_LABEL))
+
+
+def doubts(posterior: ClassPosterior, labels: IntArray) -> FloatArray:
+    """Return the chance that each label is wrong, or without one, that the likeliest class is."""
+    return np.where(
+        labels == NO_LABEL, 1 - posterior.proba.max(axis=1), posterior.error_proba(labels)
+    )
+
+
+def doubt_ranks(quantiles: FloatArray, values: FloatArray) -> IntArray:
+    """Return twice each value's rank among the quantiles. A tie gets the middle rank."""
+    return np.searchsorted(quantiles, values, "left") + np.searchsorted(quantiles, values, "right")
+
+
+def root_proba(posterior: ClassPosterior) -> FloatArray:
+    return to_dense(posterior.candidates.to_matrix(np.sqrt(posterior.class_proba)))
+
+
+def kernel(landmarks: Landmarks, rows: CorrectionInput) -> FloatArray:
+    """Return the (n, r) prior covariance between a class's logit in the rows and the landmarks."""
+    # In place, and not by scikit-learn's rbf_kernel, with which a correction takes twice as long.
+    points, gamma = rows.points.astype(np.float32), landmarks["gamma"]
+    covariance = points @ (2 * gamma * landmarks["points"].T)
+    covariance -= gamma * squared_norms(points)[:, None]
+    covariance -= gamma * squared_norms(landmarks["points"])
+    np.minimum(covariance, 0, out=covariance)  # as rounding may leave far points above it
+    np.exp(covariance, out=covariance)
+    covariance *= constants.POINT_PRIOR_SCALE**2
+
+    # For vectors of length 1, exp(-2 |a - b|^2) is exp(4 a . b - 4).
+    by_proba = root_proba(rows.posterior) @ (4 * landmarks["root_proba"].T)
+    np.exp(by_proba, out=by_proba)
+    by_proba *= constants.PROBA_PRIOR_SCALE**2 * math.exp(-4)
+    covariance += by_proba
+    covariance += constants.CLASS_PRIOR_SCALE**2
+    return covariance
+
+
+def correction_scores(rows: CorrectionInput) -> FloatArray:
+    """Return the (n_scores, n, m) terms that have weights. With no label, p stands for [c = y]."""
+    posterior, candidates = rows.posterior, rows.posterior.candidates
+    is_label = np.where(
+        rows.labels[:, None] == NO_LABEL, posterior.class_proba, candidates.one_hot(rows.labels)
+    )
+    given = [to_host(candidates.select(proba)) for proba in rows.given_probas]
+    probas = posterior.proba, posterior.class_proba, *given
+    floor = constants.PROBABILITY_FLOOR / candidates.n_classes
+    return np.stack([is_label, *(np.log(proba + floor) for proba in probas)])
+
+
+def _corrected_proba(
+    correction: Correction, rows: CorrectionInput, class_shifts: FloatArray
+) -> FloatArray:
+    posterior, labels = rows.posterior, rows.labels
+    candidates, coefficients = posterior.candidates, correction["coefficients"]
+    scores = correction_scores(rows)
+    logits = scores[1] + np.tensordot(coefficients["weights"], scores, axes=1)
+    logits += candidates.take_rows(coefficients["pairs"], labels)
+    logits += class_shifts
+    proba = softmax(to_host(column_major(candidates.without_repeats(logits))))
+    ranks = doubt_ranks(correction["doubt_quantiles"], doubts(posterior, labels))
+    support = correction["support"][ranks, None]
+    return (1 - support) * posterior.proba + support * proba
+
+
+def correct(correction: Correction | None, rows: CorrectionInput) -> ClassPosterior:
+    """Return the corrected posterior. Its class probabilities are those of rows without labels.
+
+    Among many classes, each row gains as a candidate the class whose logit rises most.
+    """
+    if correction is None:
+        return rows.posterior
+    landmarks, coef = correction["landmarks"], correction["coefficients"]["coef"]
+
+    def correct_block(block: slice) -> ClassPosterior:
+        part = rows.select(block)
+        class_shifts = kernel(landmarks, part) @ coef
+        part = part.with_candidate(class_shifts.argmax(axis=1))
+        candidates = part.posterior.candidates
+        class_shifts = to_host(candidates.select(class_shifts))
+        return ClassPosterior(
+            candidates,
+            class_proba=_corrected_proba(correction, part.without_labels(), class_shifts),
+            proba=_corrected_proba(correction, part, class_shifts),
+        )
+
+    blocks = row_blocks(len(rows.labels), sum(coef.shape), 2**18)
+    return ClassPosterior.concatenate(map_blocks(correct_block, blocks))

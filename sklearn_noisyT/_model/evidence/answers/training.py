@@ -1,0 +1,200 @@
+"""Fitting the correction: which verified rows it learns from, and where it then applies.
+
+Rows that were chosen by their features and labels, such as the top of the list, are as good as
+drawn ones for the regression, and the support keeps it from being applied to rows unlike them.
+"""
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import logit
+from sklearn.metrics.pairwise import rbf_kernel
+
+from ...._inputs.labels import NO_LABEL
+from ...._utils import constants
+from ...._utils.algebra import softmax
+from ...._utils.arrays import column_major, to_host
+from ...._utils.typing import BoolArray, FloatArray, IntArray
+from .correction import (
+    Coefficients,
+    Correction,
+    CorrectionInput,
+    Landmarks,
+    correction_scores,
+    doubt_ranks,
+    doubts,
+    kernel,
+    root_proba,
+)
+
+_MIN_EIGENVALUE = 1e-2  # of the landmarks' kernel; along weaker directions no logit can move
+_N_QUANTILES = 200
+_SCALE_ROWS = 2000
+
+
+class Regression:
+    """The log posterior of the coefficients, each in units of its prior standard deviation.
+
+    With the landmarks' kernel ``V diag(s) V'``, the features ``kernel V diag(s)^(-1/2)`` turn the
+    Gaussian process into a linear model (the Nyström method).
+    """
+
+    def __init__(self, rows: CorrectionInput, true_classes: IntArray, landmarks: Landmarks) -> None:
+        covariance = kernel(landmarks, rows)
+        eigenvalues, vectors = np.linalg.eigh(covariance[: covariance.shape[1]].astype(float))
+        kept = eigenvalues > _MIN_EIGENVALUE
+        self.whitening = (vectors[:, kept] / np.sqrt(eigenvalues[kept])).astype(np.float32)
+        self.features = covariance @ self.whitening
+
+        rows = rows.with_candidate(true_classes)
+        self.candidates = rows.posterior.candidates
+        self.n_classes = self.candidates.n_classes
+        self.targets = self.candidates.one_hot(true_classes)
+        scores = correction_scores(rows).astype(float)
+        self.base_logits = self.candidates.without_repeats(scores[1])
+        self.score_scales = np.full(len(scores), constants.LOG_PROBA_PRIOR_SCALE)
+        self.score_scales[0] = constants.LABEL_PRIOR_SCALE
+        self.scores = scores * self.score_scales[:, None, None]
+
+        # Only the pairs of a label and a class that occur are parameters.
+        cells = rows.labels[:, None] * self.n_classes + self.candidates.column_classes()
+        self.cells, cell_numbers = np.unique(cells.ravel(), return_inverse=True)
+        self.cell_numbers = cell_numbers.reshape(cells.shape)
+        self.pair_scales = np.where(self.cells < 0, 0, constants.PAIR_PRIOR_SCALE)
+        self.units = self._rough_errors()
+
+    def _rough_errors(self) -> FloatArray:
+        """Return the parameters' rough standard errors. In these units, L-BFGS needs few steps."""
+        proba = (softmax(self.base_logits) + self.targets) / 2
+        variances = proba * (1 - proba)
+        centered = self.scores - (self.scores * proba).sum(axis=2, keepdims=True)
+        curvatures = [
+            np.tensordot(centered**2, proba),
+            np.bincount(self.cell_numbers.ravel(), variances.ravel()) * self.pair_scales**2,
+            (self.features**2).T @ self.candidates.scatter(variances.astype(np.float32)),
+        ]
+        return 1 / np.sqrt(1 + np.concatenate([part.ravel() for part in curvatures]))
+
+    def _unpack(self, parameters: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
+        first, second = len(self.scores), len(self.scores) + len(self.cells)
+        coef = parameters[second:].reshape(-1, self.n_classes).astype(np.float32)
+        return parameters[:first], parameters[first:second] * self.pair_scales, coef
+
+    def loss(self, scaled: FloatArray, is_used: BoolArray) -> tuple[float, FloatArray]:
+        """Return ``|parameters|^2 / 2 - Σ log softmax(logits)[true class]``, and its gradient."""
+        parameters = scaled * self.units
+        weights, pairs, coef = self._unpack(parameters)
+        logits = self.base_logits + np.tensordot(weights, self.scores, axes=1)
+        logits += pairs[self.cell_numbers]
+        logits += to_host(self.candidates.select(self.features @ coef))
+        proba = softmax(to_host(column_major(logits)))
+        log_likelihood = np.log((proba * self.targets).sum(axis=1)) @ is_used
+
+        logit_gradient = (proba - self.targets) * is_used[:, None]
+        by_cell = np.bincount(self.cell_numbers.ravel(), logit_gradient.ravel())
+        gradients = [
+            np.tensordot(self.scores, logit_gradient),
+            by_cell * self.pair_scales,
+            self.features.T @ self.candidates.scatter(logit_gradient.astype(np.float32)),
+        ]
+        gradient = np.concatenate([part.ravel() for part in gradients])
+        return parameters @ parameters / 2 - log_likelihood, (parameters + gradient) * self.units
+
+    def solve(self, is_used: BoolArray) -> Coefficients:
+        """Fit to some of the rows."""
+        start = np.zeros_like(self.units)  # as one that had seen all rows would leave their trace
+        options = {"ftol": constants.CORRECTION_TOLERANCE, "maxcor": 5}
+        result = minimize(
+            self.loss, start, (is_used,), jac=True, method="L-BFGS-B", options=options
+        )
+        weights, pairs, coef = self._unpack(result.x * self.units)
+        table = np.zeros((self.n_classes + 1, self.n_classes), dtype=np.float32)
+        table.flat[self.cells] = pairs
+        return Coefficients(
+            weights=(weights * self.score_scales).astype(np.float32),
+            pairs=table,
+            coef=self.whitening @ coef,
+        )
+
+
+class CorrectionTrainer:
+    """Fits the correction to the answers, or to all but some."""
+
+    def __init__(
+        self, rows: CorrectionInput, true_classes: IntArray, is_drawn: BoolArray, shuffled: IntArray
+    ) -> None:
+        self.rows, self.true_classes = rows, true_classes
+        all_doubts = doubts(rows.posterior, rows.labels)
+        is_learnable = _learnable_rows(all_doubts, rows.labels, true_classes, is_drawn)
+        self.used = shuffled[is_learnable[shuffled]][: constants.CORRECTION_ROWS]
+        if not len(self.used):
+            return
+        self.quantiles = np.quantile(np.sort(all_doubts), np.linspace(0, 1, _N_QUANTILES))
+        self.support = _support(self.quantiles, all_doubts[self.used])
+        training_rows = rows.select(self.used)
+        self.landmarks = _choose_landmarks(training_rows, rows.points[shuffled[:_SCALE_ROWS]])
+        self.regression = Regression(training_rows, true_classes[self.used], self.landmarks)
+
+    def fit(self, without: IntArray | None = None) -> Correction | None:
+        """Return None if no answer can be learnt from."""
+        if not len(self.used):
+            return None
+        is_used = ~np.isin(self.used, [] if without is None else without)
+        return Correction(
+            landmarks=self.landmarks,
+            coefficients=self.regression.solve(is_used),
+            doubt_quantiles=self.quantiles,
+            support=self.support,
+        )
+
+
+def _choose_landmarks(verified: CorrectionInput, sample_points: FloatArray) -> Landmarks:
+    """Take the first verified rows. Two typical points have a kernel of about exp(-2)."""
+    first = verified.select(slice(constants.N_LANDMARKS))
+    variance = sample_points.var(axis=0, dtype=float).sum()
+    return Landmarks(
+        points=first.points.astype(np.float32),
+        root_proba=root_proba(first.posterior),
+        gamma=float(1 / (variance or 1)),
+    )
+
+
+def _support(quantiles: FloatArray, verified_doubts: FloatArray) -> FloatArray:
+    """Return, for each rank of doubt, ``1 - exp(-(verified rows near it) / SUPPORT_ROWS)``.
+
+    Nearness is Gaussian, both in the place in the list and in the log odds of an error.
+    """
+    ranks = np.arange(2 * len(quantiles) + 1)
+    doubt_by_rank = np.interp(ranks, ranks[1::2], quantiles)
+    floor = constants.PROBABILITY_FLOOR
+    places = np.column_stack([ranks / len(ranks), logit(doubt_by_rank.clip(floor, 1 - floor))])
+    nearness = rbf_kernel(places / constants.SUPPORT_WIDTHS, gamma=0.5)
+    n_verified = np.bincount(doubt_ranks(quantiles, verified_doubts), minlength=len(ranks))
+    return (1 - np.exp(-nearness @ n_verified / constants.SUPPORT_ROWS)).astype(np.float32)
+
+
+def _learnable_rows(
+    all_doubts: FloatArray, labels: IntArray, true_classes: IntArray, is_drawn: BoolArray
+) -> BoolArray:
+    """Mark the verified rows that are unlikely to have been picked for their answers.
+
+    People often record only their corrections, or only the rows that they trust. Those are facts,
+    but would teach that all labels are wrong, or none. The top of the list is safe if it was
+    checked without gaps. Other hand-picked rows are learnt from if no row was drawn, and if their
+    answers are mixed.
+    """
+    is_verified = true_classes != NO_LABEL
+    picked = np.flatnonzero(is_verified & (labels != NO_LABEL) & ~is_drawn)
+    is_wrong = true_classes[picked] != labels[picked]
+
+    def count_as_doubtful(among: FloatArray) -> IntArray:
+        return len(among) - np.searchsorted(np.sort(among), all_doubts[picked])
+
+    n_checked = count_as_doubtful(all_doubts[is_verified & (labels != NO_LABEL)])
+    n_listed = count_as_doubtful(all_doubts[labels != NO_LABEL])
+    # If both answers were recorded, a gap only means that the list came from another fit.
+    is_mixed = is_wrong.any() and not is_wrong.all()
+    is_scattered = n_checked < (constants.MIN_CHECKED_SHARE if is_mixed else 1) * n_listed
+    n_wrong = is_wrong[is_scattered].sum()
+    if is_drawn.any() or not 0 < n_wrong <= constants.MAX_WRONG_SHARE * is_scattered.sum():
+        is_verified[picked[is_scattered]] = False
+    return is_verified

@@ -1,0 +1,121 @@
+"""From each earlier format to the next. A migration reads and returns plain dicts.
+
+These describe what releases stored, so they never change, and take nothing from today's code. The
+migration of an audit's folder, which is no dict, is in ``audit_folder``.
+"""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+Stored = dict[str, Any]
+
+
+def _transition_estimator_1(stored: Stored) -> Stored:
+    """Version 1 kept the scores and all evidence in "_error_model", and at first had none."""
+    if "transition_matrix_" not in stored:
+        return stored
+    plain_array = {"columns": None, "has_features": True}
+    stored.setdefault(
+        "_input_model",
+        {"encoding": plain_array, "fold_models": [], "has_class_proba": False, "key_columns": []},
+    )
+    no_rows = np.empty(0, dtype=int)
+    stored.setdefault(
+        "_review_state",
+        {"unlabeled": no_rows, "verified": no_rows, "error_proba": None, "chances": None},
+    )
+    old = stored.pop("_error_model", None)
+    if old is None:
+        return stored | {"_scores": None, "_learnt": {}, "_threshold": 0.5}
+
+    learnt, answers = {}, dict(old.get("correction", {}))
+    scores = {
+        "model": old["model"],
+        "classes": stored["classes_"],
+        "keys": old["keys"],
+        "point_projection": answers.pop("projection", None),
+    }
+    if old["global_transition"] is not None:
+        learnt["local"] = {"global_transition": old["global_transition"]}
+    if old["pooled_transition"] is not None:
+        learnt["sources"] = {
+            "names": stored["sources_"],
+            "matrices": old.get("source_matrices", stored["source_transition_matrices_"]),
+            "pooled": old["pooled_transition"],
+        }
+    if answers:
+        learnt["answers"] = answers
+    return stored | {"_scores": scores, "_learnt": learnt, "_threshold": old["threshold"]}
+
+
+def _classifier_1(stored: Stored) -> Stored:
+    """Version 1 gained keys as it went. Its first networks pooled features by their shape alone."""
+    if "_model" not in stored:
+        return stored
+    stored.setdefault("correction_", stored["correction"])
+    model = {"encoding": {"columns": None, "has_features": True}, "reads_given": False}
+    model |= stored["_model"]
+    if "module_" in stored:
+        pooling = "auto" if model.pop("pools_by_shape", True) else None
+        model = {"n_inputs": 1, "returns_proba": False, **model, "pooling": pooling}
+    return stored | {"_model": model}
+
+
+def _checkpoint_1(stored: Stored) -> Stored:
+    """The first runs pooled features by their shape alone, and took any output for logits."""
+    if stored.pop("pools_by_shape", True):
+        return stored | {"pooling": "auto", "returns_proba": False}
+    return stored | {"pooling": None, "returns_proba": None}
+
+
+def _embedding_record_1(stored: Stored) -> Stored:
+    """The first files decoded every image in full, and kept the high byte of 16-bit colours."""
+    is_first = stored.pop("revision", 1) == 1
+    return stored | {"image_decoding": {"draft": None, "deep_colour": False} if is_first else {}}
+
+
+MIGRATIONS: dict[str, list[Callable[[Stored], Stored]]] = {
+    "transition estimator": [_transition_estimator_1],
+    "classifier": [_classifier_1],
+    "embedder": [],
+    "scorer": [],
+    "checkpoint": [_checkpoint_1],
+    "embedding record": [_embedding_record_1],
+    "audit summary": [],
+    "audit state": [],
+    "audit record": [],
+}
+
+
+def upgrade_loss(stored: Stored) -> Stored:
+    """A loss is pickled as any torch module is, without a version. The first had no such index."""
+    return {"ignore_index": -100, **stored}
+
+
+def allowing_numpy_scalars() -> AbstractContextManager[object]:
+    """Let torch load the first checkpoints, which hold those that a scheduler returned."""
+    from torch import serialization
+
+    if not hasattr(serialization, "safe_globals"):  # before torch 2.5
+        return nullcontext()
+    dtypes = [type(np.dtype(name)) for name in ("f4", "f8", "i4", "i8")]
+    needed: list[Any] = [np.float64(0).__reduce__()[0], np.dtype, *dtypes]
+    known = serialization.get_safe_globals()
+    return serialization.safe_globals([part for part in needed if part not in known])
+
+
+def adopt_checkpoint(path: Path, check: Callable[[Path], object]) -> bool:
+    """Rename a first checkpoint, whose name lacks the last hash, to ``path``. Say if there was one.
+
+    So it serves one run only. ``check`` raises an error for a file that can't be read.
+    """
+    earlier = path.with_name(f"{path.name.rpartition('-')[0]}.pt")
+    if not path.exists() and check(earlier) is not None:
+        with suppress(FileNotFoundError):  # another process was quicker
+            earlier.rename(path)
+            return True
+    return False
