@@ -6,9 +6,10 @@ from sklearn.utils import Bunch
 
 from ._estimate.votes import start_votes
 from ._features.search import work_device
-from ._inputs.labels import NO_LABEL, check_class_count
+from ._inputs.labels import check_class_count
 from ._inputs.parameters import make_rng
 from ._inputs.votes import add_gold_items, in_item_order, read_votes
+from ._labels import NO_LABEL
 from ._model.evidence import Evidence, update
 from ._model.evidence.answers import Answers
 from ._model.evidence.votes.summary import annotator_matrices, fitted_annotators, relabel_order
@@ -121,7 +122,7 @@ def transition_from_annotations(
     annotators = fitted_annotators(table.votes, proba, state.learnt["votes"]["n_pseudo"])
     return Bunch(
         transition_matrix=annotators.pooled,
-        class_prior=normalize_rows(state.posterior.class_proba.sum(axis=0, dtype=float)),
+        class_prior=proba.mean(axis=0),
         classes=table.classes,
         posterior=proba,
         item_ids=table.item_ids,

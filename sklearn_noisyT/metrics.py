@@ -9,7 +9,6 @@ from sklearn.utils.metadata_routing import MetadataRequest
 
 from ._estimate.training_set import FitParams
 from ._inputs.labels import (
-    NO_LABEL,
     as_column,
     check_sample_weight,
     encode_labels,
@@ -17,6 +16,7 @@ from ._inputs.labels import (
     recode_known,
 )
 from ._inputs.matrices import check_transition_matrix, matrix_labels, matrix_positions
+from ._labels import NO_LABEL
 from ._labels.matrices import invert_transition, transition_from_counts
 from ._model.results import share_range, unreliability_warning
 from ._stored import FORMAT_VERSIONS, check_format_version

@@ -15,7 +15,7 @@ from .._estimate.votes import start_votes
 from .._features.duplicates import hash_rows
 from .._features.outliers import find_conflicting_duplicates, find_outliers
 from .._features.search import work_device
-from .._inputs.labels import NO_LABEL
+from .._labels import NO_LABEL
 from .._model.evidence.votes import Voting
 from .._model.state import State
 from .._transition.hoc import HOCTransitionEstimator

@@ -2,6 +2,7 @@
 
 import copy
 import html
+import io
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -9,12 +10,14 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from .. import unpickle_estimator
 from .._estimate.inputs import check_class_model
 from .._inputs.labels import positions_in
 from .._inputs.parameters import check_flag, check_number
 from .._stored.audit_folder import read_first_folder
 from .._transition.hoc import HOCTransitionEstimator
 from .._utils.devices import check_device
+from .._utils.execution import execution_context
 from .._utils.messages import warn_caller
 from .._utils.typing import ArrayLike, RandomState
 from ..exceptions import UnreliableEstimateWarning
@@ -313,12 +316,30 @@ class Audit:
             if first
             else read_record(folder / RECORD)
         )
-        audit._settings, audit._origin = Settings(**stored["settings"]), stored["origin"]
-        audit._inputs, audit._has_answer_files = [], False
-        audit._show(Review(storage.restore_analysis(stored), record))
+        audit._restore(stored, record)
         if first:  # whose figures stand until there is a new answer
             vars(audit._findings).update(summary=first.summary, transition=first.transition)
         return audit
+
+    def _restore(self, stored: dict[str, Any], record: Record) -> None:
+        self._settings, self._origin = Settings(**stored["settings"]), stored["origin"]
+        self._inputs, self._has_answer_files = [], False
+        self._show(Review(storage.restore_analysis(stored), record))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds what a folder does, as plain data."""
+        state = storage.analysis_bytes(self._review.analysis, self._settings, self._origin)
+        return unpickle_estimator, ("Audit",), {"state": state, **self._review.record.to_plain()}
+
+    def __setstate__(self, plain: dict[str, Any]) -> None:
+        stored = storage.unpack_analysis(io.BytesIO(plain["state"]), "This Audit")
+        self._restore(stored, Record.from_plain(plain))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """An analysis and a review never change, so copies may share them."""
+        other = type(self).__new__(type(self))
+        vars(other).update(vars(self), _findings=copy.copy(self._findings))
+        return other
 
     @property
     def labels(self) -> np.ndarray:
@@ -369,7 +390,8 @@ class Audit:
         if estimator._scores is not None:
             scored = positions_in(state.classes, analysis.fitted.state.classes, "the classes")
             estimator._scores = {**estimator._scores, "classes": values[scored]}
-        estimator._set_attributes(replace(state, classes=values))
+        with execution_context(None):
+            estimator._set_attributes(replace(state, classes=values))
         return estimator
 
     def _as_values(self, names: np.ndarray) -> np.ndarray:

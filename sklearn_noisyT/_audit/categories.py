@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from .._inputs.labels import NO_LABEL, check_class_count
+from .._inputs.labels import check_class_count
+from .._labels import NO_LABEL
 from .._utils.messages import first_few
 from .dataset import Request, counted
 

@@ -18,6 +18,7 @@ from .._model.results import (
     unreliability_warning,
 )
 from .._stored import FORMAT_VERSIONS
+from .._utils.execution import execution_context
 from .._utils.typing import FloatArray, IntArray
 from .dataset import FREE_NAMES, Dataset, counted
 from .review import Review
@@ -140,6 +141,8 @@ class Findings:
         prior, numbers = state.class_prior[self._class_order], self.data.numbers()
         labels = state.labels[state.is_labeled] if state.votes is None else state.votes.labels
         counts = np.bincount(labels, minlength=len(T))[self._class_order]
+        with execution_context(None):
+            rate_range = noise_rate_range(state)
         pairs = _confused_pairs(T, prior * counts.sum(), self.names)
         return {
             "format_version": FORMAT_VERSIONS["audit summary"],
@@ -151,7 +154,7 @@ class Findings:
             "has_estimate": self.has_estimate,
             "has_guarantee": self.has_guarantee,
             "noise_rate": _rounded(noise_rate(state)),
-            "noise_rate_range": _rounded(noise_rate_range(state)),
+            "noise_rate_range": _rounded(rate_range),
             "confused_pairs": pairs if self.has_estimate else [],
             "sources": self._by_source() if self.has_estimate else [],
             "classes": self.names,

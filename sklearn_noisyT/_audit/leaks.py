@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from .._inputs.labels import NO_LABEL
+from .._labels import NO_LABEL
 from .._transition.hoc import HOCTransitionEstimator
 from .._utils.messages import first_few
 from .._utils.typing import BoolArray, FloatArray, IntArray

@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -83,6 +83,14 @@ class Record:
             for row, label in labels.items()
         )
         return Record(self.draws, (*self.answers, *new))
+
+    def to_plain(self) -> dict[str, Any]:
+        return {"draws": list(map(tuple, self.draws)), "answers": list(map(tuple, self.answers))}
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> "Record":
+        draws = tuple(map(RecordedDraw._make, plain["draws"]))
+        return cls(draws, tuple(map(RecordedAnswer._make, plain["answers"])))
 
     def merged(self, other: "Record") -> "Record":
         draws = {draw.name: draw for draw in (*self.draws, *other.draws)}

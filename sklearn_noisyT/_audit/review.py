@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from .._inputs.labels import NO_LABEL
+from .._labels import NO_LABEL
 from .._model.evidence import Evidence, update
 from .._model.evidence.answers import Answers, with_copies
 from .._model.intervals import Draw
@@ -96,7 +96,9 @@ class Review:
     @cached_property
     def is_counted(self) -> BoolArray:
         """Whether each row's label is among those that the noise rate is about."""
-        return self._marks(self.analysis.used[self.analysis.fitted.state.is_labeled])
+        is_counted = self._marks(())
+        is_counted[self.analysis.used] = self.analysis.fitted.state.is_labeled
+        return is_counted
 
     @cached_property
     def reached(self) -> list[IntArray]:
@@ -182,8 +184,8 @@ class Review:
         """Return the rows of the draws that could reach all of today's rows, in order."""
         n_rows = len(self.analysis.data)
         draws = [draw for draw in self.draws if len(draw.chances) == n_rows]
-        is_used = self._marks(self.analysis.used)
-        return list(dict.fromkeys(row for d in draws for row in d.rows[is_used[d.rows]].tolist()))
+        rows = np.concatenate([draw.rows for draw in draws] or [np.empty(0, dtype=int)])
+        return list(dict.fromkeys(rows[np.isin(rows, self.analysis.used)].tolist()))
 
     def n_drawn_and_asked(self) -> int:
         return sum(row in self.answers for row in self._drawn_rows())

@@ -3,7 +3,7 @@
 import os
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -66,17 +66,22 @@ def analysis_bytes(analysis: Analysis, settings: Settings, origin: str) -> bytes
 
 
 def read_stored(folder: Path) -> dict[str, Any]:
-    try:
-        stored = unpack(folder / STATE)
-        version = stored["format_version"]
-    except FileNotFoundError:
+    if not (folder / STATE).is_file():
         raise FileNotFoundError(
             f"{folder} has no {STATE}, so it is not an audit's folder, or not a whole one. Run the "
             "audit again into that folder, which keeps its answers."
-        ) from None
+        )
+    with (folder / STATE).open("rb") as file:
+        return unpack_analysis(file, str(folder / STATE))
+
+
+def unpack_analysis(file: BinaryIO, name: str) -> dict[str, Any]:
+    try:
+        stored = unpack(file)
+        version = stored["format_version"]
     except Exception as error:  # of which zipfile and NumPy raise many kinds
-        raise ValueError(f"{folder / STATE} is damaged. Run the audit again: {error}") from error
-    return upgrade("audit state", stored, version, str(folder / STATE))
+        raise ValueError(f"{name} is damaged. Run the audit again: {error}") from error
+    return upgrade("audit state", stored, version, name)
 
 
 def restore_analysis(stored: dict[str, Any]) -> Analysis:

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from .._inputs.labels import NO_LABEL
 from .._inputs.tables import describe_columns
 from .._inputs.votes import VoteTable, read_votes
+from .._labels import NO_LABEL
 from .._utils.messages import first_few
 from .._utils.typing import IntArray
 from .categories import Categories, id_key

@@ -8,7 +8,6 @@ import numpy as np
 
 from .._estimate.training_set import FitParams
 from .._inputs.labels import (
-    NO_LABEL,
     as_column,
     check_class_count,
     encode_labels,
@@ -16,6 +15,7 @@ from .._inputs.labels import (
     warn_of_column_vector,
 )
 from .._inputs.verified import Review, add_verified, warn_if_reordered
+from .._labels import NO_LABEL
 from .._utils.messages import first_few
 from .._utils.typing import ArrayLike, BoolArray, FloatArray, IntArray
 

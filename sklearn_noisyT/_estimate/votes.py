@@ -7,9 +7,10 @@ from sklearn.base import BaseEstimator
 
 from .._features.projection import is_wide_sparse
 from .._inputs.encoding import fit_encoding
-from .._inputs.labels import NO_LABEL
 from .._inputs.votes import VoteTable
+from .._labels import NO_LABEL
 from .._labels.candidates import CandidateClasses
+from .._model.evidence.answers import Answers
 from .._model.evidence.votes import Voting, with_votes
 from .._model.evidence.votes.em import VoteEvidence
 from .._model.evidence.votes.start import start_from_agreement
@@ -83,7 +84,9 @@ def _with_class_scores(
     Each item's scores leave its own label out. The other labels owe nothing to the features, so
     its votes can't come back through them.
     """
-    by_votes = with_votes(state, Voting(table), evidence.true_classes).posterior
+    by_votes = with_votes(
+        state, Voting(table), Answers(table.classes, evidence.true_classes)
+    ).posterior
     consensus = evidence.with_facts(by_votes.proba)
     labels = np.where(state.is_labeled | evidence.is_gold, consensus.argmax(axis=1), NO_LABEL)
     n_classes = len(table.classes)

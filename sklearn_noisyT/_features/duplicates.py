@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 from array_api_compat import array_namespace
 
-from .._inputs.labels import NO_LABEL
+from .._labels import NO_LABEL
 from .._utils import constants
 from .._utils.algebra import squared_norms, unit_rows
 from .._utils.arrays import cast, exact_floats, is_sparse, place_like, to_host

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._inputs.labels import NO_LABEL
+from .._labels import NO_LABEL
 from .._utils.typing import BoolArray, IntArray, RowFunction
 from .duplicates import find_copies, has_twin, merge_groups
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._inputs.labels import NO_LABEL
+from .._labels import NO_LABEL
 from .._utils import constants
 from .._utils.algebra import squared_norms, unit_rows
 from .._utils.arrays import exact_floats, is_sparse, to_host

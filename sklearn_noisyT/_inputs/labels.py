@@ -9,13 +9,13 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.exceptions import DataConversionWarning
 
+from .._labels import NO_LABEL
 from .._utils.arrays import to_host
 from .._utils.messages import first_few
 from .._utils.typing import ArrayLike
 from .parameters import check_number
 
 MAX_CLASSES = 10_000
-NO_LABEL = -1
 
 
 def as_values(values: ArrayLike) -> np.ndarray:

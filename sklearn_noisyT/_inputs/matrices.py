@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from .._labels import NO_LABEL
 from .._utils.algebra import normalize_rows
 from .._utils.arrays import to_dense, to_host
 from .._utils.messages import first_few
 from .._utils.typing import ArrayLike, FloatArray, IntArray
-from .labels import NO_LABEL, as_column, positions_in
+from .labels import as_column, positions_in
 
 # Loose enough for a matrix that was printed to two decimals.
 _SUM_TOLERANCE = 0.021

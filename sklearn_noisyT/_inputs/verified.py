@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from .._labels import NO_LABEL
 from .._utils.messages import first_few, warn_caller
 from .._utils.typing import ArrayLike, BoolArray, FloatArray, IntArray
-from .labels import NO_LABEL, as_column, encode_labels, missing_mask, recode
+from .labels import as_column, encode_labels, missing_mask, recode
 
 # What a missing value turns into in an array of text or of integers.
 _BLANKS = ("", "nan", "NaN", "None", "<NA>", -1)

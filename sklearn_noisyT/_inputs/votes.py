@@ -3,24 +3,23 @@
 import numbers
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
+from .._labels import NO_LABEL
 from .._labels.votes import Votes
 from .._utils.arrays import count_rows
 from .._utils.messages import first_few, warn_caller
 from .._utils.typing import ArrayLike, IntArray
 from .labels import (
-    NO_LABEL,
     as_values,
     check_class_count,
     encode_ids,
     encode_labels,
     missing_mask,
-    recode,
+    positions_in,
     unlabeled_mask,
 )
 from .verified import add_verified
@@ -38,14 +37,6 @@ class VoteTable(NamedTuple):
     item_ids: np.ndarray
     annotator_ids: np.ndarray
     classes: np.ndarray
-
-    def with_classes(self, classes: np.ndarray) -> "VoteTable":
-        """Add classes that no vote has."""
-        if len(classes) == len(self.classes):
-            return self
-        labels = recode(self.votes.labels, self.classes, classes)
-        votes = replace(self.votes, labels=labels, n_classes=len(classes))
-        return self._replace(votes=votes, classes=classes)
 
 
 def read_votes(table: ArrayLike, columns: Any, unlabeled: Any) -> VoteTable:
@@ -260,7 +251,9 @@ def add_gold_items(
         verified = _list_by_item(verified, table.item_ids)
     verified = in_item_order(verified, table.item_ids, "verified")
     classes, _, review = add_verified(table.classes, unknown, verified, None, unlabeled, "votes")
-    return table.with_classes(classes), unknown if review is None else review.true_classes
+    votes = table.votes.with_classes(positions_in(classes, table.classes, "classes"), len(classes))
+    true_classes = unknown if review is None else review.true_classes
+    return table._replace(votes=votes, classes=classes), true_classes
 
 
 def _names_items(verified: ArrayLike, item_ids: np.ndarray) -> bool:

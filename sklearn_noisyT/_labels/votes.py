@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from .._inputs.labels import NO_LABEL
 from .._utils import constants
 from .._utils.typing import BoolArray, FloatArray, IntArray
+from . import NO_LABEL
 
 
 class Pairs(NamedTuple):
@@ -45,6 +45,10 @@ class Votes:
             labels=self.labels[votes],
             weights=self.weights[votes],
         )
+
+    def with_classes(self, positions: IntArray, n_classes: int) -> "Votes":
+        """Put the classes at ``positions`` among more."""
+        return replace(self, labels=positions[self.labels], n_classes=n_classes)
 
     @cached_property
     def pairs(self) -> Pairs:

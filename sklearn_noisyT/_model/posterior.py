@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._inputs.labels import NO_LABEL
+from .._labels import NO_LABEL
 from .._labels.candidates import CandidateClasses, SampledClasses
 from .._utils.algebra import normalize_rows
 from .._utils.arrays import to_host
@@ -79,9 +79,9 @@ class ClassPosterior:
         """Make each row certain of its true class, unless that is ``NO_LABEL``."""
         posterior = self.with_candidate(np.maximum(true_classes, 0))
         known = np.flatnonzero(true_classes != NO_LABEL)
-        class_proba, proba = np.copy(posterior.class_proba), np.copy(posterior.proba)
-        class_proba[known] = proba[known] = posterior.candidates[known].one_hot(true_classes[known])
-        return ClassPosterior(posterior.candidates, class_proba, proba)
+        proba = np.copy(posterior.proba)
+        proba[known] = posterior.candidates[known].one_hot(true_classes[known])
+        return replace(posterior, proba=proba)
 
     def reweight(self, ratio: FloatArray) -> "ClassPosterior":
         """Multiply by (n, m) ratios of a new likelihood of each row's label to the old one."""

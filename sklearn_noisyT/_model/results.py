@@ -93,8 +93,7 @@ def share_range(state: State, values_of: RowValues) -> tuple[float, float]:
     most = np.where(review.is_verified, expected, sizes)
     low, high = least.sum(), most.sum()
     if review.sample is not None:
-        if review.held_out is not None:
-            expected[review.held_out_rows] = values_of(review.held_out, review.held_out_rows)
+        expected[review.held_out_rows] = values_of(review.held_out(), review.held_out_rows)
         low, high = review.sample.total_range(expected, least, most, sizes)
     return float(low / sizes.sum()), float(high / sizes.sum())
 
@@ -110,9 +109,9 @@ def matrix_errors(state: State) -> FloatArray:
     if review is None or not review.has_guarantee:
         return standard_errors(state.posterior, state.labels, weights, transition)
     sample, rows = review.sample, review.held_out_rows
-    if sample is None or review.held_out is None or review.is_verified[state.is_labeled].all():
+    if sample is None or review.is_verified[state.is_labeled].all():
         return np.zeros_like(transition)
-    held_out = review.held_out.with_candidate(review.true_classes[rows])
+    held_out = review.held_out().with_candidate(review.true_classes[rows])
     residuals = held_out.candidates.one_hot(review.true_classes[rows]) - held_out.proba
     residuals *= weights[rows, None]
 

@@ -1,12 +1,14 @@
 """The state: all that is known of each row's true class."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
-from .._inputs.labels import NO_LABEL, positions_in
+from .._inputs.labels import positions_in
+from .._labels import NO_LABEL
 from .._labels.matrices import transition_from_counts, widen_matrices
 from .._labels.votes import Votes
 from .._utils.algebra import normalize_rows
@@ -117,6 +119,7 @@ class State:
             labels=new_codes[self.labels],
             posterior=self.posterior.with_classes(positions, len(classes)),
             triples=None if self.triples is None else new_codes[self.triples],
+            votes=self.votes and self.votes.with_classes(positions, len(classes)),
             label_columns=None,  # which only a classifier reads, and it knows all classes at once
             given_probas=tuple(proba @ placing for proba in self.given_probas),
             learnt=learnt,
@@ -131,8 +134,9 @@ class Review:
     true_classes: IntArray  # (n,): NO_LABEL for a row without an answer
     sample: Sample | None  # None unless some labelled rows were drawn at random
     # The answered rows that had a chance of being drawn, and their posterior without their answers.
+    # That takes five more fits of the correction, and so waits until an interval is asked for.
     held_out_rows: IntArray
-    held_out: ClassPosterior | None
+    held_out: Callable[[], ClassPosterior]
     has_false_chances: bool  # whether all rows were taken as hand-picked, against review_proba
     has_hidden_errors: bool  # whether they show errors that even the corrected posterior misses
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from .._features.order import SampleOrder
 from .._features.space import FeatureSpace, Rows, Samples
-from .._inputs.labels import NO_LABEL
 from .._inputs.parameters import draw_seed
+from .._labels import NO_LABEL
 from .._labels.candidates import CandidateClasses, SampledClasses, candidates_from_scores
 from .._utils import constants
 from .._utils.arrays import place_like

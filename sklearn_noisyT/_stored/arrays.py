@@ -2,8 +2,7 @@
 
 import io
 import json
-from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -30,8 +29,8 @@ def pack(stored: dict[str, Any]) -> bytes:
     return content.getvalue()
 
 
-def unpack(path: Path) -> dict[str, Any]:
-    with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
+def unpack(file: BinaryIO) -> dict[str, Any]:
+    with np.load(file, allow_pickle=False) as arrays:
 
         def find_array(value: dict[str, Any]) -> Any:
             if list(value) == ["__objects__"]:

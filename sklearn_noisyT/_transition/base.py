@@ -58,7 +58,7 @@ from .._inputs.parameters import (
 from .._inputs.tables import append_columns
 from .._inputs.verified import Review, add_verified, warn_if_reordered
 from .._model.evidence import Evidence, update
-from .._model.evidence.answers import Answers
+from .._model.evidence.answers import Answers, corrected_class_proba
 from .._model.evidence.local import Field, LocalColumns, column_offsets, move_matrices
 from .._model.evidence.sources import Sources, source_noise
 from .._model.results import (
@@ -407,8 +407,10 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
         )
         self._warn_if_unreliable(fit)
         posterior = fit.state.posterior
+        with execution_context(self.n_jobs):
+            class_proba = corrected_class_proba(fit.state)
         rows = TrainingRows(
-            class_proba=posterior.candidates.to_matrix(posterior.class_proba),
+            class_proba=class_proba,
             posterior=posterior.candidates.to_matrix(posterior.proba),
         )
         if self._field is not None:

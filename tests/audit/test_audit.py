@@ -114,7 +114,7 @@ def test_neither_the_batches_nor_their_order_matter(audit):
 
 def test_a_row_that_nobody_can_tell_is_not_asked_again_and_widens_the_interval(audit):
     other, rows = copy.deepcopy(audit), answer(audit, TRUE, 150)
-    other.tell(other.ask(150), np.where(np.arange(150) % 10 == 5, None, TRUE[rows]))
+    other.tell(other.ask(150), np.where(np.arange(150) % 10 == 0, None, TRUE[rows]))
     assert not np.isin(rows, other.ask(600)).any()
     assert (other.summary["n_verified"], other.summary["n_passed_over"]) == (135, 15)
     widths = [np.ptp(one.summary["noise_rate_range"]) for one in (audit, other)]
@@ -307,6 +307,14 @@ def test_a_loaded_audit_goes_on_as_the_saved_one_does(kind, tmp_path, monkeypatc
     elif kind == "table":  # whose boosted model could only be pickled
         with pytest.raises(ValueError, match="needs a refit"):
             loaded.estimator.predict_label_errors(table, table.label)
+
+
+def test_a_pickle_is_plain_and_keeps_the_answers(audit):
+    answer(audit, TRUE, 40)
+    content = pickle.dumps(audit)
+    assert b"sklearn_noisyT._" not in content
+    assert pickle.loads(content).summary == audit.summary
+    assert_array_equal(pickle.loads(content).ask(20), audit.ask(20))
 
 
 def test_two_copies_of_an_audit_lose_none_of_each_others_answers(audit, tmp_path):

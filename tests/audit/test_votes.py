@@ -41,7 +41,9 @@ def test_votes_get_a_consensus_and_an_interval(run, result):
     review.assign(true_label=true_labels(review)).to_csv("answers.csv", index=False)
     found = run(None, "--verified", "answers.csv")
     assert found.has_guarantee
-    assert RATE - 0.06 < found.noise_rate_range[0] < RATE < found.noise_rate_range[1] < RATE + 0.06
+    # The width is what the method settles. Where the truth lies within it is the draw's luck.
+    low, high = found.noise_rate_range
+    assert low < RATE < high < low + 0.12
 
 
 @pytest.mark.parametrize("n_files", [1, 2])

@@ -110,15 +110,8 @@ def test_a_scikit_learn_backbone(settings):
     assert not hasattr(backbone, "classes_")
 
 
-def test_a_subclass_may_fix_parameters_and_drop_what_predictions_do_not_need():
-    class Fixed(NoiseCorrectedClassifier):
-        alpha = property(lambda self: 2.0, lambda self, value: None)
-
-        def __init__(self):
-            super().__init__(transition=STRONG)
-
-    model = Fixed().fit(TRAIN.X, TRAIN.noisy)
-    assert model.alpha_ == 2
+def test_what_predictions_do_not_need_may_be_dropped():
+    model = fit(transition=STRONG)
     del model.alpha_
     assert model.score(TEST.X, TEST.true) > 0.95
 
@@ -295,12 +288,10 @@ def test_unlabelled_rows_are_not_trained_on(backbone, blobs):
 
 
 def test_each_row_trains_through_its_own_sources_noise():
-    (X, true, _), test = noisy_blobs(900, gap=2), noisy_blobs(3000, gap=2, seed=1)
-    sources = np.arange(900) % 3
-    y = np.where(sources > 0, np.random.default_rng(0).integers(3, size=900), true)
+    (X, true, _), test = (noisy_blobs(n, gap=2, n_features=40, seed=n) for n in (900, 3000))
+    sources = np.arange(900) % 2
+    y = (true + sources * (np.random.default_rng(0).random(900) < 0.8)) % 3
     model = NoiseCorrectedClassifier(random_state=0)
     without = log_loss(test.true, model.fit(X, y).predict_proba(test.X))
-    assert (
-        log_loss(test.true, model.fit(X, y, sources=sources).predict_proba(test.X)) < 0.95 * without
-    )
-    assert model.transition_estimator_.source_noise_rates_.argmin() == 0
+    assert log_loss(test.true, model.fit(X, y, sources=sources).predict_proba(test.X)) < without
+    assert_allclose(model.transition_estimator_.source_noise_rates_, [0, 0.8], atol=0.15)

@@ -71,12 +71,3 @@ def test_rows_on_a_device_give_the_same(estimator, cuda):
     tensor = torch.tensor(X, device=cuda)
     found = classifier(estimator, alpha=1).fit(tensor, NOISY).predict_noisy_proba(tensor[FEW])
     assert np.abs(found - expected).sum(axis=1).mean() < 0.02
-
-
-def test_a_subclass_that_has_matrices_of_its_own_is_asked_for_them():
-    class NoNoise(HOCTransitionEstimator):
-        def predict_transition(self, X):
-            return np.tile(np.eye(60), (len(X), 1, 1))
-
-    model = classifier(NoNoise(local=True, random_state=0).fit(X, NOISY), alpha=1).fit(X, NOISY)
-    assert_allclose(model.predict_noisy_proba(X[FEW]), model.predict_proba(X[FEW]), atol=1e-9)

@@ -18,7 +18,6 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from samples import noisy_blobs, noisy_texts, orders, regional_blobs, text_model
 from sklearn_noisyT import HOCTransitionEstimator, NoiseCorrectedClassifier, noise
-from sklearn_noisyT._classifier import sources
 
 STRONG = np.array([[0.55, 0.45, 0], [0, 0.9, 0.1], [0, 0, 1]])
 
@@ -118,14 +117,16 @@ class Mistaken(HOCTransitionEstimator):
 
 
 @pytest.mark.parametrize("backbone", ["linear", LogisticRegression()], ids=str)
-def test_the_default_backs_off_from_a_correction_that_fits_worse(backbone, monkeypatch):
+def test_the_default_backs_off_from_a_correction_that_fits_worse(backbone):
     X, y, _ = noisy_blobs(900, gap=3)
     assert classifier(backbone).fit(X, y).correction_ == "forward"
-    assert classifier(backbone, transition=Mistaken()).fit(X, y).correction_ == "forward"
+    assert (
+        classifier(backbone, transition=Mistaken(), recipe="once").fit(X, y).correction_
+        == "forward"
+    )
 
-    monkeypatch.setattr(sources, "HOCTransitionEstimator", Mistaken)
     with pytest.warns(UserWarning, match="trained on the labels as given"):
-        model = classifier(backbone).fit(X, y)
+        model = classifier(backbone, transition=Mistaken()).fit(X, y)
     assert model.correction_ == "none"
     plain = classifier(backbone, correction="none").fit(X, y)
     assert np.abs(model.predict_proba(X) - plain.predict_proba(X)).mean() < 0.005

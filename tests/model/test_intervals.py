@@ -1,6 +1,7 @@
 """The guarantee, by simulation: 1,000 draws for each of several models, most of them wrong."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -57,7 +58,9 @@ def test_the_interval_and_the_standard_errors_hold(name):
         answers[drawn] = true[drawn]
         assert not design.contradicts_chances(chances, answers >= 0, error_proba)
         sample = Sample.of([Draw(drawn, chances)], ALL)
-        review = Review(before, answers, sample, drawn, model[drawn], False, False)
+        review = Review(
+            before, answers, sample, drawn, partial(model.__getitem__, drawn), False, False
+        )
         state = replace(before, posterior=model.with_facts(answers), review=review)
         low, high = share_range(state, lambda posterior, rows: posterior.error_proba(LABELS[rows]))
         is_near = abs(state.transition - realised) <= 1.96 * matrix_errors(state)

@@ -46,7 +46,7 @@ def test_what_follows_from_the_posterior(sampled):
     assert_allclose(found.error_proba(LABELS), [15 / 39, 2 / 37, 0], atol=1e-6)
     assert_array_equal(found.likeliest_classes(), [1, 0, 0])
     expected_counts = np.column_stack([POSTERIOR[1], POSTERIOR[0], np.zeros(3)])
-    assert_allclose(found[:2].counts(LABELS[:2]), expected_counts, atol=1e-6)
+    assert_allclose(found[:2].counts(LABELS[:2], np.ones(2)), expected_counts, atol=1e-6)
 
 
 def test_a_rows_own_matrix_takes_the_place_of_the_global_one():

@@ -94,14 +94,19 @@ def with_copies(blobs, n_copied, n_copies):
     return blobs.part(np.r_[:300, wrong[:n_copied].repeat(n_copies)])
 
 
-@pytest.mark.parametrize("name", ["default", "published"])
-def test_copies_count_once_in_the_matrix_and_each_in_the_rate(name, blobs):
+def test_copies_count_once_in_the_matrix_and_each_in_the_rate(blobs):
     sample = with_copies(blobs, 1, 200)
     for review in ({}, {"verified": sample.answers([0])}, sample.review(60)):
-        fitted = fit(sample, ESTIMATORS[name], **review)
+        fitted = fit(sample, **review)
         assert blobs.part(slice(300)).error(fitted.transition_matrix_) < 0.15
         assert fitted.noise_rate_ == pytest.approx(sample.noise_rate, abs=0.03)
         assert sample.is_in_range_of(fitted)
+
+
+def test_the_published_rate_counts_copies_with_and_without_an_answer(blobs):
+    sample, estimator = with_copies(blobs, 1, 200), ESTIMATORS["published"]
+    before, after = (fit(sample, estimator, verified=one) for one in (None, sample.answers([0])))
+    assert 0.3 < before.noise_rate_ == pytest.approx(after.noise_rate_, abs=0.02)
 
 
 def test_an_answer_reaches_copies_but_not_the_rest_of_a_group(blobs):

@@ -7,8 +7,9 @@ import torch
 from sklearn_noisyT import HOCTransitionEstimator, NoiseCorrectedClassifier
 from sklearn_noisyT._inputs import labels
 from sklearn_noisyT._labels.candidates import SampledClasses
-from sklearn_noisyT._model import sources
+from sklearn_noisyT._model.evidence import sources
 from sklearn_noisyT._model.posterior import ClassPosterior
+from sklearn_noisyT._model.state import State
 from sklearn_noisyT._utils import memory
 from sklearn_noisyT._utils.arrays import place
 
@@ -40,7 +41,12 @@ def test_the_cells_of_many_sources_do_not_overflow():
     n_classes, last = 1000, np.array([999], dtype=np.int32)
     proba = np.zeros((1, 1))
     candidates = SampledClasses(n_classes, last[:, None], proba)
-    cells = sources._cells(ClassPosterior(candidates, proba, proba), last, 3 * last)
+    cells = sources._cells(
+        State.of_separate_rows(
+            np.arange(n_classes), last, ClassPosterior(candidates, proba, proba)
+        ),
+        3 * last,
+    )
     assert cells.item() == (3 * 999 + 1) * n_classes**2 - 1
 
 

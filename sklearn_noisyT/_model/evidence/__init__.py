@@ -30,10 +30,8 @@ def update(state: State, evidence: Evidence) -> State:
     because the posterior that they correct is no longer such a product.
     """
     votes, local, sources, answers = evidence
-    if answers is not None:
-        state = state.with_classes(answers.classes)
     if votes is not None:
-        state = with_votes(state, votes, None if answers is None else answers.true_classes)
+        state = with_votes(state, votes, answers)
     if local is not None:
         state = with_local_noise(state, local)
     if sources is not None:

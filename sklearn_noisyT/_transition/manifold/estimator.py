@@ -15,13 +15,14 @@ from ..._estimate.estimate import Estimate
 from ..._estimate.memory import refined_memory, require_fit_memory
 from ..._estimate.training_set import TrainingSet
 from ..._features.duplicates import hash_rows
-from ..._inputs.labels import NO_LABEL, encode_labels, recode_known
+from ..._inputs.labels import encode_labels, recode_known
 from ..._inputs.parameters import (
     check_number,
     check_option,
     draw_seed,
     warn_of_unused,
 )
+from ..._labels import NO_LABEL
 from ..._model.evidence.local import LocalColumns
 from ..._model.state import State
 from ..._scores.reference import default_reference_size

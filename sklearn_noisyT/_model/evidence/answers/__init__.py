@@ -2,14 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from ...._inputs.labels import NO_LABEL
+from ...._labels import NO_LABEL
 from ...._utils import constants
 from ...._utils.blocks import map_blocks
-from ...._utils.typing import FloatArray, IntArray
+from ...._utils.typing import FloatArray, HostMatrix, IntArray
 from ...intervals import Draw, Sample
 from ...posterior import ClassPosterior
 from ...sampling import contradicts_chances, lacks_confirmations
@@ -33,6 +34,7 @@ class Answers(NamedTuple):
 
 def with_answers(state: State, answers: Answers) -> State:
     """Learn a correction from the answers, apply it to all rows, and make the answers facts."""
+    state = state.with_classes(answers.classes)
     rows = CorrectionInput.of(state)
     if learnt := state.learnt.get("answers"):
         return replace(state, posterior=correct(learnt["correction"], rows))
@@ -47,18 +49,15 @@ def with_answers(state: State, answers: Answers) -> State:
     correction = trainer.fit()
     corrected = correct(correction, rows)
 
-    held_out_rows, held_out = np.empty(0, dtype=int), None
-    if sample is not None:
-        needs_residual = is_verified & state.is_labeled & (sample.chances > 0)
-        held_out_rows = state.shuffled[needs_residual[state.shuffled]]
-        held_out = _cross_fit(state, trainer, held_out_rows)
+    needs_residual = is_verified & state.is_labeled & (sample is not None and sample.chances > 0)
+    held_out_rows = state.shuffled[needs_residual[state.shuffled]]
 
     review = Review(
         before=state,
         true_classes=true_classes,
         sample=sample,
         held_out_rows=held_out_rows,
-        held_out=held_out,
+        held_out=cache(partial(_cross_fit, state, trainer, held_out_rows)),
         has_false_chances=draws is None,
         has_hidden_errors=_shows_hidden_errors(corrected, state.labels, true_classes),
     )
@@ -71,6 +70,16 @@ def with_answers(state: State, answers: Answers) -> State:
     )
 
 
+def corrected_class_proba(state: State) -> HostMatrix:
+    """Return the (n, K) probabilities without each row's own label, but with all the answers."""
+    posterior = replace(state.posterior, proba=state.posterior.class_proba)
+    if state.review is not None:
+        rows = CorrectionInput.of(state.review.before).without_labels()
+        posterior = correct(state.learnt["answers"]["correction"], rows)
+        posterior = posterior.with_facts(with_copies(state.review.true_classes, state.copies))
+    return posterior.candidates.to_matrix(posterior.proba)
+
+
 def with_copies(true_classes: IntArray, copies: IntArray) -> IntArray:
     """Give each row without an answer that of its copies, unless theirs differ."""
     answered = np.flatnonzero(true_classes != NO_LABEL)
@@ -81,10 +90,8 @@ def with_copies(true_classes: IntArray, copies: IntArray) -> IntArray:
     return np.where(true_classes == NO_LABEL, by_original[copies], true_classes)
 
 
-def _cross_fit(state: State, trainer: CorrectionTrainer, rows: IntArray) -> ClassPosterior | None:
+def _cross_fit(state: State, trainer: CorrectionTrainer, rows: IntArray) -> ClassPosterior:
     """Return the posterior that answered rows would have without the answers of their own fold."""
-    if not len(rows):
-        return None
 
     def predict(fold: IntArray) -> ClassPosterior:
         other_answers = trainer.true_classes.copy()

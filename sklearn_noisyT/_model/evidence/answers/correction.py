@@ -19,7 +19,7 @@ from typing import NamedTuple, TypedDict
 
 import numpy as np
 
-from ...._inputs.labels import NO_LABEL
+from ...._labels import NO_LABEL
 from ...._utils import constants
 from ...._utils.algebra import softmax, squared_norms
 from ...._utils.arrays import column_major, to_dense, to_host
@@ -96,22 +96,40 @@ def root_proba(posterior: ClassPosterior) -> FloatArray:
 
 def kernel(landmarks: Landmarks, rows: CorrectionInput) -> FloatArray:
     """Return the (n, r) prior covariance between a class's logit in the rows and the landmarks."""
-    # In place, and not by scikit-learn's rbf_kernel, with which a correction takes twice as long.
-    points, gamma = rows.points.astype(np.float32), landmarks["gamma"]
-    covariance = points @ (2 * gamma * landmarks["points"].T)
-    covariance -= gamma * squared_norms(points)[:, None]
-    covariance -= gamma * squared_norms(landmarks["points"])
-    np.minimum(covariance, 0, out=covariance)  # as rounding may leave far points above it
-    np.exp(covariance, out=covariance)
-    covariance *= constants.POINT_PRIOR_SCALE**2
+    by_point = _gaussian(
+        rows.points, landmarks["points"], landmarks["gamma"], constants.POINT_PRIOR_SCALE
+    )
+    by_point += _gaussian(
+        root_proba(rows.posterior),
+        landmarks["root_proba"],
+        2,
+        constants.PROBA_PRIOR_SCALE,
+        are_unit=True,
+    )
+    by_point += constants.CLASS_PRIOR_SCALE**2
+    return by_point
 
-    # For vectors of length 1, exp(-2 |a - b|^2) is exp(4 a . b - 4).
-    by_proba = root_proba(rows.posterior) @ (4 * landmarks["root_proba"].T)
-    np.exp(by_proba, out=by_proba)
-    by_proba *= constants.PROBA_PRIOR_SCALE**2 * math.exp(-4)
-    covariance += by_proba
-    covariance += constants.CLASS_PRIOR_SCALE**2
-    return covariance
+
+def _gaussian(
+    points: FloatArray, others: FloatArray, gamma: float, scale: float, *, are_unit: bool = False
+) -> FloatArray:
+    """Return ``scale^2 exp(-gamma |a - b|^2)``, for all pairs of a point and another.
+
+    With two more columns, one product gives the exponent. With scikit-learn's ``rbf_kernel``, a
+    correction takes twice as long.
+    """
+    points, others = points.astype(np.float32), others.astype(np.float32)
+    own_norms, other_norms = (
+        np.ones(len(a), "f4") if are_unit else squared_norms(a) for a in (points, others)
+    )
+    log_variance = 2 * math.log(scale)
+    left = np.column_stack([points, own_norms, np.ones_like(own_norms)])
+    right = np.column_stack(
+        [2 * gamma * others, np.full_like(other_norms, -gamma), log_variance - gamma * other_norms]
+    )
+    exponents = left @ right.T
+    np.minimum(exponents, log_variance, out=exponents)  # as rounding may leave far points above it
+    return np.exp(exponents, out=exponents)
 
 
 def correction_scores(rows: CorrectionInput) -> FloatArray:
@@ -126,41 +144,34 @@ def correction_scores(rows: CorrectionInput) -> FloatArray:
     return np.stack([is_label, *(np.log(proba + floor) for proba in probas)])
 
 
-def _corrected_proba(
-    correction: Correction, rows: CorrectionInput, class_shifts: FloatArray
-) -> FloatArray:
-    posterior, labels = rows.posterior, rows.labels
-    candidates, coefficients = posterior.candidates, correction["coefficients"]
-    scores = correction_scores(rows)
-    logits = scores[1] + np.tensordot(coefficients["weights"], scores, axes=1)
-    logits += candidates.take_rows(coefficients["pairs"], labels)
-    logits += class_shifts
-    proba = softmax(to_host(column_major(candidates.without_repeats(logits))))
-    ranks = doubt_ranks(correction["doubt_quantiles"], doubts(posterior, labels))
-    support = correction["support"][ranks, None]
-    return (1 - support) * posterior.proba + support * proba
-
-
 def correct(correction: Correction | None, rows: CorrectionInput) -> ClassPosterior:
-    """Return the corrected posterior. Its class probabilities are those of rows without labels.
+    """Return the corrected posterior, whose class probabilities stay as they were.
 
     Among many classes, each row gains as a candidate the class whose logit rises most.
     """
     if correction is None:
         return rows.posterior
-    landmarks, coef = correction["landmarks"], correction["coefficients"]["coef"]
+    landmarks, coefficients = correction["landmarks"], correction["coefficients"]
 
     def correct_block(block: slice) -> ClassPosterior:
         part = rows.select(block)
-        class_shifts = kernel(landmarks, part) @ coef
-        part = part.with_candidate(class_shifts.argmax(axis=1))
-        candidates = part.posterior.candidates
-        class_shifts = to_host(candidates.select(class_shifts))
-        return ClassPosterior(
-            candidates,
-            class_proba=_corrected_proba(correction, part.without_labels(), class_shifts),
-            proba=_corrected_proba(correction, part, class_shifts),
+        class_shifts = np.vstack(
+            [
+                kernel(landmarks, part.select(few)) @ coefficients["coef"]
+                for few in row_blocks(len(part.labels), len(landmarks["points"]), 2**18)
+            ]
         )
+        part = part.with_candidate(class_shifts.argmax(axis=1))
+        posterior, candidates = part.posterior, part.posterior.candidates
+        scores = correction_scores(part)
+        logits = scores[1] + np.tensordot(coefficients["weights"], scores, axes=1)
+        logits += candidates.take_rows(coefficients["pairs"], part.labels)
+        logits += candidates.select(class_shifts)
+        proba = softmax(to_host(column_major(candidates.without_repeats(logits))))
 
-    blocks = row_blocks(len(rows.labels), sum(coef.shape), 2**18)
+        ranks = doubt_ranks(correction["doubt_quantiles"], doubts(posterior, part.labels))
+        support = correction["support"][ranks, None]
+        return replace(posterior, proba=(1 - support) * posterior.proba + support * proba)
+
+    blocks = row_blocks(len(rows.labels), rows.posterior.candidates.n_classes + 40, 2**18)
     return ClassPosterior.concatenate(map_blocks(correct_block, blocks))

@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 from scipy.special import logit
 from sklearn.metrics.pairwise import rbf_kernel
 
-from ...._inputs.labels import NO_LABEL
+from ...._labels import NO_LABEL
 from ...._utils import constants
 from ...._utils.algebra import softmax
 from ...._utils.arrays import column_major, to_host

@@ -8,15 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...._inputs.labels import NO_LABEL
+from ...._inputs.labels import recode_known
 from ...._inputs.votes import VoteTable
 from ...._labels.candidates import CandidateClasses
 from ...._labels.matrices import agreement_gain
 from ...._utils import constants
 from ...._utils.algebra import normalize_rows
-from ...._utils.typing import FloatArray, IntArray
+from ...._utils.typing import FloatArray
 from ...posterior import ClassPosterior
 from ...state import State
+from ..answers import Answers
 from .em import VoteEvidence, VoteFit, fit_votes
 from .start import start_from_gold
 from .summary import NO_AGREEMENT, find_vote_doubts, fitted_annotators, plausible_range
@@ -28,14 +29,15 @@ class Voting(NamedTuple):
     has_varied_features: bool = False
 
 
-def with_votes(state: State, voting: Voting, true_classes: IntArray | None) -> State:
+def with_votes(state: State, voting: Voting, answers: Answers | None) -> State:
     """Run EM from the state's posterior. Its class scores, if it has any, are the items' priors.
 
-    The (n,) ``true_classes`` of gold items teach how each annotator errs. They become facts later,
+    Answered items, which are called gold, teach how each annotator errs. They become facts later,
     in the answers' own step.
     """
-    votes = voting.table.with_classes(state.classes).votes
-    gold = np.full(votes.n_items, NO_LABEL) if true_classes is None else true_classes
+    votes = voting.table.votes
+    answers = answers or Answers.none(state.classes, votes.n_items)
+    gold = recode_known(answers.true_classes, answers.classes, state.classes)
     evidence, scores = VoteEvidence.of(votes, gold), None
     if state.has_signal:
         scores = np.log(normalize_rows(state.posterior.class_proba + constants.PROBABILITY_FLOOR))

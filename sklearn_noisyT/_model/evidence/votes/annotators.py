@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import log_softmax
 
-from ...._inputs.labels import NO_LABEL
+from ...._labels import NO_LABEL
 from ...._labels.votes import Votes
 from ...._utils import constants
 from ...._utils.algebra import softmax

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.optimize import Bounds, minimize
 from scipy.special import log_softmax, logsumexp
 
-from ...._inputs.labels import NO_LABEL
+from ...._labels import NO_LABEL
 from ...._labels.votes import Votes
 from ...._utils import constants
 from ...._utils.algebra import normalize_rows, softmax
