@@ -11,7 +11,7 @@ from ._inputs.parameters import make_rng
 from ._inputs.votes import add_gold_items, in_item_order, read_votes
 from ._labels import NO_LABEL
 from ._model.evidence import Evidence, update
-from ._model.evidence.answers import Answers
+from ._model.evidence.answers import Answers, corrected_class_proba
 from ._model.evidence.votes.summary import annotator_matrices, fitted_annotators, relabel_order
 from ._model.results import unreliability_warning
 from ._utils.algebra import normalize_rows
@@ -115,6 +115,7 @@ def transition_from_annotations(
         if X is not None and not state.has_signal:
             warn_caller(_USELESS_FEATURES)
         state = update(state, Evidence(votes=voting, answers=answers))
+        class_sizes = corrected_class_proba(state).sum(axis=0, dtype=float)
 
     if message := unreliability_warning(state):
         warn_caller(message, UnreliableEstimateWarning)
@@ -122,7 +123,7 @@ def transition_from_annotations(
     annotators = fitted_annotators(table.votes, proba, state.learnt["votes"]["n_pseudo"])
     return Bunch(
         transition_matrix=annotators.pooled,
-        class_prior=proba.mean(axis=0),
+        class_prior=normalize_rows(class_sizes),
         classes=table.classes,
         posterior=proba,
         item_ids=table.item_ids,

@@ -32,6 +32,7 @@ ESTIMATORS = [
     NoiseCorrectedClassifier(random_state=0),
     NoiseCorrectedClassifier("mlp", max_epochs=8, learning_rate=0.01, random_state=0),
 ]
+DEFAULTS = [ESTIMATORS[0], ESTIMATORS[3], ESTIMATORS[4]]  # one of each class
 every_estimator = pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
 
 
@@ -45,10 +46,19 @@ def expected_failures(estimator):
     return {}
 
 
+@allow_doubts
+@checks.parametrize_with_checks(DEFAULTS, expected_failed_checks=expected_failures)
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
 @pytest.mark.slow
 @allow_doubts
-@checks.parametrize_with_checks(ESTIMATORS, expected_failed_checks=expected_failures)
-def test_estimator_checks(estimator, check):
+@checks.parametrize_with_checks(
+    [estimator for estimator in ESTIMATORS if estimator not in DEFAULTS],
+    expected_failed_checks=expected_failures,
+)
+def test_estimator_checks_with_other_settings(estimator, check):
     check(estimator)
 
 

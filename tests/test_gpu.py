@@ -30,7 +30,6 @@ from sklearn_noisyT._features import projection
 from sklearn_noisyT._features.exact import exact_neighbors, torch_neighbors
 from sklearn_noisyT._labels.candidates import SampledClasses
 from sklearn_noisyT._training.linear import solver
-from sklearn_noisyT._utils import constants
 from sklearn_noisyT._utils.algebra import unit_rows
 from sklearn_noisyT._utils.arrays import to_device, to_host
 
@@ -165,7 +164,7 @@ def test_no_more_than_a_sample_of_the_embeddings_leaves_the_device(estimator, mo
 @pytest.mark.slow
 def test_the_trial_of_models_takes_a_sample_of_a_bounded_size(monkeypatch):
     monkeypatch.setattr(projection, "_SAMPLE_SIZE", 0)
-    monkeypatch.setattr(constants, "TRIAL_ROWS", (1000, 1000))
+    monkeypatch.setattr("sklearn_noisyT._scores.automatic.TRIAL_ROWS", (1000, 1000))
 
     def downloaded_rows(n_rows):
         X, _, y = noisy_blobs(n_rows, n_features=77)

@@ -18,7 +18,6 @@ from sklearn_noisyT import (
 )
 from sklearn_noisyT._classifier import prediction
 from sklearn_noisyT._training.linear import loss, solver
-from sklearn_noisyT._utils import constants
 from sklearn_noisyT._utils.arrays import cast
 from sklearn_noisyT._utils.blocks import row_blocks
 
@@ -55,7 +54,7 @@ def mapped(tmp_path_factory):
     ids=lambda estimator: type(estimator).__name__,
 )
 def test_a_large_memmap_is_never_copied_whole(mapped, estimator, monkeypatch):
-    monkeypatch.setattr(constants, "REFERENCE_ROWS", 2000)
+    monkeypatch.setattr("sklearn_noisyT._scores.reference.REFERENCE_ROWS", 2000)
     monkeypatch.setattr(loss, "CACHE_BYTES", 2**24)
     monkeypatch.setattr(solver, "_SELECTION_ROWS", 2000)
     X, true, noisy = mapped
@@ -75,7 +74,8 @@ def test_a_large_memmap_is_never_copied_whole(mapped, estimator, monkeypatch):
 def test_sampled_classes_give_the_result_of_all_classes(monkeypatch, gap):
     sample = many_classes(gap=gap)
     listed = fit(*sample[::2])
-    monkeypatch.setattr(constants, "MAX_DENSE_CLASSES", 100)
+    for module in ("_labels.candidates", "_scores.reference"):
+        monkeypatch.setattr(f"sklearn_noisyT.{module}.MAX_DENSE_CLASSES", 100)
     dense = fit(*sample[::2])
     assert listed.noise_rate_ == pytest.approx(dense.noise_rate_, abs=0.02)
     assert sample.error(listed.transition_matrix_) < sample.error(dense.transition_matrix_) + 0.03

@@ -11,10 +11,10 @@ from sklearn.frozen import FrozenEstimator
 
 from .._inputs.labels import positions_in
 from .._inputs.matrices import check_transition_matrix, matrix_positions
+from .._labels.candidates import MAX_DENSE_CLASSES
 from .._model.row_noise import RowNoise
 from .._transition.base import BaseTransitionEstimator
 from .._transition.protocol import ExtendedTransitionEstimator, TransitionEstimator
-from .._utils import constants
 from .._utils.algebra import normalize_rows
 from .._utils.arrays import select_rows, to_host
 from .._utils.typing import ArrayLike, FloatArray, IntArray, Matrix
@@ -59,7 +59,7 @@ def without_matrices(
 ) -> BaseTransitionEstimator | None:
     """Return the estimator itself, if the classes are many and it can do without whole matrices."""
     own = unfrozen(estimator)
-    if not isinstance(own, BaseTransitionEstimator) or len(classes) <= constants.MAX_DENSE_CLASSES:
+    if not isinstance(own, BaseTransitionEstimator) or len(classes) <= MAX_DENSE_CLASSES:
         return None
     return own if own._has_plain_field() and np.array_equal(own.classes_, classes) else None
 

@@ -17,10 +17,10 @@ from .._inputs.labels import (
 )
 from .._inputs.matrices import check_class_proba
 from .._inputs.parameters import draw_seed, make_rng
+from .._labels.candidates import MAX_DENSE_CLASSES
 from .._model.row_noise import RowNoise
 from .._stored.estimator import StoredEstimator
 from .._transition.manifold.estimator import ManifoldTransitionEstimator
-from .._utils import constants
 from .._utils.arrays import is_module, is_tensor
 from .._utils.devices import check_device
 from .._utils.messages import warn_caller
@@ -41,6 +41,14 @@ from .parameters import check_parameters, warn_of_unused_settings
 from .prediction import Predictor
 from .sources import EstimatedNoise, given_noise, is_default_method
 
+# The share of the loss that recipe="auto" gives to the estimator's posterior. With few rows a
+# class, forward correction alone still fits much of the noise. The second holds once rows have been
+# verified, as the posterior then knows of errors that no matrix describes. Tuned on five of the
+# benchmark sets.
+SOFT_LABEL_WEIGHTS = (0.15, 0.5)
+# From this many verified rows on, that second share applies, and the default never backs off. By
+# judgement: fewer rows hardly move the posterior.
+MIN_VERIFIED_ROWS = 25
 _BACKED_OFF = (
     "The estimate is unreliable: {}. So the backbone was trained on the labels as given, and "
     "correction_ is 'none'. To correct all the same, pass recipe='once'."
@@ -428,17 +436,17 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         )
         runtime = {"device": self.device, "n_jobs": self.n_jobs, "verbose": self.verbose}
         # Backward correction inverts each row's matrix, at K ** 3 steps a row.
-        allow_local = self.correction != "backward" or n_classes <= constants.MAX_DENSE_CLASSES
+        allow_local = self.correction != "backward" or n_classes <= MAX_DENSE_CLASSES
         class_model = self.backbone if backbone.reads_given_input else "auto"
         estimated = EstimatedNoise(
             template, targets, fit_params, runtime, allow_local, inputs, class_model
         )
         is_auto, is_forward = self.recipe == "auto", self.correction == "forward"
         # A right correction of consistent errors fits the labels worse, so they are no test of it.
-        is_checked = targets.n_verified >= constants.MIN_VERIFIED_ROWS
+        is_checked = targets.n_verified >= MIN_VERIFIED_ROWS
         soft_label_weight = self.soft_label_weight
         if soft_label_weight is None:
-            soft_label_weight = constants.SOFT_LABEL_WEIGHTS[is_checked] if is_auto else 0
+            soft_label_weight = SOFT_LABEL_WEIGHTS[is_checked] if is_auto else 0
         return FitTask(
             X=inputs.for_backbone(backbone.reads_given_input),
             embeddings=inputs.features if are_embeddings else None,

@@ -3,7 +3,6 @@
 import numpy as np
 
 from .._labels.matrices import invert_transition
-from .._utils import constants
 from .._utils.algebra import normalize_rows
 from .._utils.execution import no_progress
 from .._utils.typing import FloatArray, IntArray
@@ -11,6 +10,14 @@ from .counts import count_consensus, distinct_triples
 from .em import fit_triples
 from .solver import solve_consensus
 
+# The factor on the published method's standard errors, as neighbouring triples share labels. Set on
+# generated data.
+SHARED_LABEL_FACTOR = 1.3
+# The bootstrap has this many draws, and is skipped beyond this many classes. A bound on cost.
+N_BOOTSTRAPS = 16
+MAX_BOOTSTRAP_CLASSES = 15
+# The damping of an inverse of T that should be nearly exact. By judgement: enough for a singular T.
+WEAK_DAMPING = 1e-4
 _MAX_VALUES = 2**23
 _N_STEPS = 200
 
@@ -26,7 +33,7 @@ def clusterability(triples: IntArray, transition: FloatArray) -> tuple[float, Fl
         soft[i, j] ∝ mean of U[a, i] (U[b, j] + U[c, j])
     """
     n_classes = len(transition)
-    inverse = invert_transition(transition, constants.WEAK_DAMPING)
+    inverse = invert_transition(transition, WEAK_DAMPING)
     distinct, counts = distinct_triples(triples[: _MAX_VALUES // n_classes], n_classes)
     own, first, second = inverse[distinct.T]
     share = counts @ (own * first * second).sum(axis=1) / counts.sum()
@@ -41,7 +48,7 @@ def soft_model_clusterability(triples: IntArray, n_classes: int) -> tuple[float,
     follow ``soft @ T``.
     """
     model = fit_triples(triples, n_classes, soft=True)
-    inverse = invert_transition(model.transition, constants.WEAK_DAMPING)
+    inverse = invert_transition(model.transition, WEAK_DAMPING)
     soft = normalize_rows(np.maximum(model.neighbor_transition @ inverse, 1e-12))
     return float(model.prior @ np.diag(soft) ** 2), soft
 
@@ -54,8 +61,8 @@ def widen_standard_errors(
     With few classes and much noise its equations have a nearly flat direction. A Bayesian
     bootstrap of the triples finds that, and the posterior does not.
     """
-    n_classes, n_draws = len(transition), constants.N_BOOTSTRAPS
-    if n_classes <= constants.MAX_BOOTSTRAP_CLASSES:
+    n_classes, n_draws = len(transition), N_BOOTSTRAPS
+    if n_classes <= MAX_BOOTSTRAP_CLASSES:
         distinct, counts = distinct_triples(triples, n_classes)
         weights = np.random.default_rng(0).gamma(counts, size=(n_draws, len(counts)))
         batch = np.broadcast_to(distinct, (n_draws, *distinct.shape))
@@ -63,4 +70,4 @@ def widen_standard_errors(
         with no_progress():
             solutions = solve_consensus(consensus, _N_STEPS, start=transition)[0]
         errors = np.maximum(errors, np.sqrt(np.mean((solutions - transition) ** 2, axis=0)))
-    return np.minimum(constants.SHARED_LABEL_FACTOR * errors, 0.5)
+    return np.minimum(SHARED_LABEL_FACTOR * errors, 0.5)

@@ -6,11 +6,18 @@ import numpy as np
 
 from .._labels.candidates import CandidateClasses, candidates_from_triples
 from .._labels.matrices import dominant_order
-from .._utils import constants
 from .._utils.algebra import normalize_rows
 from .._utils.arrays import to_host
 from .._utils.typing import FloatArray, IntArray
 from .counts import distinct_triples
+
+# The steps of EM. A bound on cost: the calibration moves on from wherever they end.
+EM_STEPS = 40
+# It starts from the identity with this uniform share mixed in. By judgement: the diagonal
+# dominates.
+EM_START_NOISE = 0.3
+# The pseudo-count of each cell of T, beside 1 on the diagonal. By judgement: keeps T positive.
+EM_PSEUDO_COUNT = 0.01
 
 
 class TripleModel(NamedTuple):
@@ -44,12 +51,12 @@ def fit_triples(triples: IntArray, n_classes: int, *, soft: bool = False) -> Tri
     triples, counts = distinct_triples(triples, n_classes)
     candidates = candidates_from_triples(triples, n_classes)
     identity = np.eye(n_classes)
-    pseudo_counts = identity + constants.EM_PSEUDO_COUNT
-    noise_rate = constants.EM_START_NOISE
+    pseudo_counts = identity + EM_PSEUDO_COUNT
+    noise_rate = EM_START_NOISE
     transition = neighbor_transition = (1 - noise_rate) * identity + noise_rate / n_classes
     prior = np.full(n_classes, 1 / n_classes)
 
-    for _ in range(constants.EM_STEPS):
+    for _ in range(EM_STEPS):
         # E step: how many rows of each true class lie behind each distinct triple.
         class_proba = proba_from_neighbors(triples[:, 1:], prior, neighbor_transition, candidates)
         expected = candidates.posterior(class_proba, transition, triples[:, 0]) * counts[:, None]

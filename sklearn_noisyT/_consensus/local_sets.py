@@ -6,7 +6,6 @@ import numpy as np
 from array_api_compat import array_namespace
 
 from .._features.projection import Projection, project, search_points
-from .._utils import constants
 from .._utils.algebra import squared_norms
 from .._utils.arrays import (
     argsmallest,
@@ -24,6 +23,11 @@ from .._utils.typing import Array, FloatArray, HostMatrix, IntArray, Matrix
 from .counts import count_consensus, neighbors_within
 from .solver import solve_consensus
 
+# The weight of the HOC paper's sparsity term on a local set's class prior. Tuned on five of the
+# benchmark sets.
+LOCAL_SET_SPARSITY = 0.002
+# The solver's steps for a local set, which starts from the global T. A bound on cost.
+LOCAL_SET_STEPS = 150
 _N_FOLDS = 5
 _MAX_SETS = 300  # as in the paper
 _MAX_ENTRIES = 200_000  # of all sets' matrices together
@@ -126,9 +130,9 @@ def fit_local_sets(
         weights = (triples[sets] % _N_FOLDS != left_out_fold).all(axis=2) + 1e-12
         matrices, priors = solve_consensus(
             count_consensus(labels[triples[sets]], n_classes, weights),
-            min(max_iter, constants.LOCAL_SET_STEPS),
+            min(max_iter, LOCAL_SET_STEPS),
             start=transition,
-            sparsity=constants.LOCAL_SET_SPARSITY,
+            sparsity=LOCAL_SET_SPARSITY,
         )
         return blend(matrices, priors, transition, zeta)
 

@@ -4,8 +4,8 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.optimize import minimize
 
+from .._labels.candidates import MAX_DENSE_CLASSES
 from .._labels.matrices import dominant_order
-from .._utils import constants
 from .._utils.algebra import softmax, softmax_gradient
 from .._utils.arrays import one_hot
 from .._utils.blocks import iter_blocks, row_blocks
@@ -153,7 +153,7 @@ def solve_consensus(
     logits[:, -1] = np.log(consensus.first + floor)
 
     _adam(loss, logits, n_steps)
-    if n_systems == 1 and n_classes <= constants.MAX_DENSE_CLASSES:
+    if n_systems == 1 and n_classes <= MAX_DENSE_CLASSES:
         # Adam stalls in the narrow valleys between the three norms.
         options = {"maxiter": n_steps // 4, "ftol": 1e-14, "gtol": 1e-10, "maxcor": 30}
         result = minimize(

@@ -10,14 +10,18 @@ from .._model.calibration import CalibratedModel, calibrate
 from .._scores.base import ClassScorer, Queries
 from .._scores.reference import ReferenceSet
 from .._scores.targets import unmixed_targets
-from .._utils import constants
 from .._utils.arrays import place_like, to_host
 from .._utils.typing import FloatArray, IntArray
+
+# A calibration that only starts another reads the greater of these numbers of rows. A bound on
+# cost.
+INTERIM_ROWS = 15_000
+INTERIM_ROWS_PER_CLASS = 100
 
 
 def interim_rows(n_classes: int) -> slice:
     """Return the first rows, which are enough for a calibration that only starts another."""
-    return slice(max(constants.INTERIM_ROWS, constants.INTERIM_ROWS_PER_CLASS * n_classes))
+    return slice(max(INTERIM_ROWS, INTERIM_ROWS_PER_CLASS * n_classes))
 
 
 @dataclass(frozen=True)

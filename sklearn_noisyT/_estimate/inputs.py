@@ -15,14 +15,15 @@ from .._features.space import Rows
 from .._inputs.encoding import PLAIN_ARRAY, Encoding
 from .._inputs.parameters import check_option
 from .._inputs.tables import as_table
+from .._labels.matrices import PROBABILITY_FLOOR
 from .._scores.cross_fitting import (
+    N_FOLDS,
     FoldModel,
     fit_fold,
     fold_numbers,
     predict_out_of_fold,
     seeded_clone,
 )
-from .._utils import constants
 from .._utils.arrays import count_rows, is_dask, is_sparse, to_host
 from .._utils.execution import progress
 from .._utils.typing import ArrayLike, FloatArray, IntArray, Matrix, RowFunction
@@ -132,7 +133,7 @@ class Inputs:
         folds = fold_numbers(reference.left_out)
         return [
             fit_fold(fit, X, labels, reference.indices[folds != fold])
-            for fold in progress(range(constants.N_FOLDS), "Class model")
+            for fold in progress(range(N_FOLDS), "Class model")
         ]
 
     def to_rows(self, fold_models: list[FoldModel], left_out: IntArray, n_classes: int) -> Rows:
@@ -146,7 +147,7 @@ class Inputs:
             class_probas.insert(0, predict_out_of_fold(fold_models, X, folds, n_classes))
         features = self.features
         if features is None:
-            features = np.log(class_probas[0] + np.float32(constants.PROBABILITY_FLOOR))
+            features = np.log(class_probas[0] + np.float32(PROBABILITY_FLOOR))
         return Rows(features, tuple(class_probas))
 
     def with_ties(self, order: SampleOrder, rows: Rows) -> SampleOrder:

@@ -1,14 +1,14 @@
 """The bytes that an estimate needs, roughly, so that one that would not fit is refused early."""
 
-from .._labels.candidates import MAX_CANDIDATES
-from .._utils import constants
+from .._features.projection import MAX_COMPONENTS
+from .._labels.candidates import MAX_CANDIDATES, MAX_DENSE_CLASSES
 from .._utils.memory import require_memory
 from .mixture import MAX_ROWS_PER_BLOCK
 
 
 def _values_per_row(n_classes: int) -> int:
     # A sampled class takes an index beside its value.
-    return n_classes if n_classes <= constants.MAX_DENSE_CLASSES else 2 * MAX_CANDIDATES
+    return n_classes if n_classes <= MAX_DENSE_CLASSES else 2 * MAX_CANDIDATES
 
 
 def published_memory(n_rows: int, n_features: int) -> int:
@@ -19,7 +19,7 @@ def published_memory(n_rows: int, n_features: int) -> int:
 def refined_memory(n_rows: int, n_features: int, n_classes: int, reference_size: int) -> int:
     """Return the bytes for features, neighbours and scores, which are on any GPU."""
     n_held = min(n_rows, reference_size + MAX_ROWS_PER_BLOCK)
-    n_components = min(n_features, constants.MAX_COMPONENTS)
+    n_components = min(n_features, MAX_COMPONENTS)
     return 4 * n_held * (n_components + 250 + 15 * _values_per_row(n_classes))
 
 

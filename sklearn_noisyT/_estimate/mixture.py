@@ -12,17 +12,21 @@ from .._model.bounds import NoiseBounds, NoiseModel, posterior_counts
 from .._model.calibration import CalibratedModel, calibrate
 from .._model.posterior import ClassPosterior
 from .._scores.base import Queries
-from .._scores.cross_fitting import fold_numbers
+from .._scores.cross_fitting import N_FOLDS, fold_numbers
 from .._scores.reference import ReferenceSet
 from .._scores.scoring import CrossFittedScorer, LeaveOneOutScorer
 from .._scores.targets import hard_targets, unmixed_targets
-from .._utils import constants
 from .._utils.arrays import place_like, to_host
 from .._utils.blocks import map_blocks, row_blocks
 from .._utils.execution import no_progress, progress
 from .._utils.typing import FloatArray
 from .first_pass import FirstPass, interim_rows
 
+# A trial of one round scores as many folds as hold this many rows. A bound on cost.
+SELF_TRAINING_TRIAL_ROWS = 2000
+# The extra noise, found by the self-trained scores, over which their weight rises from 0 to 1.
+# Checked by the benchmark defaults.py, with instance-dependent noise among the cases.
+SELF_TRAINING_RANGE = (0.05, 0.12)
 MAX_ROWS_PER_BLOCK = 100_000
 _MIN_ROWS_PER_BLOCK = 10_000
 
@@ -49,16 +53,16 @@ class SelfTraining:
 
         ``teacher`` calibrates the scores that learnt the labels, which found ``lower_bound`` noise.
         """
-        rows_per_fold = len(self.queries) / constants.N_FOLDS
-        n_tried = math.ceil(constants.SELF_TRAINING_TRIAL_ROWS / rows_per_fold)
-        tried, others = range(constants.N_FOLDS)[:n_tried], range(constants.N_FOLDS)[n_tried:]
+        rows_per_fold = len(self.queries) / N_FOLDS
+        n_tried = math.ceil(SELF_TRAINING_TRIAL_ROWS / rows_per_fold)
+        tried, others = range(N_FOLDS)[:n_tried], range(N_FOLDS)[n_tried:]
 
         def first_round(fold: int) -> LeaveOneOutScorer:
             return self._relearn(self._learn_labels(fold), teacher)
 
         folds = map_blocks(first_round, tried, "Self-training")
         calibrated, noise_rate = self._calibrate(folds, teacher.transition)
-        if noise_rate - lower_bound < constants.SELF_TRAINING_RANGE[0] / 2:
+        if noise_rate - lower_bound < SELF_TRAINING_RANGE[0] / 2:
             return None
         if others:
             folds += map_blocks(first_round, others, "Self-training")
@@ -67,7 +71,7 @@ class SelfTraining:
         def second_round(fold: int) -> LeaveOneOutScorer:
             return self._relearn(folds[fold], calibrated)
 
-        trained = map_blocks(second_round, range(constants.N_FOLDS), "Self-training")
+        trained = map_blocks(second_round, range(N_FOLDS), "Self-training")
         return CrossFittedScorer(trained), calibrated.transition
 
     def _learn_labels(self, fold: int) -> LeaveOneOutScorer:
@@ -139,7 +143,7 @@ def fit_mixture(
     trained = None
     # Self-training can only find noise that the plain model has taken for overlap.
     overlap = plain.bounds.upper - plain.bounds.lower
-    if self_training is not None and overlap > constants.SELF_TRAINING_RANGE[0] / 2:
+    if self_training is not None and overlap > SELF_TRAINING_RANGE[0] / 2:
         has_same_scorers = self_training.first is first
         teacher = plain.calibrated if has_same_scorers else self_training.first.calibrated
         trained = self_training.run(teacher, plain.bounds.lower)
@@ -149,7 +153,7 @@ def fit_mixture(
     folds, start = trained
     self_trained = NoiseModel.fit(folds.score(queries), labels, candidates, start)
     extra_noise = self_trained.bounds.lower - plain.bounds.lower
-    weight = float(np.interp(extra_noise, constants.SELF_TRAINING_RANGE, (0, 1)))
+    weight = float(np.interp(extra_noise, SELF_TRAINING_RANGE, (0, 1)))
     components = Component(1 - weight, scorer, plain), Component(weight, folds, self_trained)
     return Mixture([component for component in components if component.weight])
 

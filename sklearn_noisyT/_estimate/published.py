@@ -15,7 +15,7 @@ from .._labels.candidates import candidates_from_triples
 from .._model.bounds import NoiseBounds
 from .._model.diagnostics import signal_rows, signal_strength
 from .._model.posterior import ClassPosterior
-from .._utils import constants
+from .._scores.reference import REFERENCE_ROWS
 from .._utils.arrays import is_sparse, to_dense, to_half, to_host, values_per_row
 from .._utils.typing import FloatArray, IntArray, Matrix
 from .estimate import Estimate
@@ -98,7 +98,7 @@ def _store(
     labels: IntArray,
     solution: tuple[FloatArray, FloatArray],
 ) -> StoredModel:
-    kept = slice(min(_MAX_STORED_VALUES // values_per_row(points), constants.REFERENCE_ROWS))
+    kept = slice(min(_MAX_STORED_VALUES // values_per_row(points), REFERENCE_ROWS))
     return StoredModel(
         projection=projection,
         points=points[kept].copy() if is_sparse(points) else to_half(points[kept]),

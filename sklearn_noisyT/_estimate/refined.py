@@ -14,11 +14,10 @@ from .._labels.matrices import agreement_gain
 from .._model.diagnostics import signal_rows, signal_strength
 from .._model.posterior import ClassPosterior
 from .._scores import make_scorers
-from .._scores.automatic import choose_models
+from .._scores.automatic import CLEAR_GAIN, choose_models
 from .._scores.base import ClassScorer, Queries
 from .._scores.probabilities import GivenScorer
 from .._scores.reference import ReferenceSet, select_reference_rows
-from .._utils import constants
 from .._utils.arrays import to_host
 from .estimate import Estimate
 from .first_pass import FirstPass, best_start, predict_labels
@@ -65,7 +64,7 @@ class RefinedModel:
         gain = agreement_gain(first.predicted_labels, baseline, labels)
         self_training = SelfTraining(basic, queries, basic_pass)
         mixture = fit_mixture(
-            reference, queries, first, self_training if gain < constants.CLEAR_GAIN else None
+            reference, queries, first, self_training if gain < CLEAR_GAIN else None
         )
         own_predictions = [baseline, *(predict_labels(model, queries) for model in models)]
         estimate = Estimate(

@@ -17,13 +17,15 @@ from .._features.projection import (
 from .._features.space import Rows
 from .._inputs.parameters import draw_seed
 from .._scores.cross_fitting import FoldModel, naming_the_folds
-from .._utils import constants
 from .._utils.arrays import is_dask
 from .._utils.memory import require_memory
 from .._utils.typing import ArrayLike, FloatArray, IntArray, Matrix
 from .dask_driver import dask_half_points
 from .estimate import Estimate
 from .inputs import Inputs
+
+# The leading principal components that the correction reads. Nearby values do as well.
+CORRECTION_COMPONENTS = 32
 
 
 class FitParams(NamedTuple):
@@ -95,7 +97,7 @@ def point_projection(
     if projection is None:  # as the published method needs none
         labels = order.representative_labels
         projection = fit_principal_projection(X, order.indices, labels, metric, rng)
-    return leading_components(projection, constants.CORRECTION_COMPONENTS)
+    return leading_components(projection, CORRECTION_COMPONENTS)
 
 
 def state_points(X: Matrix, projection: Projection | None) -> FloatArray | None:

@@ -10,6 +10,7 @@ from .._inputs.encoding import fit_encoding
 from .._inputs.votes import VoteTable
 from .._labels import NO_LABEL
 from .._labels.candidates import CandidateClasses
+from .._model.diagnostics import MIN_CLASS_SIZE
 from .._model.evidence.answers import Answers
 from .._model.evidence.votes import Voting, with_votes
 from .._model.evidence.votes.em import VoteEvidence
@@ -17,7 +18,6 @@ from .._model.evidence.votes.start import start_from_agreement
 from .._model.posterior import ClassPosterior
 from .._model.state import State
 from .._scores.reference import default_reference_size
-from .._utils import constants
 from .._utils.arrays import values_per_row
 from .._utils.execution import current_context
 from .._utils.memory import require_memory
@@ -114,4 +114,4 @@ def _with_class_scores(
         points=state_points(features, point_projection(estimate, features, "auto", rng)),
     )
     n_distinct = len(np.unique(data.row_keys))
-    return state, Voting(table, n_distinct >= constants.MIN_CLASS_SIZE * n_classes)
+    return state, Voting(table, n_distinct >= MIN_CLASS_SIZE * n_classes)

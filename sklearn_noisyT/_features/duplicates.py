@@ -8,12 +8,24 @@ import scipy.sparse as sp
 from array_api_compat import array_namespace
 
 from .._labels import NO_LABEL
-from .._utils import constants
 from .._utils.algebra import squared_norms, unit_rows
 from .._utils.arrays import cast, exact_floats, is_sparse, place_like, to_host
 from .._utils.blocks import device_blocks, map_blocks, read_columns
 from .._utils.typing import Array, ArrayLike, BoolArray, FloatArray, IntArray, Matrix, RowFunction
 
+# Equal rows are copies if chance would give them fewer twins than this. By judgement: far below 1,
+# as that chance is computed as if the columns were independent.
+COPY_MAX_CHANCE = 1e-3
+# Other equal rows are copies if this share of their groups has one label. By judgement: rows that
+# were each labelled afresh disagree more often, unless there is next to no noise.
+COPY_AGREEMENT = 0.9
+# They are not copies if there are fewer distinct rows than this many a class, and than this share
+# of all rows. By judgement: so few distinct rows are categorical data.
+COPY_DISTINCT_ROWS_PER_CLASS = 50
+COPY_DISTINCT_SHARE = 0.1
+# The random displacement of equal rows that are no copies, relative to a typical coordinate. By
+# judgement: above the rounding of the approximate search, and far below any real distance.
+TIE_JITTER = 0.03
 _CHANCE_ROWS, _CHANCE_COLUMNS = 10_000, 64
 
 
@@ -70,21 +82,21 @@ def find_copies(
     is_repeated = np.bincount(row_keys) > 1
     is_copy = np.zeros(len(sizes), dtype=bool)
     min_distinct = min(
-        constants.COPY_DISTINCT_ROWS_PER_CLASS * n_classes,
-        constants.COPY_DISTINCT_SHARE * is_labeled.sum(),
+        COPY_DISTINCT_ROWS_PER_CLASS * n_classes,
+        COPY_DISTINCT_SHARE * is_labeled.sum(),
     )
     if not is_repeated.any() or np.count_nonzero(sizes) < min_distinct:
         return is_copy
 
     if log_chance is not None:
         log_expected_twins = log_chance(first_rows[is_repeated]) + np.log(len(labels))
-        is_copy[is_repeated] = log_expected_twins < np.log(constants.COPY_MAX_CHANCE)
+        is_copy[is_repeated] = log_expected_twins < np.log(COPY_MAX_CHANCE)
 
     # The others may be equal by chance, and only their labels, taken together, can tell.
     key_label_pairs = np.unique(row_keys[is_labeled] * n_classes + labels[is_labeled])
     n_distinct_labels = np.bincount(key_label_pairs // n_classes, minlength=len(sizes))
     is_tested = (sizes > 1) & ~is_copy
-    if is_tested.any() and np.mean(n_distinct_labels[is_tested] == 1) >= constants.COPY_AGREEMENT:
+    if is_tested.any() and np.mean(n_distinct_labels[is_tested] == 1) >= COPY_AGREEMENT:
         return is_repeated
     return is_copy
 
@@ -132,7 +144,7 @@ def break_ties(points: Matrix, is_tied: BoolArray, metric: str, rng: np.random.G
     tied = place_like(is_tied, points)
     before = points[tied]
     noise = place_like(rng.standard_normal(before.shape, dtype=np.float32), points)
-    after = before + constants.TIE_JITTER * typical_coordinate * noise
+    after = before + TIE_JITTER * typical_coordinate * noise
     if metric == "cosine":
         # Lengths are kept: by inner product, the longest row would be everybody's neighbour.
         after = unit_rows(after) * squared_norms(before)[:, None] ** 0.5
@@ -144,7 +156,7 @@ def _break_sparse_ties(
 ) -> None:
     row_sizes = np.diff(points.indptr)
     is_tied_entry = np.repeat(is_tied, row_sizes)
-    points.data[is_tied_entry] *= rng.normal(1, constants.TIE_JITTER, is_tied_entry.sum())
+    points.data[is_tied_entry] *= rng.normal(1, TIE_JITTER, is_tied_entry.sum())
     if metric == "cosine":
         lengths = np.sqrt(squared_norms(points))
         points.data /= np.repeat(lengths + (lengths == 0), row_sizes)

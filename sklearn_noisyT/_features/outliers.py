@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from .._labels import NO_LABEL
-from .._utils import constants
 from .._utils.algebra import squared_norms, unit_rows
 from .._utils.arrays import exact_floats, is_sparse, to_host
 from .._utils.blocks import map_blocks, row_blocks
@@ -14,6 +13,10 @@ from .._utils.typing import Array, FloatArray, IntArray, Matrix
 from .order import NO_INDEX, SampleOrder
 from .space import FeatureSpace, Rows
 
+OUTLIER_NEIGHBORS = 20  # the farthest that is measured
+OUTLIER_FENCE = 1.5  # Tukey's, in interquartile ranges
+DUPLICATE_MAX_SHARE = 0.25  # of the distance to the fifth neighbour
+DUPLICATE_CHANCE_PAIRS = 0.1  # that a whole set without duplicates may be expected to have
 _SEARCH_BLOCK = 100_000
 
 
@@ -33,7 +36,7 @@ class FoundNeighbors:
 
     @classmethod
     def keep(cls, space: FeatureSpace, neighbors: Array) -> "FoundNeighbors":
-        last = min(constants.OUTLIER_NEIGHBORS, neighbors.shape[1])
+        last = min(OUTLIER_NEIGHBORS, neighbors.shape[1])
         ranks = np.maximum([1, last // 4, last // 2, last], 1)
         return cls(space, ranks, to_host(neighbors[:, (ranks - 1).tolist()]))
 
@@ -74,7 +77,7 @@ def find_outliers(found: Neighborhoods, order: SampleOrder) -> tuple[IntArray, F
         return np.empty(0, dtype=int), np.empty(0)
     # Rows with many equals would close the fence around 0.
     lower, median, upper = np.quantile(distances[distances > 0], [0.25, 0.5, 0.75])
-    fence = max(upper + constants.OUTLIER_FENCE * (upper - lower), 1.01 * upper)
+    fence = max(upper + OUTLIER_FENCE * (upper - lower), 1.01 * upper)
     positions = np.flatnonzero(distances > fence)
     positions = positions[np.argsort(-distances[positions], kind="stable")]
     return order.indices[positions], distances[positions] / median
@@ -91,11 +94,11 @@ def find_conflicting_duplicates(found: Neighborhoods, order: SampleOrder) -> Int
     """
     positions = np.arange(len(order))
     nearest, near, _, far = found.distances.T
-    share, is_apart = constants.DUPLICATE_MAX_SHARE, (far > near) & (near > 0)
+    share, is_apart = DUPLICATE_MAX_SHARE, (far > near) & (near > 0)
     if is_apart.any():
         growth = np.median(np.log(far[is_apart] / near[is_apart]))
         dimension = np.log(found.ranks[-1] / found.ranks[1]) / growth
-        chance = constants.DUPLICATE_CHANCE_PAIRS / (len(order) * found.ranks[1])
+        chance = DUPLICATE_CHANCE_PAIRS / (len(order) * found.ranks[1])
         share = min(share, chance ** (1 / dimension))
     usual = found.distances[:, 1 if found.ranks[1] > 1 else -1]
     is_close = (nearest < share * np.minimum(usual, np.median(usual))) & ~order.is_tied

@@ -4,11 +4,11 @@ from typing import NotRequired, TypedDict
 
 import numpy as np
 from array_api_compat import array_namespace
+from sklearn.decomposition import PCA
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.extmath import randomized_svd
 
 from .._inputs.parameters import draw_seed
-from .._utils import constants
 from .._utils.algebra import unit_rows
 from .._utils.arrays import (
     cast,
@@ -27,6 +27,16 @@ from .._utils.execution import current_context
 from .._utils.typing import Array, FloatArray, HostMatrix, IntArray, Matrix
 from .exact import rough_neighbors
 
+# The geometry is chosen on this many rows, of which this many look for so many neighbours. A bound
+# on cost.
+GEOMETRY_ROWS = 3000
+GEOMETRY_QUERIES = 1000
+GEOMETRY_NEIGHBORS = 10
+# How much more often neighbours must share a label for another geometry to displace plain cosine.
+# By judgement: about the sampling error of that share.
+GEOMETRY_MIN_GAIN = 0.01
+# The principal components that the class scores read. A bound on cost.
+MAX_COMPONENTS = 512
 _MAX_COVARIANCE_WIDTH = 2048  # beyond this many features, nothing of shape (d, d) is made
 _SAMPLE_SIZE = 2**22  # the elements of X on which a projection is fitted
 _GEOMETRIES = (("cosine", False), ("euclidean", False), ("cosine", True), ("euclidean", True))
@@ -105,8 +115,8 @@ def _fit_rescaling(
 
 def _label_agreement(points: FloatArray, labels: IntArray, metric: str) -> float:
     """Return the share of neighbours that have their query's label."""
-    n_queries = min(len(labels), constants.GEOMETRY_QUERIES)
-    k = min(constants.GEOMETRY_NEIGHBORS, max(1, len(labels) // 4))
+    n_queries = min(len(labels), GEOMETRY_QUERIES)
+    k = min(GEOMETRY_NEIGHBORS, max(1, len(labels) // 4))
     neighbors = rough_neighbors(points, points[:n_queries], k + 1, metric)
     is_other = neighbors != np.arange(n_queries)[:, None]
     agrees = labels[neighbors] == labels[:n_queries, None]
@@ -115,7 +125,7 @@ def _label_agreement(points: FloatArray, labels: IntArray, metric: str) -> float
 
 def _choose_rescaling(sample: FloatArray, labels: IntArray) -> Projection:
     """Pick the geometry in which neighbours most often share a label."""
-    sample = sample[: constants.GEOMETRY_ROWS]
+    sample = sample[:GEOMETRY_ROWS]
     labels = labels[: len(sample)]
 
     def evaluate(geometry: tuple[str, bool]) -> tuple[float, Projection]:
@@ -125,7 +135,7 @@ def _choose_rescaling(sample: FloatArray, labels: IntArray) -> Projection:
         return _label_agreement(to_host(points), labels, metric), projection
 
     agreements, projections = zip(*map_blocks(evaluate, _GEOMETRIES), strict=True)
-    required_gain = constants.GEOMETRY_MIN_GAIN * (np.arange(len(_GEOMETRIES)) > 0)
+    required_gain = GEOMETRY_MIN_GAIN * (np.arange(len(_GEOMETRIES)) > 0)
     return projections[int(np.argmax(agreements - required_gain))]
 
 
@@ -150,11 +160,13 @@ def fit_principal_projection(
     points = to_host(_rescale(sample, projection))
 
     if is_wide(X):
-        n_components = min(constants.MAX_COMPONENTS // 2, *points.shape)
+        # PCA's randomised solver takes no sparse rows.
+        n_components = min(MAX_COMPONENTS // 2, *points.shape)
         axes = randomized_svd(points, n_components, n_iter=2, random_state=draw_seed(rng))[2].T
     else:
-        ascending = np.linalg.eigh((points.T @ points).astype(float))[1]
-        axes = ascending[:, ::-1][:, : constants.MAX_COMPONENTS]
+        pca = PCA(min(MAX_COMPONENTS, *points.shape), svd_solver="covariance_eigh")
+        with np.errstate(invalid="ignore"):  # constant features have no share of the variance
+            axes = pca.fit(points).components_.T
     components = np.ascontiguousarray(axes, dtype=np.float32)
     projection["components"] = components
     projection["offset"] = np.asarray(points.mean(axis=0)).ravel() @ components

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._utils import constants
 from .._utils.typing import Array, FloatArray, Matrix
 from .duplicates import break_ties
 from .order import SampleOrder
@@ -17,6 +16,14 @@ from .projection import (
     search_points,
 )
 from .search import NeighborIndex
+
+# The leading components in which neighbours are sought: K / 2, within these bounds. Checked by the
+# benchmark defaults.py: later components add more noise than signal to a distance, and make the
+# search slower.
+SEARCH_COMPONENTS = (64, 256)
+# The neighbours that are found for each row, unless the classes are small. Checked by the benchmark
+# defaults.py.
+N_FAR_NEIGHBORS = 40
 
 
 class Rows(NamedTuple):
@@ -60,13 +67,13 @@ class FeatureSpace:
         """Return the space, and the representatives in it. All rows shape the projection."""
         X, reference = rows.X, order.select(slice(order.n_representatives))
         projection = fit_principal_projection(X, order.indices, reference.labels, metric, rng)
-        n_components = int(np.clip(order.n_classes // 2, *constants.SEARCH_COMPONENTS))
+        n_components = int(np.clip(order.n_classes // 2, *SEARCH_COMPONENTS))
         search_projection = leading_components(projection, n_components)
         features = project(X, projection, reference.indices, "Features")
         points = _to_points(features, search_projection, reference, rng)
 
         class_size = len(reference) // order.n_classes
-        k = int(np.clip(class_size // 2, 3, constants.N_FAR_NEIGHBORS))
+        k = int(np.clip(class_size // 2, 3, N_FAR_NEIGHBORS))
         index = NeighborIndex.build(points, k, projection["metric"], algorithm, rng)
         samples = Samples(*rows, reference, projection, points, index.query_own_points(), features)
         return cls(projection, search_projection, index), samples

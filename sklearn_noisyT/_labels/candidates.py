@@ -8,7 +8,6 @@ import numpy as np
 import scipy.sparse as sp
 from array_api_compat import array_namespace
 
-from .._utils import constants
 from .._utils.algebra import normalize_rows, softmax
 from .._utils.arrays import (
     argsmallest,
@@ -22,7 +21,12 @@ from .._utils.arrays import (
 )
 from .._utils.typing import Array, ArrayT, FloatArray, HostMatrix, IntArray
 
-MAX_CANDIDATES = 1 + constants.N_LIKELY_CLASSES + constants.N_SAMPLED_CLASSES
+# Beyond this many classes, a row keeps numbers for its own label, for so many likely classes, and
+# for so many drawn at random. A bound on cost; a test compares the result with that of all classes.
+MAX_DENSE_CLASSES = 40
+N_LIKELY_CLASSES = 15
+N_SAMPLED_CLASSES = 8
+MAX_CANDIDATES = 1 + N_LIKELY_CLASSES + N_SAMPLED_CLASSES
 _EXCLUDED = -1e4  # the log weight of a column that repeats another
 
 
@@ -241,7 +245,7 @@ def candidates_from_scores(
     """
     xp = array_namespace(scores)
     n_rows, n_classes = scores.shape
-    n_likely, n_sampled = constants.N_LIKELY_CLASSES, constants.N_SAMPLED_CLASSES
+    n_likely, n_sampled = N_LIKELY_CLASSES, N_SAMPLED_CLASSES
 
     own = xp.where(labels < 0, scores.argmax(axis=1), labels)[:, None]
     is_own = place_like(np.arange(n_classes), scores) == own
@@ -258,7 +262,7 @@ def candidates_from_scores(
 
 def candidates_from_triples(triples: IntArray, n_classes: int) -> CandidateClasses:
     """Among many classes, take a row's true class to be one of its (n, 3) labels."""
-    if n_classes <= constants.MAX_DENSE_CLASSES:
+    if n_classes <= MAX_DENSE_CLASSES:
         return CandidateClasses(n_classes)
     triples = np.where(triples < 0, triples[:, 1:2], triples)
     is_repeated = np.tril(triples[:, :, None] == triples[:, None], -1).any(axis=2)

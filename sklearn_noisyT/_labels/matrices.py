@@ -7,6 +7,10 @@ from scipy.optimize import linear_sum_assignment
 from .._utils.algebra import normalize_rows
 from .._utils.typing import ArrayT, FloatArray, IntArray
 
+# Added to a model's probability before the logarithm. By judgement: trees and neighbours give exact
+# zeros, and no model is right more than 999 times in 1,000 about noisy labels.
+PROBABILITY_FLOOR = 1e-3
+
 
 def transition_from_counts(counts: FloatArray) -> FloatArray:
     """Normalise (K, K) counts by true class and given label.

@@ -7,9 +7,12 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
-from .._utils import constants
 from .._utils.typing import BoolArray, FloatArray, IntArray
 from . import NO_LABEL
+
+# That choice, the votes' correlation and the test of their agreement read at most about this many
+# votes times classes. A bound on cost.
+SAMPLED_VOTE_CELLS = 2**21
 
 
 class Pairs(NamedTuple):
@@ -79,6 +82,6 @@ class Votes:
 
     def sample(self) -> BoolArray:
         """Mark all votes of items from all over, which are enough to fit a few parameters."""
-        share = constants.SAMPLED_VOTE_CELLS / max(len(self) * self.n_classes, 1)
+        share = SAMPLED_VOTE_CELLS / max(len(self) * self.n_classes, 1)
         # A multiple of an irrational number does not fall in step with a pattern in the items.
         return self.items * np.sqrt(2) % 1 < share

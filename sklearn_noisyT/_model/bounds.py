@@ -10,10 +10,26 @@ from typing import NamedTuple
 import numpy as np
 
 from .._labels.candidates import CandidateClasses
-from .._utils import constants
 from .._utils.blocks import device_blocks, sum_blocks
 from .._utils.typing import Array, FloatArray
 from .calibration import CalibratedModel, calibrate
+
+# The factor on the logits that stands for classes that never overlap. By judgement: nearly an
+# argmax.
+SHARPENING = 10
+# The share of the overlap that the likelihood calls noise even in clean labels. Checked by the
+# benchmark defaults.py.
+STRAY_SHARE = 0.05
+# The unevenness of the flips over which the step rises from none to all, so that uniform noise is
+# not inflated. Checked by the benchmark defaults.py.
+UNEVENNESS_RANGE = (0.05, 0.25)
+# The steps of iterative scaling that give the posterior those counts. A bound on cost.
+SCALING_STEPS = 12
+# The range starts below the lower bound by this factor on the doubt about the clearer rows, and by
+# the first of these numbers of standard errors. It ends above the upper bound by the second. Set on
+# generated data, so that it seldom excludes 0 on clean labels with weak features and few rows.
+DOUBT_FACTOR = 3.0
+RANGE_ERRORS = (3.0, 2.0)
 
 
 class NoiseBounds(NamedTuple):
@@ -40,7 +56,7 @@ def counts_without_overlap(
     logits: Array, labels: Array, candidates: CandidateClasses
 ) -> FloatArray:
     """Return the (K, K) counts if each row belonged to its likeliest class, whatever its label."""
-    nearly_one_hot = candidates.softmax(constants.SHARPENING * logits)
+    nearly_one_hot = candidates.softmax(SHARPENING * logits)
     return candidates.sum_by_class_and_label(nearly_one_hot, labels)
 
 
@@ -58,7 +74,7 @@ def unevenness(counts: FloatArray) -> float:
     distance_by_chance = np.sqrt(2 / np.pi * even).sum() * n_others
     max_distance = 2 * flips.sum() * (1 - 1 / n_others) + 1e-9
     excess = (distance - distance_by_chance) / max_distance
-    return float(np.interp(excess, constants.UNEVENNESS_RANGE, (0, 1)))
+    return float(np.interp(excess, UNEVENNESS_RANGE, (0, 1)))
 
 
 def counts_between(lower: FloatArray, upper: FloatArray) -> FloatArray:
@@ -74,7 +90,7 @@ def counts_between(lower: FloatArray, upper: FloatArray) -> FloatArray:
     """
     gap = np.maximum(upper - lower, 1e-6)
     # One row is no evidence of a flip.
-    shown = np.maximum(lower - 1 - constants.STRAY_SHARE * gap, 0)
+    shown = np.maximum(lower - 1 - STRAY_SHARE * gap, 0)
     ratio = np.sqrt(shown / (lower + gap))
     counts = lower + unevenness(lower) * gap * ratio / (1 + ratio)
     np.fill_diagonal(counts, 0)
@@ -94,7 +110,7 @@ def match_counts(
     This is iterative scaling from T. Among rows with one label, all odds change by one factor.
     """
     odds = transition.copy()
-    for _ in range(constants.SCALING_STEPS):
+    for _ in range(SCALING_STEPS):
         counts = posterior_counts(class_proba, odds, labels, candidates)
         odds *= (wanted + 1e-3) / (counts + 1e-3)
         odds = np.maximum(odds / odds.max(axis=0), 1e-12)
@@ -122,8 +138,8 @@ def plausible_range(
     visible_share = max(1 - bounds.lower * n_classes / (n_classes - 1), 1e-3)
     overlap = max((bounds.upper - bounds.lower) / visible_share, 1 / n_rows)
     error = np.sqrt(overlap * n_classes / n_rows)
-    errors_below, errors_above = constants.RANGE_ERRORS
-    low = bounds.lower - constants.DOUBT_FACTOR * doubt - errors_below * error / visible_share
+    errors_below, errors_above = RANGE_ERRORS
+    low = bounds.lower - DOUBT_FACTOR * doubt - errors_below * error / visible_share
     high = bounds.upper + errors_above * error
     return max(float(low), 0.0), min(float(high), 1.0)
 

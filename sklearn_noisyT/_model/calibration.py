@@ -7,11 +7,21 @@ import numpy as np
 from scipy.optimize import Bounds, minimize
 
 from .._labels.candidates import CandidateClasses
-from .._utils import constants
 from .._utils.algebra import normalize_rows, softmax
 from .._utils.arrays import place_like
 from .._utils.typing import Array, FloatArray
-from .likelihood import LabelLikelihood
+from .likelihood import POOLING_ROWS, LabelLikelihood
+
+# The uniform share that is mixed into the starting T. By judgement: no cell may start at zero.
+START_SMOOTHING = 0.02
+# With this many rows for each cell of T, L-BFGS fits all parameters at once, in so many steps. Set
+# by judgement and cost.
+MIN_ROWS_PER_CELL = 10
+CALIBRATION_STEPS = 60
+# With fewer, it alternates with EM on T: so many rounds, of so many steps of each. A bound on cost.
+N_ALTERNATIONS = 4
+LBFGS_STEPS_PER_ALTERNATION = 5
+EM_STEPS_PER_ALTERNATION = 3
 
 
 @dataclass(frozen=True)
@@ -41,7 +51,7 @@ def calibrate(
     """Return the maximum a posteriori model for (n, m) scores, searching from T = ``start``."""
     likelihood = LabelLikelihood(scores, labels, candidates)
     n_rows, n_scores, n_classes = len(labels), len(scores), len(start)
-    smoothing = constants.START_SMOOTHING
+    smoothing = START_SMOOTHING
     initial = CalibratedModel(
         weights=np.full(n_scores, 2 / n_scores),
         bias=likelihood.log_label_shares,
@@ -52,7 +62,7 @@ def calibrate(
         [np.full(n_scores, 3 / np.sqrt(n_rows)), 1 / np.sqrt(0.2 * likelihood.label_counts + 1)]
     )
 
-    if candidates.indices is None and n_rows >= constants.MIN_ROWS_PER_CELL * n_classes**2:
+    if candidates.indices is None and n_rows >= MIN_ROWS_PER_CELL * n_classes**2:
         standardized = _optimize_jointly(likelihood, initial, units, start)
     else:
         standardized = _optimize_alternately(likelihood, initial, units)
@@ -77,7 +87,7 @@ def _optimize_jointly(
     expected_counts = likelihood.label_counts[:, None] * transition + likelihood.pseudo_counts
     all_units = np.concatenate([units, 1 / np.sqrt(expected_counts).ravel()])
     parameters = np.concatenate([initial.weights, initial.bias, np.log(transition).ravel()])
-    max_iter = constants.CALIBRATION_STEPS
+    max_iter = CALIBRATION_STEPS
     parameters, n_iter = _maximize(objective, parameters, all_units, n_scores, max_iter)
     weights, bias, logits = unpack(parameters)
     return CalibratedModel(weights, bias, softmax(logits), n_iter)
@@ -98,12 +108,12 @@ def _optimize_alternately(
         return evaluation.value, evaluation.gradient
 
     parameters = np.concatenate([initial.weights, initial.bias])
-    max_iter, n_iter = constants.LBFGS_STEPS_PER_ALTERNATION, 0
-    for _ in range(constants.N_ALTERNATIONS):
+    max_iter, n_iter = LBFGS_STEPS_PER_ALTERNATION, 0
+    for _ in range(N_ALTERNATIONS):
         parameters, n_steps = _maximize(objective, parameters, units, n_scores, max_iter)
-        n_iter += n_steps + constants.EM_STEPS_PER_ALTERNATION
+        n_iter += n_steps + EM_STEPS_PER_ALTERNATION
         weights, bias = np.split(parameters, [n_scores])
-        for _ in range(constants.EM_STEPS_PER_ALTERNATION):
+        for _ in range(EM_STEPS_PER_ALTERNATION):
             counts = likelihood.evaluate(weights, bias, transition).counts
             transition = discounted_transition(pool_flip_rates(counts))
     return CalibratedModel(weights, bias, transition, n_iter)
@@ -138,7 +148,7 @@ def pool_flip_rates(counts: FloatArray) -> FloatArray:
     rate = 1 - np.trace(counts) / counts.sum()
     identity = np.eye(len(counts))
     pooled = (1 - rate) * identity + rate * normalize_rows(counts * (1 - identity))
-    return counts + constants.POOLING_ROWS * pooled
+    return counts + POOLING_ROWS * pooled
 
 
 def discounted_transition(counts: FloatArray) -> FloatArray:

@@ -4,11 +4,24 @@ from dataclasses import replace
 
 import numpy as np
 
-from .._utils import constants
 from .._utils.messages import first_few
 from .._utils.typing import BoolArray, FloatArray, IntArray
 from .posterior import ClassPosterior
 
+# The standard errors above chance at which the features count as informative. By judgement:
+# shuffled labels should next to never pass.
+MIN_SIGNAL = 3.5
+# Two labels can't be told apart if their scores differ by fewer standard errors than this, though
+# each has this many rows. Set by judgement.
+MIN_PAIR_SIGNAL = 2.0
+MIN_PAIR_ROWS = 100
+# Given probabilities that predict more than the first share of the labels are doubted if our own
+# scores predict less than the second. Set by judgement.
+MEMORIZED_AGREEMENT = 0.99
+OWN_AGREEMENT = 0.9
+# Below these, T is called nearly singular, and a class too small. Set by judgement.
+MIN_SINGULAR_VALUE = 0.05
+MIN_CLASS_SIZE = 10
 MEMORIZED = (
     "class_proba predicts nearly every label, which the features do not. If its model was "
     "trained on these rows, it hides their errors: pass out-of-fold probabilities. The "
@@ -36,13 +49,13 @@ def signal_strength(scores: FloatArray, labels: IntArray) -> float:
 
 
 def is_informative(signal: float) -> bool:
-    return signal >= constants.MIN_SIGNAL
+    return signal >= MIN_SIGNAL
 
 
 def looks_memorized(predicted: IntArray, labels: IntArray, own_agreement: float) -> bool:
     """Whether a model predicts nearly all labels, where our own scores miss many."""
     agreement = np.mean(predicted == labels)
-    return bool(agreement > constants.NEARLY_ALL and own_agreement < constants.MEMORIZED_AGREEMENT)
+    return bool(agreement > MEMORIZED_AGREEMENT and own_agreement < OWN_AGREEMENT)
 
 
 def standard_errors(
@@ -83,8 +96,8 @@ def inseparable_classes(posterior: ClassPosterior, labels: IntArray) -> BoolArra
 
     gaps = np.abs(np.diag(means)[:, None] - means)
     gap_errors = np.sqrt(np.diag(variances)[:, None] + variances)
-    is_alike = gaps <= constants.MIN_PAIR_SIGNAL * gap_errors
-    is_alike &= (sizes >= constants.MIN_PAIR_ROWS) & ~np.eye(len(sizes), dtype=bool)
+    is_alike = gaps <= MIN_PAIR_SIGNAL * gap_errors
+    is_alike &= (sizes >= MIN_PAIR_ROWS) & ~np.eye(len(sizes), dtype=bool)
     return np.any(is_alike & is_alike.T, axis=1)
 
 
@@ -97,7 +110,7 @@ def matrix_doubts(transition: FloatArray, classes: np.ndarray) -> list[str]:
             f"The matrix is not diagonal-dominant: classes {first_few(not_dominant)} get another "
             "label more often than their own, so classes may have been mistaken for one another."
         )
-    if np.linalg.svd(transition, compute_uv=False)[-1] < constants.MIN_SINGULAR_VALUE:
+    if np.linalg.svd(transition, compute_uv=False)[-1] < MIN_SINGULAR_VALUE:
         reasons.append("The matrix is nearly singular: the labels can't tell some classes apart.")
     return reasons
 

@@ -15,9 +15,10 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.stats import pearson3
 
-from .._utils import constants
 from .._utils.typing import BoolArray, FloatArray, IntArray
 
+# The level of the guaranteed intervals. By judgement: the usual one.
+CONFIDENCE = 0.95
 _BELOW_ONE = 1 - 1e-9
 
 
@@ -121,5 +122,5 @@ def _upper_quantile(deviations: FloatArray, extreme: float) -> float:
     shape = (1 + extreme**2 / (squares + extreme**2)) / 2
     scale = np.sqrt(squares + shape * extreme**2)
     skewness = 2 * ((deviations**3).sum() + shape * extreme**3) / scale**3
-    level = (1 + constants.CONFIDENCE) / 2
+    level = (1 + CONFIDENCE) / 2
     return float(pearson3.ppf(level, skewness, loc=shape * extreme, scale=scale))

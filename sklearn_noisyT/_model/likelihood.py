@@ -7,12 +7,24 @@ from array_api_compat import array_namespace
 from scipy.special import logit
 
 from .._labels.candidates import CandidateClasses
-from .._utils import constants
 from .._utils.algebra import softmax, softmax_gradient
 from .._utils.arrays import place_like, to_host
 from .._utils.blocks import device_blocks, iter_blocks, map_blocks
 from .._utils.typing import Array, FloatArray
 
+# The precisions of the Gaussian priors on the standardised scores' weights and on the biases. By
+# judgement: standard deviations of about 3 and 2 logits, which only matter with few rows.
+WEIGHT_PRECISION = 0.1
+BIAS_PRECISION = 0.25
+# The pseudo-count that a class's wrong labels share, beside 1 for its right one. Set by judgement.
+FLIP_PSEUDO_COUNT = 1.0
+# The scale of the Cauchy prior on the shift between a class's share and its label's. Set on
+# generated data: it steadies the class sizes where the features are weak. On real sets it changes
+# next to nothing.
+BALANCE_SCALE = 0.07
+# Each class's flip rate is shrunk towards the overall one by this many rows. Checked by the
+# benchmark defaults.py.
+POOLING_ROWS = 30
 _MIN_SCORE_SCALE = 1e-4
 _MIN_EIGENVALUE = 0.1
 
@@ -85,7 +97,7 @@ class LabelLikelihood:
         self.label_counts = np.bincount(to_host(labels), minlength=n_classes) + 0.5
         self.log_label_shares = np.log(self.label_counts / n_rows)
         identity = np.eye(n_classes)
-        flip_pseudo_counts = constants.FLIP_PSEUDO_COUNT * (1 - identity) / (n_classes - 1)
+        flip_pseudo_counts = FLIP_PSEUDO_COUNT * (1 - identity) / (n_classes - 1)
         self.pseudo_counts = identity + flip_pseudo_counts
 
     def evaluate(
@@ -111,9 +123,7 @@ class LabelLikelihood:
             counts = counts + block_counts
 
         deviations = np.concatenate([weights, bias - self.log_label_shares])
-        precisions = np.repeat(
-            [constants.WEIGHT_PRECISION, constants.BIAS_PRECISION], [len(weights), len(bias)]
-        )
+        precisions = np.repeat([WEIGHT_PRECISION, BIAS_PRECISION], [len(weights), len(bias)])
         prior_gradient = -precisions * deviations
         return Evaluation(
             value=value + deviations @ prior_gradient / 2,
@@ -153,7 +163,7 @@ def balance_prior(
         log prior = -Σ_j log(1 + (shift[j] / BALANCE_SCALE)^2)
     """
     mean_eigenvalue = max((np.trace(start) - 1) / (len(start) - 1), _MIN_EIGENVALUE)
-    scale = constants.BALANCE_SCALE * mean_eigenvalue
+    scale = BALANCE_SCALE * mean_eigenvalue
     shift = (label_shares @ transition - label_shares) / scale
     shift_gradient = -2 * shift / (1 + shift**2)
     return -np.log1p(shift**2).sum(), np.outer(label_shares, shift_gradient / scale)
@@ -174,5 +184,5 @@ def pooling_prior(transition: FloatArray, label_shares: FloatArray) -> tuple[flo
     value = mean * np.log(kept / mean) + (1 - mean) * np.log((1 - kept) / (1 - mean))
     direct = mean / kept - (1 - mean) / (1 - kept)
     through_mean = weights * (logit(kept) - logit(mean)).sum()
-    n_rows = constants.POOLING_ROWS
+    n_rows = POOLING_ROWS
     return n_rows * value.sum(), n_rows * np.diag(direct + through_mean)

@@ -8,11 +8,10 @@ from scipy.optimize import brentq
 from scipy.special import expit, logit
 
 from .._labels.matrices import transition_from_counts
-from .._utils import constants
 from .._utils.arrays import to_host
 from .._utils.messages import first_few
 from .._utils.typing import FloatArray, IntArray
-from .diagnostics import matrix_doubts, row_share_errors, standard_errors
+from .diagnostics import MIN_CLASS_SIZE, matrix_doubts, row_share_errors, standard_errors
 from .posterior import ClassPosterior
 from .state import State
 
@@ -219,9 +218,8 @@ def _find_doubts(state: State) -> list[str]:
     # What the answers have shown is no reason for doubt.
     transition = np.where(is_new, np.eye(len(classes)), state.before_answers.transition)
     reasons = [*state.doubts, *matrix_doubts(transition, classes)]
-    if len(small := classes[class_sizes.round(3) < constants.MIN_CLASS_SIZE]):
+    if len(small := classes[class_sizes.round(3) < MIN_CLASS_SIZE]):
         reasons.append(
-            f"Classes {first_few(small)} have too few rows: under {constants.MIN_CLASS_SIZE}, "
-            "copies aside."
+            f"Classes {first_few(small)} have too few rows: under {MIN_CLASS_SIZE}, copies aside."
         )
     return reasons

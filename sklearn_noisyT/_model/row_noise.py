@@ -7,8 +7,8 @@ from typing import Protocol
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from .._consensus.diagnostics import WEAK_DAMPING
 from .._labels.matrices import invert_transition
-from .._utils import constants
 from .._utils.algebra import normalize_rows
 from .._utils.arrays import to_dense
 from .._utils.blocks import row_blocks
@@ -16,7 +16,7 @@ from .._utils.memory import require_memory
 from .._utils.typing import BoolArray, FloatArray, HostMatrix, IntArray, Matrix, RowFunction
 
 # One row's matrix is uncertain, and its inverse far more so.
-_LOCAL_DAMPING = 100 * constants.WEAK_DAMPING
+_LOCAL_DAMPING = 100 * WEAK_DAMPING
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,7 @@ class RowNoise:
         """Return a function from rows to their label's row of the inverse of their matrix."""
         labels, matrices = self.labels, self.matrices
         if matrices is None:
-            inverse = invert_transition(self.transition, constants.WEAK_DAMPING).astype(np.float32)
+            inverse = invert_transition(self.transition, WEAK_DAMPING).astype(np.float32)
             return lambda rows: self._with_facts(inverse[labels[rows]], rows)
 
         def inverse_rows(rows: IntArray) -> FloatArray:

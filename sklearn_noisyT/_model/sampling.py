@@ -2,9 +2,21 @@
 
 import numpy as np
 
-from .._utils import constants
 from .._utils.typing import BoolArray, FloatArray, IntArray
 
+# The share of a row's chance of being drawn that follows the model's doubt. Nearby values do as
+# well.
+REVIEW_FOCUS = 0.35
+# Unlabelled rows together get at most this share of the labelled rows' chances. Set by judgement.
+REVIEW_UNLABELED_SHARE = 0.1
+# If a greater share of the other hand-picked rows is wrong, they were picked for that. By
+# judgement: hardly any data set is so noisy.
+MAX_WRONG_SHARE = 2 / 3
+# A part of a sample is taken for its corrections alone if it has this many, and no confirmation. By
+# judgement: even with half of all labels wrong, that happens by chance once in 32 times.
+MIN_TELLING_ANSWERS = 5
+# The chance with which a true random sample may be rejected as none. Set by judgement.
+FALSE_ALARM_CHANCE = 1e-4
 # 1 marks a hand-picked row. A drawn one must not pass for that, since a review may stop before it.
 MAX_DRAWN_CHANCE = 1 - 1e-6
 
@@ -29,11 +41,11 @@ def review_weights(error_proba: FloatArray, is_labeled: BoolArray) -> FloatArray
         weight = 1 - REVIEW_FOCUS + REVIEW_FOCUS s / mean(s)
     """
     spread = np.sqrt(error_proba.astype(float) * (1 - error_proba)) + 1e-9
-    focus = constants.REVIEW_FOCUS
+    focus = REVIEW_FOCUS
     weights = 1 - focus + focus * spread / spread[is_labeled].mean()
     if not is_labeled.all():
         # They say nothing about the noise, and may be most of the rows.
-        most_weight = constants.REVIEW_UNLABELED_SHARE * is_labeled.sum() / (~is_labeled).sum()
+        most_weight = REVIEW_UNLABELED_SHARE * is_labeled.sum() / (~is_labeled).sum()
         weights[~is_labeled] = min(1 - focus, most_weight)
     return weights
 
@@ -75,7 +87,7 @@ def contradicts_chances(chances: FloatArray, is_verified: BoolArray, values: Flo
     chances, is_drawn, values = chances[is_open], is_verified[is_open], values[is_open]
     if not is_drawn.any():
         return False
-    log_odds = -np.log(constants.FALSE_ALARM_CHANCE)
+    log_odds = -np.log(FALSE_ALARM_CHANCE)
 
     def is_too_great(terms: FloatArray, chances: FloatArray) -> bool:
         variance = chances @ terms**2
@@ -91,5 +103,5 @@ def lacks_confirmations(chances: FloatArray, is_verified: BoolArray, is_wrong: B
     """Whether many drawn rows have no answer, and all the others are corrections."""
     is_drawn = is_verified & (chances < 1)
     n_answers, n_expected = is_drawn.sum(), chances[chances < 1].sum()
-    is_short = constants.MIN_TELLING_ANSWERS <= n_answers < constants.MAX_WRONG_SHARE * n_expected
+    is_short = MIN_TELLING_ANSWERS <= n_answers < MAX_WRONG_SHARE * n_expected
     return bool(is_short and is_wrong[is_drawn].all())

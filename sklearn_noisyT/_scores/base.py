@@ -11,6 +11,9 @@ from .._labels.candidates import CandidateClasses
 from .._utils.typing import Array, IntArray
 from .targets import Targets
 
+# Added to a share of votes before the logarithm, so that it can't rule a class out. Checked by the
+# benchmark defaults.py.
+VOTE_FLOOR = 0.02
 # Arrays with one entry a row. A scorer starts their names with its own, as all share one dict.
 Inputs: TypeAlias = dict[str, Array]
 

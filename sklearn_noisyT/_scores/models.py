@@ -12,11 +12,12 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import QuantileTransformer, SplineTransformer, StandardScaler
 
-from .._utils import constants
 from .._utils.algebra import softmax
 from .._utils.arrays import group_sums
 from .._utils.typing import FloatArray, IntArray
 
+# Beyond this many columns, boosting reads only so many, and there are no splines. A bound on cost.
+NARROW_COLUMNS = 64
 _LINEAR_PENALTY, _SPLINE_PENALTY = 1.0, 10.0
 _MAX_STEPS = 60
 _START_DIAGONAL = 0.8
@@ -25,7 +26,7 @@ _START_DIAGONAL = 0.8
 def fit_logistic(X: FloatArray, labels: IntArray) -> BaseEstimator:
     """On few columns it also reads each one's normal scores, which undo any skew."""
     features = StandardScaler()
-    if X.shape[1] <= constants.NARROW_COLUMNS:
+    if X.shape[1] <= NARROW_COLUMNS:
         features = make_union(features, _quantiles(len(X), "normal"))
     return _fit_on_features(features, X, labels, _LINEAR_PENALTY)
 

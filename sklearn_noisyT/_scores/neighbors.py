@@ -8,12 +8,14 @@ from array_api_compat import array_namespace
 from .._features.search import NeighborIndex
 from .._features.space import FeatureSpace, Samples
 from .._labels.candidates import CandidateClasses
-from .._utils import constants
 from .._utils.arrays import cast, place_like, to_half, to_host
 from .._utils.typing import Array, IntArray
-from .base import ClassScorer, Inputs, Queries
+from .base import VOTE_FLOOR, ClassScorer, Inputs, Queries
 from .targets import Targets, hard_targets, log_score
 
+# The nearer of the two sets of neighbours that vote, unless the classes are small. Tuned on five of
+# the benchmark sets.
+N_NEAR_NEIGHBORS = 10
 # The inputs: (n, k) indices of reference rows, in which -1 stands for none.
 _NEAR, _FAR, _INDIRECT = "neighbors_near", "neighbors_far", "neighbors_indirect"
 
@@ -34,14 +36,14 @@ class NeighborScorer(ClassScorer):
     ) -> Inputs:
         order = reference.order
         class_size = len(order) // order.n_classes
-        self.n_near = int(np.clip(class_size // 4, 3, constants.N_NEAR_NEIGHBORS))
+        self.n_near = int(np.clip(class_size // 4, 3, N_NEAR_NEIGHBORS))
         labels = place_like(order.labels, reference.points)
         self.label_targets = hard_targets(labels, order.n_classes)
         if unlabeled is not None:
             xp = array_namespace(reference.points)
             self.all_rows = NeighborIndex.build(
                 xp.vstack([reference.points, unlabeled.points]),
-                constants.N_NEAR_NEIGHBORS,
+                N_NEAR_NEIGHBORS,
                 reference.projection["metric"],
                 self.algorithm,
                 rng,
@@ -85,7 +87,7 @@ class NeighborScorer(ClassScorer):
         scorer.label_targets = hard_targets(labels, state["n_classes"])
         if "unlabeled_points" in state:
             points = np.vstack([to_host(index.points), state["unlabeled_points"]], dtype=np.float32)
-            k, rng = constants.N_NEAR_NEIGHBORS, np.random.default_rng(0)
+            k, rng = N_NEAR_NEIGHBORS, np.random.default_rng(0)
             scorer.all_rows = NeighborIndex.build(points, k, index.metric, scorer.algorithm, rng)
             scorer.near_of_all_rows = state["near_of_all_rows"]
         return scorer
@@ -99,7 +101,7 @@ def _scores(targets: Targets, queries: Queries) -> list[Array]:
     for name in names:
         if name in queries.inputs:
             centered = _mean_target(targets, queries.inputs[name], queries.candidates)
-            scores.append(log_score(centered + class_shares, constants.VOTE_FLOOR))
+            scores.append(log_score(centered + class_shares, VOTE_FLOOR))
     return scores
 
 

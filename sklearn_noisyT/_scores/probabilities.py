@@ -6,13 +6,20 @@ from typing import Any, Self
 import numpy as np
 
 from .._features.space import FeatureSpace, Samples
-from .._utils import constants
+from .._labels.matrices import PROBABILITY_FLOOR
 from .._utils.arrays import place_like
 from .._utils.blocks import map_blocks, read_columns, row_blocks
 from .._utils.threads import one_openmp_thread
 from .._utils.typing import Array, FloatArray, IntArray
-from .base import ClassScorer, Inputs, Queries
-from .cross_fitting import FitFunction, FoldModel, fit_fold, fold_numbers, predict_out_of_fold
+from .base import VOTE_FLOOR, ClassScorer, Inputs, Queries
+from .cross_fitting import (
+    N_FOLDS,
+    FitFunction,
+    FoldModel,
+    fit_fold,
+    fold_numbers,
+    predict_out_of_fold,
+)
 from .targets import Targets, log_score
 
 
@@ -41,8 +48,8 @@ class ProbabilityScorer(ClassScorer):
         proba, select = queries.inputs[self.name], queries.candidates.select
         unmixed = proba @ targets.table[:-1] + targets.class_shares
         return [
-            log_score(select(proba), constants.PROBABILITY_FLOOR),
-            log_score(select(unmixed), constants.VOTE_FLOOR),
+            log_score(select(proba), PROBABILITY_FLOOR),
+            log_score(select(unmixed), VOTE_FLOOR),
         ]
 
     def predict_labels(self, queries: Queries) -> Array:
@@ -92,7 +99,7 @@ class ModelScorer(ProbabilityScorer):
             with one_openmp_thread():
                 return fit_fold(fit_model, X, order.labels, np.flatnonzero(folds != fold))
 
-        self.fold_models = map_blocks(fit, range(constants.N_FOLDS), "Class model")
+        self.fold_models = map_blocks(fit, range(N_FOLDS), "Class model")
         return self.prepare_queries(reference)
 
     def predict_proba(self, samples: Samples) -> FloatArray:

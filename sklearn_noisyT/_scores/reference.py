@@ -9,17 +9,25 @@ from .._features.order import SampleOrder
 from .._features.space import FeatureSpace, Rows, Samples
 from .._inputs.parameters import draw_seed
 from .._labels import NO_LABEL
-from .._labels.candidates import CandidateClasses, SampledClasses, candidates_from_scores
-from .._utils import constants
+from .._labels.candidates import (
+    MAX_DENSE_CLASSES,
+    CandidateClasses,
+    SampledClasses,
+    candidates_from_scores,
+)
 from .._utils.arrays import place_like
 from .._utils.blocks import map_blocks, row_blocks
 from .base import ClassScorer, Inputs, Queries
 from .scoring import LeaveOneOutScorer
 from .targets import Targets
 
+# The scores learn from at most the greater of these numbers of rows. A bound on cost.
+REFERENCE_ROWS = 200_000
+REFERENCE_ROWS_PER_CLASS = 200
+
 
 def default_reference_size(n_classes: int) -> int:
-    return max(constants.REFERENCE_ROWS, constants.REFERENCE_ROWS_PER_CLASS * n_classes)
+    return max(REFERENCE_ROWS, REFERENCE_ROWS_PER_CLASS * n_classes)
 
 
 def select_reference_rows(order: SampleOrder, max_size: int) -> SampleOrder:
@@ -89,7 +97,7 @@ class ReferenceSet:
             left_out=place_like(order.left_out, samples.points),
             candidates=CandidateClasses(order.n_classes),
         )
-        if order.n_classes <= constants.MAX_DENSE_CLASSES:
+        if order.n_classes <= MAX_DENSE_CLASSES:
             return queries
         return replace(queries, candidates=self._sample_classes(queries, rng))
 

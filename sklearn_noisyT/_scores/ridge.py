@@ -10,13 +10,25 @@ import numpy as np
 from array_api_compat import array_namespace
 
 from .._features.space import FeatureSpace, Samples
-from .._utils import constants
 from .._utils.algebra import squared_norms
 from .._utils.arrays import group_sums, place_like, to_host
 from .._utils.blocks import device_blocks, map_blocks, sum_blocks
 from .._utils.typing import Array, FloatArray, IntArray
 from .base import ClassScorer, Inputs, Queries
 from .targets import Targets, hard_targets, log_score
+
+# The ridge penalties that are tried, as the arguments of logspace, in units of the mean eigenvalue.
+# By judgement: four a decade, from nearly no shrinkage to nearly all.
+RIDGE_PENALTY_GRID = (-4, 2.5, 27)
+# The most degrees of freedom of the ridge, as a share of the rows. By judgement: nearer to
+# interpolation, leaving one row out is all rounding error.
+RIDGE_MAX_FREEDOM = 0.8
+# Added to the ridge score before the logarithm, so that it can't rule a class out. Checked by the
+# benchmark defaults.py.
+RIDGE_FLOOR = 0.05
+# Among many classes, the ridge score is divided by its class's size over the mean size, plus this.
+# Set on generated data, with long-tailed classes.
+RIDGE_MIN_RELATIVE_SIZE = 0.1
 
 
 class RidgeScorer(ClassScorer):
@@ -150,10 +162,10 @@ def _scores(targets: Targets, coef: Array, queries: Queries) -> list[Array]:
         # The prediction grows with a class's size. Its logarithm turns that into a bias, but not
         # among many classes, where most predictions are below the floor.
         relative_size = targets.n_classes * class_shares.clip(0)
-        linear_score = prediction / (relative_size + constants.RIDGE_MIN_RELATIVE_SIZE)
+        linear_score = prediction / (relative_size + RIDGE_MIN_RELATIVE_SIZE)
     if targets.is_hard:
         return [linear_score]
-    return [linear_score, log_score(prediction + class_shares, constants.RIDGE_FLOOR)]
+    return [linear_score, log_score(prediction + class_shares, RIDGE_FLOOR)]
 
 
 def choose_alpha(eigenvalues: FloatArray, label_sums: FloatArray, label_counts: IntArray) -> float:
@@ -164,12 +176,12 @@ def choose_alpha(eigenvalues: FloatArray, label_sums: FloatArray, label_counts: 
     ``eigenvalues`` is the (d,) s, and ``label_sums`` the (K, d) ``Y'X V``.
     """
     n_rows = label_counts.sum()
-    alphas = np.logspace(*constants.RIDGE_PENALTY_GRID)[:, None] * (eigenvalues.mean() or 1.0)
+    alphas = np.logspace(*RIDGE_PENALTY_GRID)[:, None] * (eigenvalues.mean() or 1.0)
     shifted = eigenvalues + alphas
     total_squares = n_rows - label_counts @ label_counts / n_rows
     explained_squares = ((label_sums**2).sum(axis=0) * (shifted + alphas) / shifted**2).sum(axis=1)
     freedom = (1 + (eigenvalues / shifted).sum(axis=1)) / n_rows
     errors = (total_squares - explained_squares) / np.maximum(1 - freedom, 1e-9) ** 2
     # The strongest penalty is always allowed.
-    errors[:-1][freedom[:-1] > constants.RIDGE_MAX_FREEDOM] = np.inf
+    errors[:-1][freedom[:-1] > RIDGE_MAX_FREEDOM] = np.inf
     return float(alphas[np.argmin(errors), 0])

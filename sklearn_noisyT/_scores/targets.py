@@ -6,9 +6,12 @@ import numpy as np
 from array_api_compat import array_namespace
 
 from .._labels.matrices import invert_transition
-from .._utils import constants
 from .._utils.arrays import place_like, to_host
 from .._utils.typing import Array, FloatArray
+
+# The damping of T's inverse in the scorers' targets. Checked by the benchmark defaults.py: an exact
+# inverse of an uncertain T magnifies its errors.
+TARGET_DAMPING = 0.03
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ def unmixed_targets(
     labels: Array, transition: FloatArray, training_mask: Array | None = None
 ) -> Targets:
     """Give a row with label j row j of T's damped inverse, which undoes the noise on average."""
-    by_code = invert_transition(transition, constants.TARGET_DAMPING)
+    by_code = invert_transition(transition, TARGET_DAMPING)
     return _make_targets(labels, by_code, training_mask=training_mask, is_hard=False)
 
 

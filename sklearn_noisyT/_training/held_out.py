@@ -5,9 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from .._utils import constants
 from .._utils.algebra import softmax
 from .._utils.typing import FloatArray
+
+# The default gives up its correction if held-out labels fit worse by so many standard errors. By
+# judgement: the usual level of a test.
+BACK_OFF_ERRORS = 2.0
 
 
 class HeldOutFit(NamedTuple):
@@ -42,4 +45,4 @@ def is_clearly_greater(row_losses: FloatArray, other_losses: FloatArray) -> bool
     The variance counts one more row that differs by 1, so that a trifle is never clear.
     """
     excess = row_losses - other_losses
-    return bool(excess.sum() > constants.BACK_OFF_ERRORS * np.sqrt(excess @ excess + 1))
+    return bool(excess.sum() > BACK_OFF_ERRORS * np.sqrt(excess @ excess + 1))

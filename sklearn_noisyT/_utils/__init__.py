@@ -1,1 +1,1 @@
-"""Validation, array dispatch, blocks and threads, memory, persistence, and the constants."""
+"""Array dispatch, blocks and threads, memory and files. Nothing here knows about labels."""

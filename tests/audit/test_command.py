@@ -122,7 +122,6 @@ def test_a_doubt_is_a_line_of_the_summary(capsys):
     assert labels.probability.isna().all()
 
 
-@pytest.mark.slow
 def test_a_second_run_gives_the_same_files_in_any_locale():
     save_table(("猫", "é", "c"))
     audit("t.csv")

@@ -7,10 +7,19 @@ from scipy.special import softmax
 
 from gradients import assert_gradient
 from samples import T3
-from sklearn_noisyT._labels.candidates import CandidateClasses, candidates_from_scores
+from sklearn_noisyT._labels.candidates import (
+    MAX_DENSE_CLASSES,
+    CandidateClasses,
+    candidates_from_scores,
+)
 from sklearn_noisyT._model.calibration import calibrate, discounted_transition
-from sklearn_noisyT._model.likelihood import LabelLikelihood, balance_prior, pooling_prior
-from sklearn_noisyT._utils import constants
+from sklearn_noisyT._model.likelihood import (
+    BIAS_PRECISION,
+    WEIGHT_PRECISION,
+    LabelLikelihood,
+    balance_prior,
+    pooling_prior,
+)
 
 TRANSITION = 0.9 * T3 + 0.1 / 3
 
@@ -20,7 +29,7 @@ def random_likelihood(n_classes, n_rows=60):
     labels = rng.integers(n_classes, size=n_rows)
     scores = rng.normal(size=(2, n_rows, n_classes)).astype("f4")
     candidates = CandidateClasses(n_classes)
-    if n_classes > constants.MAX_DENSE_CLASSES:
+    if n_classes > MAX_DENSE_CLASSES:
         candidates = candidates_from_scores(scores[0], labels, rng)
     likelihood = LabelLikelihood([candidates.select(score) for score in scores], labels, candidates)
     return likelihood, scores, labels, rng.normal(size=2 + n_classes)
@@ -35,11 +44,7 @@ def test_the_value_and_the_counts_follow_the_formula():
     joint = softmax(logits, axis=1) * TRANSITION.T[labels]
     bias_offsets = bias - np.log((np.bincount(labels) + 0.5) / 60)
     log_prior = (
-        -(
-            constants.WEIGHT_PRECISION * weights @ weights
-            + constants.BIAS_PRECISION * bias_offsets @ bias_offsets
-        )
-        / 2
+        -(WEIGHT_PRECISION * weights @ weights + BIAS_PRECISION * bias_offsets @ bias_offsets) / 2
     )
     counts = (joint / joint.sum(axis=1, keepdims=True)).T @ np.eye(3)[labels]
 
@@ -78,7 +83,7 @@ def test_the_balance_priors_gradient():
 
 @pytest.mark.parametrize("rows_per_cell", [10, np.inf], ids=["jointly", "alternately"])
 def test_calibration_recovers_the_model_and_ignores_a_useless_score(rows_per_cell, monkeypatch):
-    monkeypatch.setattr(constants, "MIN_ROWS_PER_CELL", rows_per_cell)
+    monkeypatch.setattr("sklearn_noisyT._model.calibration.MIN_ROWS_PER_CELL", rows_per_cell)
     rng = np.random.default_rng(0)
     useful, useless = rng.normal(2, 1, size=(2, 30_000, 3)).astype("f4")
     label_proba = softmax(5 * useful + [1, 0, -1], axis=1) @ TRANSITION

@@ -14,13 +14,12 @@ from sklearn_noisyT._features.order import order_samples
 from sklearn_noisyT._features.projection import project
 from sklearn_noisyT._features.space import Rows
 from sklearn_noisyT._scores import SCORERS, make_scorers
-from sklearn_noisyT._scores.base import ClassScorer
+from sklearn_noisyT._scores.base import VOTE_FLOOR, ClassScorer
 from sklearn_noisyT._scores.models import forward_logistic_loss
 from sklearn_noisyT._scores.neighbors import NeighborScorer
 from sklearn_noisyT._scores.reference import ReferenceSet
-from sklearn_noisyT._scores.ridge import RidgeScorer
+from sklearn_noisyT._scores.ridge import RIDGE_PENALTY_GRID, RidgeScorer
 from sklearn_noisyT._scores.targets import hard_targets, unmixed_targets
-from sklearn_noisyT._utils import constants
 from sklearn_noisyT._utils.arrays import place_like
 
 
@@ -68,7 +67,7 @@ def test_the_ridge_penalty_has_the_least_generalised_cross_validation_error():
         hat = features @ np.linalg.solve(gram + alpha * np.eye(30), features.T) + 1 / 80
         return ((Y - hat @ Y) ** 2).sum() / (1 - np.trace(hat) / 80) ** 2
 
-    alphas = np.logspace(*constants.RIDGE_PENALTY_GRID) * np.trace(gram) / 30
+    alphas = np.logspace(*RIDGE_PENALTY_GRID) * np.trace(gram) / 30
     assert alphas[0] < ridge.alpha < alphas[-1]
     assert ridge.alpha == pytest.approx(min(alphas, key=error), rel=1e-4)
 
@@ -87,7 +86,7 @@ def test_neighbor_scores_are_the_mean_target_of_the_unmasked_others(many):
         neighbors = search.kneighbors(return_distance=False)
         weights = training_mask[neighbors] / training_mask[neighbors].sum(axis=1, keepdims=True)
         mean = np.einsum("nk,nkc->nc", weights, target_matrix(targets)[neighbors])
-        expected = queries.candidates.select(mean.clip(0)) + constants.VOTE_FLOOR
+        expected = queries.candidates.select(mean.clip(0)) + VOTE_FLOOR
         assert_allclose(np.exp(score), expected, atol=0.01)
 
 

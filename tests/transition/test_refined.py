@@ -11,7 +11,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from samples import NAMES, T3, Sample, allow_doubts, noisy_blobs
 from sklearn_noisyT import HOCTransitionEstimator, UnreliableEstimateWarning, noise
-from sklearn_noisyT._utils import constants
+from sklearn_noisyT._model.calibration import CALIBRATION_STEPS
 
 
 def fit(sample, **parameters):
@@ -206,8 +206,8 @@ def test_a_rare_class_that_the_features_miss_is_not_taken_for_a_large_one():
 
 
 def test_n_iter_counts_the_solvers_steps(blobs, monkeypatch):
-    assert 3 < fit(blobs).n_iter_ < constants.CALIBRATION_STEPS
-    monkeypatch.setattr(constants, "CALIBRATION_STEPS", 3)
+    assert 3 < fit(blobs).n_iter_ < CALIBRATION_STEPS
+    monkeypatch.setattr("sklearn_noisyT._model.calibration.CALIBRATION_STEPS", 3)
     assert fit(blobs).n_iter_ == 3
 
 

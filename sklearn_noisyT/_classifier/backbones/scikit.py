@@ -10,10 +10,11 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 from ..._inputs.parameters import draw_seed
+from ..._labels.matrices import PROBABILITY_FLOOR
 from ..._model.row_noise import RowNoise
+from ..._scores.automatic import TRIAL_MIN_ROWS
 from ..._scores.cross_fitting import FoldError, fold_numbers, naming_the_folds, seeded_clone
 from ..._training.held_out import fit_sharpness, is_clearly_greater
-from ..._utils import constants
 from ..._utils.algebra import normalize_rows
 from ..._utils.arrays import count_rows, is_sparse, select_rows, to_dense, to_host, values_per_row
 from ..._utils.blocks import row_blocks
@@ -168,10 +169,7 @@ def _correction_harms(
     """
     folds = fold_numbers(task.rng.permutation(task.groups.max() + 1)[task.groups])
     held_out, kept = np.flatnonzero(folds == 0), np.flatnonzero(folds != 0)
-    if (
-        len(held_out) < constants.TRIAL_MIN_ROWS
-        or len(np.unique(task.labels[kept])) < task.n_classes
-    ):
+    if len(held_out) < TRIAL_MIN_ROWS or len(np.unique(task.labels[kept])) < task.n_classes:
         return False
     X, weights = to_host(task.X), task.sample_weight[held_out] / task.sample_weight.mean()
 
@@ -179,7 +177,7 @@ def _correction_harms(
         fitted = clone(model)
         _train(fitted, select_rows(X, kept), examples.among(kept))
         proba = _predict_proba(fitted, select_rows(X, held_out), task.n_classes)
-        return np.log(proba + constants.PROBABILITY_FLOOR)
+        return np.log(proba + PROBABILITY_FLOOR)
 
     try:
         with naming_the_folds():

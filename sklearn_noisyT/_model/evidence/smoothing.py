@@ -18,7 +18,6 @@ from ..._features.order import SampleOrder
 from ..._features.projection import Projection, project, search_points
 from ..._features.search import NeighborIndex
 from ..._labels.candidates import CandidateClasses
-from ..._utils import constants
 from ..._utils.algebra import normalize_rows
 from ..._utils.arrays import is_sparse, place, place_like, take_columns, to_dense, to_host
 from ..._utils.blocks import device_blocks, map_blocks, row_blocks
@@ -26,6 +25,13 @@ from ..._utils.execution import current_context, no_progress, progress
 from ..._utils.typing import Array, FloatArray, HostMatrix, IntArray, Matrix
 from ..posterior import ClassPosterior, global_columns
 
+# The strengths of shrinkage towards the global T among which the likelihood chooses, in rows. By
+# judgement: two a decade. The last one means no T(x).
+SMOOTHING_PSEUDO_ROWS = (3.0, 10.0, 30.0, 100.0, 300.0, 1e6)
+# The steps of EM on the smoothed matrices. Tuned on five of the benchmark sets.
+SMOOTHING_STEPS = 3
+# Among many classes, a posterior below this is left out of the smoothing. A bound on cost.
+NEGLIGIBLE_POSTERIOR = 1e-3
 _ROWS_PER_BLOCK = 50_000
 
 
@@ -127,7 +133,7 @@ def _posterior_table(posterior: ClassPosterior) -> HostMatrix:
     table = posterior.candidates.to_matrix(posterior.proba)
     if is_sparse(table):
         # Most classes have next to no chance, but would cost as much to sum.
-        table.data[table.data < constants.NEGLIGIBLE_POSTERIOR] = 0
+        table.data[table.data < NEGLIGIBLE_POSTERIOR] = 0
         table.eliminate_zeros()
     return table
 
@@ -159,10 +165,10 @@ def _choose_pseudo_count(
 ) -> float:
     """Maximise the likelihood of the labels. That is fair, as no row counts for its own matrix."""
     log_likelihoods = []
-    for n_pseudo in constants.SMOOTHING_PSEUDO_ROWS:
+    for n_pseudo in SMOOTHING_PSEUDO_ROWS:
         label_proba = (class_proba * counts.shrink(towards, n_pseudo)).sum(axis=1)
         log_likelihoods.append(np.log(label_proba).sum(dtype=float))
-    return constants.SMOOTHING_PSEUDO_ROWS[int(np.argmax(log_likelihoods))]
+    return SMOOTHING_PSEUDO_ROWS[int(np.argmax(log_likelihoods))]
 
 
 def _neighbors_in_blocks(
@@ -204,12 +210,12 @@ def fit_smoothing(
 
     # EM on the reference rows.
     updated = reference
-    for step in progress(range(constants.SMOOTHING_STEPS), "Local noise"):
+    for step in progress(range(SMOOTHING_STEPS), "Local noise"):
         counter = _LocalCounter(_posterior_table(updated), labels)
         counts = counter.count(neighbors, labels, reference.candidates)
         if step == 0:
             n_pseudo = _choose_pseudo_count(counts, towards, reference.class_proba)
-            if n_pseudo == constants.SMOOTHING_PSEUDO_ROWS[-1]:
+            if n_pseudo == SMOOTHING_PSEUDO_ROWS[-1]:
                 return None
         columns[:n_reference] = counts.shrink(towards, n_pseudo)
         updated = reference.with_local_columns(columns[:n_reference], transition, labels)

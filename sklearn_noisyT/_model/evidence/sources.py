@@ -6,11 +6,15 @@ import numpy as np
 
 from ..._inputs.labels import recode_known
 from ..._labels.matrices import transition_from_counts
-from ..._utils import constants
 from ..._utils.algebra import normalize_rows
 from ..._utils.typing import FloatArray, IntArray
 from ..posterior import ClassPosterior, global_columns
 from ..state import State
+
+# A source's rate, and each row of its matrix, is shrunk by this many rows. Set by judgement.
+SOURCE_PSEUDO_ROWS = 10
+# The steps of EM on the sources' matrices. A bound on cost.
+SOURCE_STEPS = 10
 
 
 class Sources(NamedTuple):
@@ -49,7 +53,7 @@ def _fit_sources(state: State, sources: Sources) -> dict[str, np.ndarray]:
     counts = _count(state, state.posterior, cells, n_sources)
     pooled, pooled_rate = pool_sources(counts)
     matrices = shrink_sources(counts, pooled, pooled_rate)[0]
-    for _ in range(constants.SOURCE_STEPS - 1):
+    for _ in range(SOURCE_STEPS - 1):
         posterior = state.posterior.reweight(_ratio(state, cells, sources.codes, matrices / pooled))
         counts = _count(state, posterior, cells, n_sources)
         matrices = shrink_sources(counts, pooled, pooled_rate)[0]
@@ -91,12 +95,12 @@ def shrink_sources(
     sources, labels = np.divmod(np.arange(n_sources * n_classes), n_classes)
     columns = expected_columns(pooled, pooled_rate, rates[sources], labels)
     expected = columns.reshape(counts.shape).transpose(0, 2, 1)
-    return normalize_rows(counts + (n_pseudo or constants.SOURCE_PSEUDO_ROWS) * expected), rates
+    return normalize_rows(counts + (n_pseudo or SOURCE_PSEUDO_ROWS) * expected), rates
 
 
 def shrink_rates(sizes: FloatArray, n_right: FloatArray, pooled_rate: float) -> FloatArray:
     """Return each source's share of wrong labels, shrunk towards the pooled one."""
-    n_pseudo = constants.SOURCE_PSEUDO_ROWS
+    n_pseudo = SOURCE_PSEUDO_ROWS
     return (sizes - n_right + n_pseudo * pooled_rate) / (sizes + n_pseudo)
 
 

@@ -15,6 +15,7 @@ from ..._estimate.estimate import Estimate
 from ..._estimate.memory import refined_memory, require_fit_memory
 from ..._estimate.training_set import TrainingSet
 from ..._features.duplicates import hash_rows
+from ..._features.projection import MAX_COMPONENTS
 from ..._inputs.labels import encode_labels, recode_known
 from ..._inputs.parameters import (
     check_number,
@@ -26,7 +27,6 @@ from ..._labels import NO_LABEL
 from ..._model.evidence.local import LocalColumns
 from ..._model.state import State
 from ..._scores.reference import default_reference_size
-from ..._utils import constants
 from ..._utils.devices import torch_context, training_device
 from ..._utils.memory import require_memory
 from ..._utils.typing import ArrayLike, FloatArray, Matrix, RandomState
@@ -309,7 +309,7 @@ class ManifoldTransitionEstimator(BaseTransitionEstimator):
         size = default_reference_size(n_classes)
         work_bytes = refined_memory(n_rows, n_features, n_classes, size)
         require_fit_memory(n_rows, n_classes, work_bytes, device)
-        shape = min(n_rows, size), min(n_features, constants.MAX_COMPONENTS)
+        shape = min(n_rows, size), min(n_features, MAX_COMPONENTS)
         require_memory(
             0,
             f"Training head={self.head!r} for {n_classes:,} classes",

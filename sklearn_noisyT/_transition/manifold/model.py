@@ -6,11 +6,10 @@ from typing import TypedDict
 import numpy as np
 
 from ..._features.projection import Projection, project
-from ..._labels.candidates import CandidateClasses
+from ..._labels.candidates import MAX_DENSE_CLASSES, CandidateClasses
 from ..._model.evidence.local import Field
 from ..._training.head import head_columns, head_label_proba, head_matrices, restore_head
 from ..._training.linear.solver import linear_proba
-from ..._utils import constants
 from ..._utils.arrays import argsmallest, take_columns
 from ..._utils.blocks import row_blocks
 from ..._utils.execution import current_context
@@ -89,7 +88,7 @@ class HeadField(Field):
         """Return the (n,) ``Σ_c P(c | x_i) T(x_i)[c, labels[i]]``, by the scoring classifier."""
         likelihoods = np.empty(len(labels))
         for block, features in _feature_blocks(X, self.projection):
-            if len(self.head.start) > constants.MAX_DENSE_CLASSES:
+            if len(self.head.start) > MAX_DENSE_CLASSES:
                 proba, classes = self._likely_classes(features)
             else:
                 proba, classes = linear_proba(features, *self.scoring_classifier), None

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from ...._labels import NO_LABEL
-from ...._utils import constants
 from ...._utils.blocks import map_blocks
 from ...._utils.typing import FloatArray, HostMatrix, IntArray
 from ...intervals import Draw, Sample
@@ -17,6 +16,12 @@ from ...sampling import contradicts_chances, lacks_confirmations
 from ...state import Review, State
 from .correction import CorrectionInput, correct
 from .training import CorrectionTrainer
+
+# Hand-picked rows show hidden errors if more of the labels that seem right were corrected than this
+# factor on the errors expected among all those, plus so many. By judgement: far beyond chance.
+HIDDEN_ERROR_LIMIT = (2, 5)
+# The folds in which each answer is predicted from the others. By judgement: the usual number.
+N_FOLDS = 5
 
 
 class Answers(NamedTuple):
@@ -99,7 +104,7 @@ def _cross_fit(state: State, trainer: CorrectionTrainer, rows: IntArray) -> Clas
         posterior = correct(trainer.fit(without=fold), trainer.rows.select(fold))
         return posterior.with_facts(with_copies(other_answers, state.copies)[fold])
 
-    folds = np.array_split(rows, min(constants.N_FOLDS, len(rows)))
+    folds = np.array_split(rows, min(N_FOLDS, len(rows)))
     return ClassPosterior.concatenate(map_blocks(predict, folds))
 
 
@@ -127,5 +132,5 @@ def _shows_hidden_errors(
     error_proba = posterior.error_proba(labels)
     seems_right = (labels != NO_LABEL) & (error_proba < 0.5)
     is_corrected = (true_classes != NO_LABEL) & (true_classes != labels)
-    factor, n_spare = constants.HIDDEN_ERROR_LIMIT
+    factor, n_spare = HIDDEN_ERROR_LIMIT
     return bool(is_corrected[seems_right].sum() > factor * error_proba[seems_right].sum() + n_spare)

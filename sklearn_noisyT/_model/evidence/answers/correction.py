@@ -20,13 +20,19 @@ from typing import NamedTuple, TypedDict
 import numpy as np
 
 from ...._labels import NO_LABEL
-from ...._utils import constants
+from ...._labels.matrices import PROBABILITY_FLOOR
 from ...._utils.algebra import softmax, squared_norms
 from ...._utils.arrays import column_major, to_dense, to_host
 from ...._utils.blocks import map_blocks, row_blocks
 from ...._utils.typing import FloatArray, IntArray
 from ...posterior import ClassPosterior
 from ...state import State
+
+# The prior standard deviations of the term of a class, and of the two kernels' terms. Nearby values
+# do as well.
+CLASS_PRIOR_SCALE = 0.5
+POINT_PRIOR_SCALE = 1.5
+PROBA_PRIOR_SCALE = 1.0
 
 
 class Landmarks(TypedDict):
@@ -96,17 +102,15 @@ def root_proba(posterior: ClassPosterior) -> FloatArray:
 
 def kernel(landmarks: Landmarks, rows: CorrectionInput) -> FloatArray:
     """Return the (n, r) prior covariance between a class's logit in the rows and the landmarks."""
-    by_point = _gaussian(
-        rows.points, landmarks["points"], landmarks["gamma"], constants.POINT_PRIOR_SCALE
-    )
+    by_point = _gaussian(rows.points, landmarks["points"], landmarks["gamma"], POINT_PRIOR_SCALE)
     by_point += _gaussian(
         root_proba(rows.posterior),
         landmarks["root_proba"],
         2,
-        constants.PROBA_PRIOR_SCALE,
+        PROBA_PRIOR_SCALE,
         are_unit=True,
     )
-    by_point += constants.CLASS_PRIOR_SCALE**2
+    by_point += CLASS_PRIOR_SCALE**2
     return by_point
 
 
@@ -140,7 +144,7 @@ def correction_scores(rows: CorrectionInput) -> FloatArray:
     )
     given = [to_host(candidates.select(proba)) for proba in rows.given_probas]
     probas = posterior.proba, posterior.class_proba, *given
-    floor = constants.PROBABILITY_FLOOR / candidates.n_classes
+    floor = PROBABILITY_FLOOR / candidates.n_classes
     return np.stack([is_label, *(np.log(proba + floor) for proba in probas)])
 
 

@@ -10,10 +10,11 @@ from scipy.special import logit
 from sklearn.metrics.pairwise import rbf_kernel
 
 from ...._labels import NO_LABEL
-from ...._utils import constants
+from ...._labels.matrices import PROBABILITY_FLOOR
 from ...._utils.algebra import softmax
 from ...._utils.arrays import column_major, to_host
 from ...._utils.typing import BoolArray, FloatArray, IntArray
+from ...sampling import MAX_WRONG_SHARE
 from .correction import (
     Coefficients,
     Correction,
@@ -26,6 +27,23 @@ from .correction import (
     root_proba,
 )
 
+# The prior standard deviations of the correction's weights on the label and on a log probability,
+# and of its term for a pair of a label and a class. Nearby values do as well.
+LABEL_PRIOR_SCALE = 1.0
+LOG_PROBA_PRIOR_SCALE = 0.5
+PAIR_PRIOR_SCALE = 0.5
+# The correction learns from at most this many verified rows, compares each row with so many of
+# them, and is solved to this relative tolerance. A bound on cost.
+CORRECTION_ROWS = 10_000
+N_LANDMARKS = 256
+CORRECTION_TOLERANCE = 1e-4
+# It applies to a row so far as this many verified rows are near it: within about this share of the
+# list's length, and so many log odds of an error. Set on the sets of doc/benchmarks.rst.
+SUPPORT_ROWS = 3
+SUPPORT_WIDTHS = (0.1, 2.0)
+# A hand-picked row is at the top of the list if this share of the more doubtful rows was checked.
+# By judgement: the lists of two fits overlap more than that.
+MIN_CHECKED_SHARE = 0.7
 _MIN_EIGENVALUE = 1e-2  # of the landmarks' kernel; along weaker directions no logit can move
 _N_QUANTILES = 200
 _SCALE_ROWS = 2000
@@ -51,15 +69,15 @@ class Regression:
         self.targets = self.candidates.one_hot(true_classes)
         scores = correction_scores(rows).astype(float)
         self.base_logits = self.candidates.without_repeats(scores[1])
-        self.score_scales = np.full(len(scores), constants.LOG_PROBA_PRIOR_SCALE)
-        self.score_scales[0] = constants.LABEL_PRIOR_SCALE
+        self.score_scales = np.full(len(scores), LOG_PROBA_PRIOR_SCALE)
+        self.score_scales[0] = LABEL_PRIOR_SCALE
         self.scores = scores * self.score_scales[:, None, None]
 
         # Only the pairs of a label and a class that occur are parameters.
         cells = rows.labels[:, None] * self.n_classes + self.candidates.column_classes()
         self.cells, cell_numbers = np.unique(cells.ravel(), return_inverse=True)
         self.cell_numbers = cell_numbers.reshape(cells.shape)
-        self.pair_scales = np.where(self.cells < 0, 0, constants.PAIR_PRIOR_SCALE)
+        self.pair_scales = np.where(self.cells < 0, 0, PAIR_PRIOR_SCALE)
         self.units = self._rough_errors()
 
     def _rough_errors(self) -> FloatArray:
@@ -102,7 +120,7 @@ class Regression:
     def solve(self, is_used: BoolArray) -> Coefficients:
         """Fit to some of the rows."""
         start = np.zeros_like(self.units)  # as one that had seen all rows would leave their trace
-        options = {"ftol": constants.CORRECTION_TOLERANCE, "maxcor": 5}
+        options = {"ftol": CORRECTION_TOLERANCE, "maxcor": 5}
         result = minimize(
             self.loss, start, (is_used,), jac=True, method="L-BFGS-B", options=options
         )
@@ -125,7 +143,7 @@ class CorrectionTrainer:
         self.rows, self.true_classes = rows, true_classes
         all_doubts = doubts(rows.posterior, rows.labels)
         is_learnable = _learnable_rows(all_doubts, rows.labels, true_classes, is_drawn)
-        self.used = shuffled[is_learnable[shuffled]][: constants.CORRECTION_ROWS]
+        self.used = shuffled[is_learnable[shuffled]][:CORRECTION_ROWS]
         if not len(self.used):
             return
         self.quantiles = np.quantile(np.sort(all_doubts), np.linspace(0, 1, _N_QUANTILES))
@@ -149,7 +167,7 @@ class CorrectionTrainer:
 
 def _choose_landmarks(verified: CorrectionInput, sample_points: FloatArray) -> Landmarks:
     """Take the first verified rows. Two typical points have a kernel of about exp(-2)."""
-    first = verified.select(slice(constants.N_LANDMARKS))
+    first = verified.select(slice(N_LANDMARKS))
     variance = sample_points.var(axis=0, dtype=float).sum()
     return Landmarks(
         points=first.points.astype(np.float32),
@@ -165,11 +183,11 @@ def _support(quantiles: FloatArray, verified_doubts: FloatArray) -> FloatArray:
     """
     ranks = np.arange(2 * len(quantiles) + 1)
     doubt_by_rank = np.interp(ranks, ranks[1::2], quantiles)
-    floor = constants.PROBABILITY_FLOOR
+    floor = PROBABILITY_FLOOR
     places = np.column_stack([ranks / len(ranks), logit(doubt_by_rank.clip(floor, 1 - floor))])
-    nearness = rbf_kernel(places / constants.SUPPORT_WIDTHS, gamma=0.5)
+    nearness = rbf_kernel(places / SUPPORT_WIDTHS, gamma=0.5)
     n_verified = np.bincount(doubt_ranks(quantiles, verified_doubts), minlength=len(ranks))
-    return (1 - np.exp(-nearness @ n_verified / constants.SUPPORT_ROWS)).astype(np.float32)
+    return (1 - np.exp(-nearness @ n_verified / SUPPORT_ROWS)).astype(np.float32)
 
 
 def _learnable_rows(
@@ -193,8 +211,8 @@ def _learnable_rows(
     n_listed = count_as_doubtful(all_doubts[labels != NO_LABEL])
     # If both answers were recorded, a gap only means that the list came from another fit.
     is_mixed = is_wrong.any() and not is_wrong.all()
-    is_scattered = n_checked < (constants.MIN_CHECKED_SHARE if is_mixed else 1) * n_listed
+    is_scattered = n_checked < (MIN_CHECKED_SHARE if is_mixed else 1) * n_listed
     n_wrong = is_wrong[is_scattered].sum()
-    if is_drawn.any() or not 0 < n_wrong <= constants.MAX_WRONG_SHARE * is_scattered.sum():
+    if is_drawn.any() or not 0 < n_wrong <= MAX_WRONG_SHARE * is_scattered.sum():
         is_verified[picked[is_scattered]] = False
     return is_verified

@@ -11,8 +11,7 @@ import numpy as np
 from ...._inputs.labels import recode_known
 from ...._inputs.votes import VoteTable
 from ...._labels.candidates import CandidateClasses
-from ...._labels.matrices import agreement_gain
-from ...._utils import constants
+from ...._labels.matrices import PROBABILITY_FLOOR, agreement_gain
 from ...._utils.algebra import normalize_rows
 from ...._utils.typing import FloatArray
 from ...posterior import ClassPosterior
@@ -21,6 +20,10 @@ from ..answers import Answers
 from .em import VoteEvidence, VoteFit, fit_votes
 from .start import start_from_gold
 from .summary import NO_AGREEMENT, find_vote_doubts, fitted_annotators, plausible_range
+
+# The start from agreement gives way if that from gold items gains so many standard errors. By
+# judgement: the usual level of a test.
+GOLD_START_GAIN = 2.0
 
 
 class Voting(NamedTuple):
@@ -40,7 +43,7 @@ def with_votes(state: State, voting: Voting, answers: Answers | None) -> State:
     gold = recode_known(answers.true_classes, answers.classes, state.classes)
     evidence, scores = VoteEvidence.of(votes, gold), None
     if state.has_signal:
-        scores = np.log(normalize_rows(state.posterior.class_proba + constants.PROBABILITY_FLOOR))
+        scores = np.log(normalize_rows(state.posterior.class_proba + PROBABILITY_FLOOR))
     fit = _fit_from_best_start(evidence, state.posterior.proba, scores)
 
     proba = evidence.with_facts(fit.proba)
@@ -70,4 +73,4 @@ def _fit_from_best_start(
         return fit
     other = fit_votes(evidence, start_from_gold(evidence), scores)
     gain = agreement_gain(other.proba[is_gold].argmax(axis=1), predicted, gold)
-    return other if gain > constants.GOLD_START_GAIN else fit
+    return other if gain > GOLD_START_GAIN else fit

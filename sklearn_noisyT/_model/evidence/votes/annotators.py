@@ -12,12 +12,12 @@ from scipy.special import log_softmax
 
 from ...._labels import NO_LABEL
 from ...._labels.votes import Votes
-from ...._utils import constants
 from ...._utils.algebra import softmax
 from ...._utils.arrays import group_sums
 from ...._utils.blocks import iter_blocks, map_blocks, row_blocks
 from ...._utils.typing import BoolArray, FloatArray, IntArray
 from ..sources import (
+    SOURCE_PSEUDO_ROWS,
     expected_columns,
     expected_diagonals,
     pool_sources,
@@ -25,6 +25,12 @@ from ..sources import (
     shrink_sources,
 )
 
+# The strengths of an annotator's shrinkage among which held-out votes choose. By judgement: two a
+# decade, around that of a source.
+ANNOTATOR_PSEUDO_VOTES = (1.0, 3.0, 10.0, 30.0, 100.0)
+# A simpler model gives way if another gains this much log likelihood. By judgement: the usual level
+# of a test.
+CLEAR_LIKELIHOOD_GAIN = 2.0
 _BLOCK_SIZE = 2**16
 
 
@@ -48,7 +54,7 @@ class AnnotatorModel:
     votes: Votes
     pooled: FloatArray  # (K, K)
     pooled_rate: float
-    n_pseudo: float = constants.SOURCE_PSEUDO_ROWS
+    n_pseudo: float = SOURCE_PSEUDO_ROWS
 
     @classmethod
     def pool(cls, votes: Votes, pooled_counts: FloatArray) -> "AnnotatorModel":
@@ -137,9 +143,9 @@ class AnnotatorModel:
             from_others = softmax(logits[votes.items] - logs)
             return float(votes.weights @ np.log((from_others * columns).sum(axis=1)))
 
-        models = [replace(self, n_pseudo=value) for value in constants.ANNOTATOR_PSEUDO_VOTES]
+        models = [replace(self, n_pseudo=value) for value in ANNOTATOR_PSEUDO_VOTES]
         fits = np.array([held_out_log_likelihood(model) for model in models])
-        return models[np.flatnonzero(fits >= fits.max() - constants.CLEAR_LIKELIHOOD_GAIN)[-1]]
+        return models[np.flatnonzero(fits >= fits.max() - CLEAR_LIKELIHOOD_GAIN)[-1]]
 
     def rates(self, counts: AnnotatorCounts) -> FloatArray:
         return shrink_rates(counts.sizes, counts.n_right, self.pooled_rate)
@@ -205,4 +211,4 @@ def correlation_from_gold(
 
     best = max(np.linspace(correlation, 1, 21), key=fit_to_gold)
     gain = fit_to_gold(best) - fit_to_gold(correlation)
-    return float(best) if gain > constants.CLEAR_LIKELIHOOD_GAIN else correlation
+    return float(best) if gain > CLEAR_LIKELIHOOD_GAIN else correlation

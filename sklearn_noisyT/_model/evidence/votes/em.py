@@ -8,11 +8,18 @@ from scipy.special import log_softmax, logsumexp
 
 from ...._labels import NO_LABEL
 from ...._labels.votes import Votes
-from ...._utils import constants
 from ...._utils.algebra import normalize_rows, softmax
 from ...._utils.typing import BoolArray, FloatArray, IntArray
+from ...calibration import CALIBRATION_STEPS
+from ...likelihood import BIAS_PRECISION, WEIGHT_PRECISION
 from .annotators import AnnotatorModel, correlation_from_gold, discount, error_correlation
 from .rules import RuleModel, find_rules, without_nested
+
+# EM ends after this many steps, or once the mean item's posterior moves by less than so much. The
+# features' weight is fitted again at these steps. A bound on cost.
+VOTE_STEPS = 100
+VOTE_TOLERANCE = 1e-4
+VOTE_CALIBRATION_STEPS = (0, 3, 10)
 
 
 @dataclass(frozen=True)
@@ -97,18 +104,18 @@ def _run_em(
     log_prior = log_class_shares(counted) if scores is None else scores
     annotators = annotators.with_best_shrinkage(counted, log_prior + rules.log_likelihood(counted))
 
-    for step in range(constants.VOTE_STEPS):
+    for step in range(VOTE_STEPS):
         # M step.
         log_likelihood = annotators.log_likelihood(counted) + rules.log_likelihood(counted)
         if scores is None:
             log_prior = log_class_shares(counted)
-        elif step in constants.VOTE_CALIBRATION_STEPS:
+        elif step in VOTE_CALIBRATION_STEPS:
             log_prior = calibrate_prior(scores, log_likelihood)
 
         # E step.
         proba = evidence.with_facts(softmax(log_prior + log_likelihood))
         previous, counted = counted, proba * is_counted[:, None]
-        if np.abs(counted - previous).sum() <= constants.VOTE_TOLERANCE * is_counted.sum():
+        if np.abs(counted - previous).sum() <= VOTE_TOLERANCE * is_counted.sum():
             break
 
     # The start was blurred, and so favoured too weak a shrinkage.
@@ -134,7 +141,7 @@ def calibrate_prior(scores: FloatArray, log_likelihood: FloatArray) -> FloatArra
     """
     n_items, n_classes = scores.shape
     scores = scores - scores.mean(axis=0)
-    precisions = np.repeat([constants.WEIGHT_PRECISION, constants.BIAS_PRECISION], [1, n_classes])
+    precisions = np.repeat([WEIGHT_PRECISION, BIAS_PRECISION], [1, n_classes])
 
     def log_prior(parameters: FloatArray) -> FloatArray:
         return log_softmax(parameters[0] * scores + parameters[1:], axis=1)
@@ -150,6 +157,6 @@ def calibrate_prior(scores: FloatArray, log_likelihood: FloatArray) -> FloatArra
 
     start = np.append(1.0, np.zeros(n_classes))
     bounds = Bounds(np.append(0, np.full(n_classes, -np.inf)))
-    options = {"maxiter": constants.CALIBRATION_STEPS, "ftol": 1e-7}
+    options = {"maxiter": CALIBRATION_STEPS, "ftol": 1e-7}
     result = minimize(loss, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
     return log_prior(result.x)

@@ -6,10 +6,20 @@ import numpy as np
 import scipy.sparse as sp
 
 from ...._labels.votes import Votes
-from ...._utils import constants
 from ...._utils.algebra import normalize_rows
 from ...._utils.blocks import row_blocks
 from ...._utils.typing import BoolArray, FloatArray
+from ..sources import SOURCE_PSEUDO_ROWS
+
+# An annotator with one label is a rule if chance would make fewer than this many annotators seem
+# so. By judgement: a small rule that is missed is just shrunk towards the other annotators.
+RULE_MAX_CHANCE = 0.01
+# A rule is a narrower version of another that fires on this share of its items. By judgement:
+# independent rules overlap so much only if they find nearly all of a class, and then one is enough.
+RULE_NESTED_SHARE = 0.9
+# Rules count as independent up to this mean dispersion. By judgement: twice that of chance.
+RULE_MAX_DISPERSION = 2.0
+_MAX_CHANCE = 0.99  # of firing, so that a silent rule never excludes a class
 
 
 def find_rules(votes: Votes) -> BoolArray:
@@ -22,7 +32,7 @@ def find_rules(votes: Votes) -> BoolArray:
     if np.ptp(pairs.labels) == 0:  # then only the silences can tell anything
         return n_labels == 1
     is_rule = np.zeros(votes.n_annotators, dtype=bool)
-    is_rule[pairs.annotators] = chances < constants.RULE_MAX_CHANCE
+    is_rule[pairs.annotators] = chances < RULE_MAX_CHANCE
     return is_rule & (n_labels == 1)
 
 
@@ -37,9 +47,9 @@ def without_nested(votes: Votes) -> Votes:
     together = (pairs.by_item.T @ pairs.by_item).tocoo()
     narrow, wide, sizes = together.row, together.col, together.diagonal()
     rank = np.argsort(np.argsort(sizes, kind="stable"))
-    is_nested = together.data >= constants.RULE_NESTED_SHARE * sizes[narrow]
+    is_nested = together.data >= RULE_NESTED_SHARE * sizes[narrow]
     is_nested &= (rank[narrow] < rank[wide]) & (pairs.labels[narrow] == pairs.labels[wide])
-    is_nested &= sizes[wide] < constants.RULE_NESTED_SHARE * votes.n_items  # or all are in it
+    is_nested &= sizes[wide] < RULE_NESTED_SHARE * votes.n_items  # or all are in it
     nesting = sp.csr_array((is_nested.astype(float), (narrow, wide)), shape=together.shape)
     nesting.eliminate_zeros()
     n_narrower = (pairs.by_item @ nesting)[votes.items, pairs.of_vote]
@@ -75,16 +85,16 @@ class RuleModel:
     def are_independent(self, proba: FloatArray) -> bool:
         """Whether the classes in ``proba`` explain how often the rules fire together."""
         dispersions = _dispersions(self.votes, proba)
-        return bool(dispersions.sum() <= constants.RULE_MAX_DISPERSION * len(dispersions))
+        return bool(dispersions.sum() <= RULE_MAX_DISPERSION * len(dispersions))
 
     def log_likelihood(self, proba: FloatArray) -> FloatArray:
         """Fit f to ``proba``, and return the (n, K) log chance of the rules that fired or not."""
         fired, dispersions = self.votes.pairs.by_item, self.dispersions[:, None]
         counts = fired.T @ proba
-        n_pseudo = constants.SOURCE_PSEUDO_ROWS * dispersions
+        n_pseudo = SOURCE_PSEUDO_ROWS * dispersions
         class_shares = normalize_rows(counts + n_pseudo * self.pooled_shares)
         chances = class_shares * counts.sum(axis=1, keepdims=True) / (proba.sum(axis=0) + 1)
-        per_trial = np.clip(chances / dispersions, 1e-12, constants.NEARLY_ALL)
+        per_trial = np.clip(chances / dispersions, 1e-12, _MAX_CHANCE)
 
         log_silence = np.log1p(-per_trial)
         all_silent = (dispersions * log_silence).sum(axis=0)

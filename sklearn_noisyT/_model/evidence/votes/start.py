@@ -5,11 +5,14 @@ import numpy as np
 from ...._consensus.counts import count_vote_consensus
 from ...._consensus.solver import solve_global
 from ...._labels.votes import Votes
-from ...._utils import constants
 from ...._utils.algebra import normalize_rows, softmax
 from ...._utils.typing import FloatArray
 from .annotators import AnnotatorModel
 from .em import VoteEvidence
+
+# The consensus solution and the shares of votes weigh alike in the start if there are this many
+# items with three votes for each cell of T. By judgement: a cell's error is then about a tenth.
+CONSENSUS_PSEUDO_ITEMS = 100
 
 
 def start_from_agreement(evidence: VoteEvidence, rng: np.random.Generator) -> FloatArray:
@@ -24,7 +27,7 @@ def start_from_agreement(evidence: VoteEvidence, rng: np.random.Generator) -> Fl
     if n_items < n_cells:  # where the solver is slow, and its weight next to 0
         return proba
     transition, prior = solve_global(count_vote_consensus(whole_votes, rng))
-    weight = n_items / (n_items + constants.CONSENSUS_PSEUDO_ITEMS * n_cells)
+    weight = n_items / (n_items + CONSENSUS_PSEUDO_ITEMS * n_cells)
     return weight * _pooled_posterior(evidence.by_others, transition, prior) + (1 - weight) * proba
 
 

@@ -6,12 +6,11 @@ import numpy as np
 
 from ...._labels.matrices import transition_from_counts
 from ...._labels.votes import Votes
-from ...._utils import constants
 from ...._utils.algebra import normalize_rows
 from ...._utils.memory import available_memory, describe_size
 from ...._utils.messages import first_few, warn_caller
 from ...._utils.typing import BoolArray, FloatArray, IntArray
-from ...diagnostics import is_informative, matrix_doubts, signal_strength
+from ...diagnostics import MIN_CLASS_SIZE, is_informative, matrix_doubts, signal_strength
 from .annotators import AnnotatorModel
 from .em import VoteEvidence
 from .rules import find_rules
@@ -79,7 +78,7 @@ def find_vote_doubts(
     """Return the reasons for doubt. ``has_scores`` says that features can check a lone vote."""
     votes, reasons = evidence.votes, []
     n_gold = np.bincount(evidence.true_classes[evidence.is_gold], minlength=len(classes))
-    if not has_scores and n_gold.sum() < constants.MIN_CLASS_SIZE:
+    if not has_scores and n_gold.sum() < MIN_CLASS_SIZE:
         signal = (
             _avoidance(evidence.by_rules)
             if evidence.is_mostly_rules
@@ -98,11 +97,10 @@ def find_vote_doubts(
 
     is_checked = (evidence.n_observers >= 3) | evidence.is_gold | has_scores
     sizes = n_gold + np.bincount(votes.labels[is_checked[votes.items]], minlength=len(classes))
-    if len(small := classes[sizes < constants.MIN_CLASS_SIZE]):
+    if len(small := classes[sizes < MIN_CLASS_SIZE]):
         on_which = "" if has_scores else " on items that are gold or have three votes"
         reasons.append(
-            f"Classes {first_few(small)} have too few votes{on_which}: under "
-            f"{constants.MIN_CLASS_SIZE}."
+            f"Classes {first_few(small)} have too few votes{on_which}: under {MIN_CLASS_SIZE}."
         )
     return tuple(reasons)
 
