@@ -327,11 +327,9 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         self
             The fitted classifier.
         """
-        check_parameters(self.get_params(deep=False))
+        check_parameters(vars(self))
         check_device(self.device, X)
-        backbone = choose_backbone(self.backbone, self.recipe, X).from_params(
-            self.get_params(deep=False)
-        )
+        backbone = choose_backbone(self.backbone, self.recipe, X).from_params(vars(self))
         backbone.check_parameters()
         warn_of_unused_settings(self, backbone)
         refuse_loader(X)
@@ -393,19 +391,20 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         sample_weight = check_sample_weight(sample_weight, n_rows) * targets.is_known
         if not sample_weight.any():
             raise ValueError("sample_weight must have a non-zero weight for a labelled row.")
-        groups, fit_params = np.arange(n_rows), {}
+        # All go on to the transition estimator. They are checked here, before any training.
+        fit_params = {name: value for name, value in params._asdict().items() if value is not None}
+        groups = np.arange(n_rows)
         if params.label_groups is not None:
             groups = encode_ids(params.label_groups, "label_groups", n_rows)[1]
-            fit_params["label_groups"] = params.label_groups
         if params.sources is not None:
-            encode_ids(params.sources, "sources", n_rows)  # so that a mistake shows before training
-            fit_params["sources"] = params.sources
+            encode_ids(params.sources, "sources", n_rows)
         if params.class_proba is not None:
             fit_params["class_proba"] = check_class_proba(
                 params.class_proba, self.classes_, n_rows, targets.given
             )
-        if targets.review is not None:
-            fit_params |= {"verified": params.verified, "review_proba": params.review_proba}
+        if targets.review is None:  # no row has an answer
+            fit_params.pop("verified", None)
+            fit_params.pop("review_proba", None)
 
         refuse_bare_matrices(inputs.features, getattr(self, "feature_names_in_", None), n_classes)
         precomputed = None
@@ -480,7 +479,7 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
 
     def _predictor(self, X: ArrayLike) -> Predictor:
         check_is_fitted(self)
-        backbone = fitted_backbone(vars(self)).from_params(self.get_params(deep=False))
+        backbone = fitted_backbone(vars(self)).from_params(vars(self))
         backbone.set_state(vars(self) | self._model)
         refuse_loader(X)
         X = backbone.wrap_input(X)

@@ -14,7 +14,7 @@ from .._inputs.labels import (
     unlabeled_mask,
     warn_of_column_vector,
 )
-from .._inputs.verified import Review, add_verified, warn_if_reordered
+from .._inputs.verified import VerifiedRows, add_verified, warn_if_reordered
 from .._labels import NO_LABEL
 from .._utils.messages import first_few
 from .._utils.typing import ArrayLike, BoolArray, FloatArray, IntArray
@@ -29,7 +29,7 @@ class TrainingLabels:
     given: IntArray  # (n,): from which the noise is estimated, or NO_LABEL
     labels: IntArray  # (n,): on which the backbone trains
     is_known: BoolArray  # (n,): otherwise the row has no weight in training, and the label 0
-    review: Review | None
+    review: VerifiedRows | None
 
     @classmethod
     def read(

@@ -60,7 +60,7 @@ class Estimate:
             classes=classes,
             labels=order.restore(order.labels),
             posterior=self.posterior[order.positions()],
-            groups=order.restore(order.left_out + 1),
+            groups=order.restore(order.left_out + 1),  # each row's representative, or 0 for none
             copies=order.restore(order.copies),
             shuffled=order.indices,
             has_signal=has_signal,

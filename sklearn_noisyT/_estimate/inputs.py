@@ -12,7 +12,7 @@ from sklearn.frozen import FrozenEstimator
 from .._features.duplicates import has_twin, hash_entries, hash_rows, log_chance_of_equality
 from .._features.order import SampleOrder
 from .._features.space import Rows
-from .._inputs.encoding import PLAIN_ARRAY, Encoding
+from .._inputs.encoding import Encoding
 from .._inputs.parameters import check_option
 from .._inputs.tables import as_table
 from .._labels.matrices import PROBABILITY_FLOOR
@@ -40,11 +40,6 @@ class InputModel(TypedDict):
     fold_models: list[FoldModel]  # of the user's class_model, if there was one
     has_class_proba: bool
     key_columns: list[int]  # see ``Inputs.row_keys``
-
-
-PLAIN_INPUT = InputModel(
-    encoding=PLAIN_ARRAY, fold_models=[], has_class_proba=False, key_columns=[]
-)
 
 
 def is_model(class_model: object) -> bool:

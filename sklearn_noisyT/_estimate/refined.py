@@ -41,15 +41,24 @@ class RefinedModel:
     def fit(
         cls, rows: Rows, order: SampleOrder, settings: ScoreSettings, rng: np.random.Generator
     ) -> "RefinedModel":
-        """Fit to the rows that ``select_reference_rows`` has chosen."""
+        """Fit to the rows that ``select_reference_rows`` has chosen.
+
+        The steps are those of doc/method.rst. The *basic* scorers are the ridge and the neighbours,
+        which can learn any targets. ``queries`` are the reference rows as the scorers read them.
+        """
         metric, algorithm, try_models = settings
+
+        # Steps 2 and 3: features and neighbours, and a first T from the neighbours' consensus.
         scorers = make_scorers(algorithm)
         basic, samples, queries = ReferenceSet.fit(rows, order, scorers, metric, algorithm, rng)
         labels = order.representative_labels
         triples = np.column_stack([labels, labels[to_host(samples.neighbors[:, :2])]])
         start = fit_triples(triples, order.n_classes).transition
+
+        # Steps 4 to 6: score the classes and calibrate the scores, which gives a better T.
         basic_pass = FirstPass.fit(basic, queries, start)
 
+        # Add the user's probabilities, and any model that predicts the labels better.
         baseline = basic_pass.predicted_labels
         models = choose_models(rows.X, samples.order, baseline) if try_models else []
         added: list[ClassScorer] = [*models, *map(GivenScorer, range(len(rows.class_probas)))]
@@ -60,6 +69,7 @@ class RefinedModel:
         if added:
             first = FirstPass.fit(reference, queries, best_start(basic_pass, added, queries))
 
+        # Steps 7 and 8: the second pass, and self-training.
         # Self-training has only the basic scorers, so it would undo a model's clear gain.
         gain = agreement_gain(first.predicted_labels, baseline, labels)
         self_training = SelfTraining(basic, queries, basic_pass)

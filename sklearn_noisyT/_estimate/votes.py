@@ -84,9 +84,8 @@ def _with_class_scores(
     Each item's scores leave its own label out. The other labels owe nothing to the features, so
     its votes can't come back through them.
     """
-    by_votes = with_votes(
-        state, Voting(table), Answers(table.classes, evidence.true_classes)
-    ).posterior
+    gold = Answers(table.classes, evidence.true_classes)
+    by_votes = with_votes(state, Voting(table), gold).posterior
     consensus = evidence.with_facts(by_votes.proba)
     labels = np.where(state.is_labeled | evidence.is_gold, consensus.argmax(axis=1), NO_LABEL)
     n_classes = len(table.classes)

@@ -16,7 +16,7 @@ _ENCODED_Y = "If y was encoded, as cross_val_predict does for probabilities, enc
 
 
 @dataclass(frozen=True)
-class Review:
+class VerifiedRows:
     """The rows that a person checked, of which there is at least one."""
 
     true_classes: IntArray  # (n,): NO_LABEL for a row that was not checked
@@ -28,8 +28,10 @@ class Review:
     def is_verified(self) -> BoolArray:
         return self.true_classes != NO_LABEL
 
-    def __getitem__(self, rows: IntArray) -> "Review":
-        return Review(self.true_classes[rows], None if self.chances is None else self.chances[rows])
+    def __getitem__(self, rows: IntArray) -> "VerifiedRows":
+        return VerifiedRows(
+            self.true_classes[rows], None if self.chances is None else self.chances[rows]
+        )
 
 
 def add_verified(
@@ -39,7 +41,7 @@ def add_verified(
     review_proba: ArrayLike,
     unlabeled: ArrayLike = (),
     name: str = "y",
-) -> tuple[np.ndarray, IntArray, Review | None]:
+) -> tuple[np.ndarray, IntArray, VerifiedRows | None]:
     """Take what ``encode_labels`` returned for y, and add the classes that only ``verified`` has.
 
     Return the classes, the labels as indices into them, and the review unless it is empty.
@@ -62,7 +64,7 @@ def add_verified(
         is_whole = classes.dtype.kind in "iub"
         extended = np.union1d(classes, found[is_new].astype(int) if is_whole else found[is_new])
         classes, labels = extended, recode(labels, classes, extended)
-    return classes, labels, Review(recode(codes, found, classes), chances)
+    return classes, labels, VerifiedRows(recode(codes, found, classes), chances)
 
 
 def warn_if_reordered(y: ArrayLike, verified: ArrayLike) -> None:

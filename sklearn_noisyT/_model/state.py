@@ -53,7 +53,7 @@ class State:
     # (n, m): the chance of each row's label under each class, if T is not the same for all rows.
     label_columns: FloatArray | None = None
     sources: IntArray | None = None  # (n,)
-    review: "Review | None" = None
+    review: "Answered | None" = None
 
     @classmethod
     def of_separate_rows(
@@ -127,7 +127,7 @@ class State:
 
 
 @dataclass(frozen=True)
-class Review:
+class Answered:
     """What a person's answers have added to a state."""
 
     before: State  # the state that they corrected

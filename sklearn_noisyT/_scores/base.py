@@ -15,14 +15,14 @@ from .targets import Targets
 # benchmark defaults.py.
 VOTE_FLOOR = 0.02
 # Arrays with one entry a row. A scorer starts their names with its own, as all share one dict.
-Inputs: TypeAlias = dict[str, Array]
+ScorerInputs: TypeAlias = dict[str, Array]
 
 
 @dataclass(frozen=True)
 class Queries:
     """Rows to be scored, with all that the scorers have prepared for them."""
 
-    inputs: Inputs
+    inputs: ScorerInputs
     labels: Array  # (n,): for the noise model; a score must not read them
     left_out: Array  # (n,): the reference row that each score must do without, or -1
     candidates: CandidateClasses
@@ -45,11 +45,11 @@ class ClassScorer(ABC):
     @abstractmethod
     def fit(
         self, reference: Samples, unlabeled: Samples | None, rng: np.random.Generator
-    ) -> Inputs:
+    ) -> ScorerInputs:
         """Learn what does not depend on the targets, and return the reference rows' own inputs."""
 
     @abstractmethod
-    def prepare_queries(self, samples: Samples) -> Inputs:
+    def prepare_queries(self, samples: Samples) -> ScorerInputs:
         """Return the inputs of rows that are not in the reference set."""
 
     def fit_targets(self, targets: Targets) -> Array | None:

@@ -10,7 +10,7 @@ from .._features.space import FeatureSpace, Samples
 from .._labels.candidates import CandidateClasses
 from .._utils.arrays import cast, place_like, to_half, to_host
 from .._utils.typing import Array, IntArray
-from .base import VOTE_FLOOR, ClassScorer, Inputs, Queries
+from .base import VOTE_FLOOR, ClassScorer, Queries, ScorerInputs
 from .targets import Targets, hard_targets, log_score
 
 # The nearer of the two sets of neighbours that vote, unless the classes are small. Tuned on five of
@@ -33,7 +33,7 @@ class NeighborScorer(ClassScorer):
 
     def fit(
         self, reference: Samples, unlabeled: Samples | None, rng: np.random.Generator
-    ) -> Inputs:
+    ) -> ScorerInputs:
         order = reference.order
         class_size = len(order) // order.n_classes
         self.n_near = int(np.clip(class_size // 4, 3, N_NEAR_NEIGHBORS))
@@ -53,7 +53,7 @@ class NeighborScorer(ClassScorer):
             self.near_of_all_rows = xp.vstack(near)
         return self.prepare_queries(reference)
 
-    def prepare_queries(self, samples: Samples) -> Inputs:
+    def prepare_queries(self, samples: Samples) -> ScorerInputs:
         inputs = {_NEAR: samples.neighbors[:, : self.n_near], _FAR: samples.neighbors}
         if self.all_rows is not None:
             nearest_rows = self.all_rows.query(samples.points)

@@ -11,7 +11,7 @@ from .._utils.arrays import place_like
 from .._utils.blocks import map_blocks, read_columns, row_blocks
 from .._utils.threads import one_openmp_thread
 from .._utils.typing import Array, FloatArray, IntArray
-from .base import VOTE_FLOOR, ClassScorer, Inputs, Queries
+from .base import VOTE_FLOOR, ClassScorer, Queries, ScorerInputs
 from .cross_fitting import (
     N_FOLDS,
     FitFunction,
@@ -38,10 +38,10 @@ class ProbabilityScorer(ClassScorer):
 
     def fit(
         self, reference: Samples, unlabeled: Samples | None, rng: np.random.Generator
-    ) -> Inputs:
+    ) -> ScorerInputs:
         return self.prepare_queries(reference)
 
-    def prepare_queries(self, samples: Samples) -> Inputs:
+    def prepare_queries(self, samples: Samples) -> ScorerInputs:
         return {self.name: place_like(self.predict_proba(samples), samples.points)}
 
     def score(self, targets: Targets, coef: Array | None, queries: Queries) -> list[Array]:
@@ -88,7 +88,7 @@ class ModelScorer(ProbabilityScorer):
 
     def fit(
         self, reference: Samples, unlabeled: Samples | None, rng: np.random.Generator
-    ) -> Inputs:
+    ) -> ScorerInputs:
         fit_model = self.fit_model
         assert fit_model is not None  # as it is in a stored scorer
         order = reference.order.select(slice(self.n_rows))

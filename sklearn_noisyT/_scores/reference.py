@@ -17,7 +17,7 @@ from .._labels.candidates import (
 )
 from .._utils.arrays import place_like
 from .._utils.blocks import map_blocks, row_blocks
-from .base import ClassScorer, Inputs, Queries
+from .base import ClassScorer, Queries, ScorerInputs
 from .scoring import LeaveOneOutScorer
 from .targets import Targets
 
@@ -88,7 +88,7 @@ class ReferenceSet:
         return LeaveOneOutScorer(self.scorers, targets, coefs)
 
     def _make_queries(
-        self, samples: Samples, inputs: list[Inputs], rng: np.random.Generator
+        self, samples: Samples, inputs: list[ScorerInputs], rng: np.random.Generator
     ) -> Queries:
         order = samples.order
         queries = Queries(

@@ -14,7 +14,7 @@ from .._utils.algebra import squared_norms
 from .._utils.arrays import group_sums, place_like, to_host
 from .._utils.blocks import device_blocks, map_blocks, sum_blocks
 from .._utils.typing import Array, FloatArray, IntArray
-from .base import ClassScorer, Inputs, Queries
+from .base import ClassScorer, Queries, ScorerInputs
 from .targets import Targets, hard_targets, log_score
 
 # The ridge penalties that are tried, as the arguments of logspace, in units of the mean eigenvalue.
@@ -51,7 +51,7 @@ class RidgeScorer(ClassScorer):
 
     def fit(
         self, reference: Samples, unlabeled: Samples | None, rng: np.random.Generator
-    ) -> Inputs:
+    ) -> ScorerInputs:
         features = reference.features()
         n_rows, n_classes = len(features), reference.order.n_classes
         labels = place_like(reference.order.labels, features)
@@ -89,7 +89,7 @@ class RidgeScorer(ClassScorer):
         leverage = own_product + 1 / self.n_rows
         return (product + own_product / (self.n_rows - 1)) / (1 - leverage)
 
-    def prepare_queries(self, samples: Samples) -> Inputs:
+    def prepare_queries(self, samples: Samples) -> ScorerInputs:
         features = samples.features()
         left_out = place_like(samples.order.left_out, features)
 

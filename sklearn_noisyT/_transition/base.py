@@ -56,7 +56,7 @@ from .._inputs.parameters import (
     make_rng,
 )
 from .._inputs.tables import append_columns
-from .._inputs.verified import Review, add_verified, warn_if_reordered
+from .._inputs.verified import VerifiedRows, add_verified, warn_if_reordered
 from .._model.evidence import Evidence, update
 from .._model.evidence.answers import Answers, corrected_class_proba
 from .._model.evidence.local import Field, LocalColumns, column_offsets, move_matrices
@@ -223,6 +223,7 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
 
             self._field = None
             estimate, fit_local = self._estimate(data, rng, cross_fit)
+            # Only against our own models can it show that given probabilities have seen the labels.
             can_test_proba = params.class_proba is not None and self._score_settings().try_models
             suspect_proba = data.rows.class_probas[-1] if can_test_proba else None
             state, projection = estimate.first_state(self.classes_, data.rows, suspect_proba), None
@@ -290,7 +291,7 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
 
     def _encode_labels(
         self, y: ArrayLike, params: FitParams, n_rows: int | None = None
-    ) -> tuple[np.ndarray, IntArray, Review | None]:
+    ) -> tuple[np.ndarray, IntArray, VerifiedRows | None]:
         markers = self._unlabeled_markers()
         classes, labels = encode_labels(y, n_rows, unlabeled=markers)
         check_class_count(classes, labels)

@@ -46,7 +46,7 @@ from .._utils.messages import warn_caller
 from .._utils.typing import ArrayLike, FloatArray, Matrix, RandomState
 from .base import BaseTransitionEstimator
 
-_LOCAL_SIZE = 250
+_LOCAL_SIZE = 250  # the rows of a local set, unless local_size says otherwise
 
 
 class HOCTransitionEstimator(BaseTransitionEstimator):

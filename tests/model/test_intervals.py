@@ -19,7 +19,7 @@ from sklearn_noisyT._model.evidence.answers.training import Regression
 from sklearn_noisyT._model.intervals import Draw, Sample
 from sklearn_noisyT._model.posterior import ClassPosterior
 from sklearn_noisyT._model.results import matrix_errors, share_range
-from sklearn_noisyT._model.state import Review, State
+from sklearn_noisyT._model.state import Answered, State
 from sklearn_noisyT._utils.algebra import softmax
 
 N_ROWS, N_CHECKED = 2000, 150
@@ -58,7 +58,7 @@ def test_the_interval_and_the_standard_errors_hold(name):
         answers[drawn] = true[drawn]
         assert not design.contradicts_chances(chances, answers >= 0, error_proba)
         sample = Sample.of([Draw(drawn, chances)], ALL)
-        review = Review(
+        review = Answered(
             before, answers, sample, drawn, partial(model.__getitem__, drawn), False, False
         )
         state = replace(before, posterior=model.with_facts(answers), review=review)

@@ -1,8 +1,8 @@
 """The chain of updates: every kind of evidence is one function from a state to a state.
 
 Such a function learns its parameters from the rows, and keeps them in ``state.learnt``. If they are
-there already, as for new rows, it only applies them. A new kind of evidence is one such function in
-a file of its own, one field of ``Evidence``, and one step of ``update``.
+there already, as for new rows, it only applies them. Votes have no new rows, and so always learn;
+they also read the answers. doc/architecture.rst lists the steps that add a kind of evidence.
 """
 
 from typing import NamedTuple

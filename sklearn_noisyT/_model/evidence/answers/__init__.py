@@ -13,7 +13,7 @@ from ...._utils.typing import FloatArray, HostMatrix, IntArray
 from ...intervals import Draw, Sample
 from ...posterior import ClassPosterior
 from ...sampling import contradicts_chances, lacks_confirmations
-from ...state import Review, State
+from ...state import Answered, State
 from .correction import CorrectionInput, correct
 from .training import CorrectionTrainer
 
@@ -57,7 +57,7 @@ def with_answers(state: State, answers: Answers) -> State:
     needs_residual = is_verified & state.is_labeled & (sample is not None and sample.chances > 0)
     held_out_rows = state.shuffled[needs_residual[state.shuffled]]
 
-    review = Review(
+    review = Answered(
         before=state,
         true_classes=true_classes,
         sample=sample,
