@@ -7,6 +7,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils import Bunch
 from sklearn.utils.metadata_routing import MetadataRequest
 
+from ._classifier.labels import unlabeled_markers
 from ._estimate.training_set import FitParams
 from ._inputs.labels import (
     as_column,
@@ -248,8 +249,8 @@ class CorrectedScorer:
         return f"corrected_{self._measure}(<{len(self._inverse)} classes>)"
 
     def __call__(self, estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> float:
-        given_classes, given = encode_labels(y)
-        weights = check_sample_weight(sample_weight, len(given))
+        given_classes, given = encode_labels(y, unlabeled=unlabeled_markers(estimator))
+        weights = check_sample_weight(sample_weight, len(given)) * (given != NO_LABEL)
         classes = encode_labels([*estimator.classes_, *given_classes], name="y with classes_")[0]
         places = matrix_positions(len(self._inverse), self._labels, classes)
         # An unbiased guess at the one-hot true class is the label's row of the inverse.

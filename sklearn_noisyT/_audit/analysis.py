@@ -271,10 +271,15 @@ def _shown_features(data: Dataset) -> pd.DataFrame | None:
 
 
 def _content_keys(data: Dataset, rows: IntArray, feature_keys: IntArray) -> IntArray:
-    """Hash each row by itself, so that no other row changes the result. A picture has its id."""
+    """Hash each row by itself, so that no other row changes the result.
+
+    A row with an id needs no features to be known again, so those may change. A picture has one.
+    """
     keys = np.zeros(len(data), dtype=np.int64)
     if data.texts:
         keys += _hash_texts(data.texts)
+    elif data.ids:
+        return keys
     elif isinstance(data.features, pd.DataFrame):
         for _, column in data.features.items():
             keys = 31 * keys + _hash_column(column)
@@ -285,7 +290,8 @@ def _content_keys(data: Dataset, rows: IntArray, feature_keys: IntArray) -> IntA
 
 def _hash_column(column: pd.Series) -> IntArray:
     if column.dtype.kind == "f":
-        return hash_rows(column.to_numpy(float, na_value=np.inf)[:, None])
+        with np.errstate(over="ignore"):  # in single precision, which a trip through a file keeps
+            return hash_rows(column.to_numpy(np.float32, na_value=np.inf)[:, None])
     codes, distinct = pd.factorize(column.astype(object).map(str))
     return _hash_texts(distinct)[codes]
 

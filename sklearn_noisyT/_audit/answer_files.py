@@ -19,7 +19,9 @@ def with_file_answers(review: Review, found: Answers, sample_size: int, notes: l
     record, listed = review.record, list(found.drawn)
     recorded = [row for draw in record.draws for row in draw.rows.tolist()]
     if listed and np.isin(listed, recorded).mean() < _MIN_KNOWN_SHARE:
-        draw = _first_draw(review, listed, sample_size) or _listed_draw(review, found)
+        draw = review.first_draw(sample_size)
+        if not (draw and len(listed) > len(draw.rows) / 2 and np.isin(listed, draw.rows).all()):
+            draw = _listed_draw(review, found)
         if draw is None:
             notes.append(
                 "The rows with a review_proba are not a whole sample of this data, and count as "
@@ -28,20 +30,18 @@ def with_file_answers(review: Review, found: Answers, sample_size: int, notes: l
         else:
             record = record.with_draw(draw)
 
-    new = {row: name for row, name in found.true_labels.items() if review.answers.get(row) != name}
-    for file in dict.fromkeys(found.files[row] for row in new):
-        own = {row: name for row, name in new.items() if found.files[row] == file}
-        record = record.with_answers(own, review.analysis.row_keys, reviewer=file)
+    for file in dict.fromkeys(found.files.values()):
+        # What a file said before is no new answer, and must not undo a later one.
+        said_before = review.answers_of(file)
+        own = {row: name for row, name in found.true_labels.items() if found.files[row] == file}
+        new = {row: name for row, name in own.items() if said_before.get(row) != name}
+        record = record.with_answers(new, review.analysis.row_keys, reviewer=file)
+        if n_replaced := sum(review.answers[row] != own[row] for row in own.keys() - new):
+            notes.append(
+                f"Later answers have replaced {n_replaced:,} of those in {file}. To use that "
+                "file's again, give it another name."
+            )
     return Review(review.analysis, record)
-
-
-def _first_draw(review: Review, listed: list[int], size: int) -> RecordedDraw | None:
-    """Return the draw that this audit begins with, if the rows are from it, in another folder."""
-    is_open = np.ones(len(review.analysis.used), dtype=bool)
-    if review.record.draws or review.record.answers or not size:
-        return None
-    draw = review.new_draw(min(size, len(is_open)), is_open)
-    return draw if len(listed) > len(draw.rows) / 2 and np.isin(listed, draw.rows).all() else None
 
 
 def _listed_draw(review: Review, found: Answers) -> RecordedDraw | None:

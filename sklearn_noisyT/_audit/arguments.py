@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from .._inputs.labels import as_column, missing_mask
 from .._inputs.parameters import check_number, draw_seed, make_rng
@@ -120,12 +121,21 @@ def read_told(
     positions = as_column(rows if np.iterable(rows) else [rows], "rows")
     is_one = isinstance(answers, str) or not np.iterable(answers)
     values = as_column([answers] if is_one else answers, "answers")
+    if positions.dtype == bool:
+        raise ValueError("rows must hold positions, and not a mask. Pass np.flatnonzero(mask).")
     if len(values) != len(positions):
         raise ValueError(f"There are {len(positions):,} rows, but {len(values):,} answers.")
     if not len(positions):
         return {}
     if positions.dtype.kind not in "iu":
         raise ValueError(f"rows must hold positions, as whole numbers; got {first_few(positions)}.")
+    if isinstance(answers, pd.Series) and not isinstance(answers.index, pd.RangeIndex):
+        index = answers.index.tolist()
+        if index != positions.tolist() and set(index) == set(positions.tolist()):
+            raise ValueError(
+                "The index of answers has these rows in another order. Pass answers[rows] to "
+                "follow the index, or answers.to_numpy() to follow the order."
+            )
     is_known = (positions >= 0) & (positions < len(places))
     is_known[is_known] = places[positions[is_known]] >= 0
     if not is_known.all():
@@ -160,6 +170,12 @@ class _ClassNames:
         return label_key(text, exact=self.is_exact)
 
     def find(self, answer: object) -> str | None:
+        has_truth_values = any(isinstance(value, bool) for value in self.by_value)
+        if isinstance(answer, bool | np.bool_) and self.by_value and not has_truth_values:
+            raise ValueError(
+                f"The answer {answer} is no class. Give each row's true class, and not whether its "
+                "label is right."
+            )
         is_number = isinstance(answer, numbers.Real | np.bool_)
         text = self.by_value.get(answer, as_text(answer)) if is_number else as_text(answer)
         if self.key(text) in self.by_key:

@@ -38,6 +38,7 @@ from .arguments import (
     read_data,
     read_told,
 )
+from .categories import label_key
 from .dataset import RECORD, REVIEW_SIZE, Request, shorten
 from .findings import Findings
 from .folder import continue_record, write_folder
@@ -177,7 +178,6 @@ class Audit:
         paths = [as_path(value) for value in (data, labels) if is_path(value)]
         are_files = len(paths) == 1 + (labels is not None)
         origin = origin_of_files(request) if are_files else None
-        self._settings = Settings(list(request.unlabeled), request.exact_labels, review_size)
         self._inputs, self._has_answer_files = [*paths, *answer_files], bool(answer_files)
 
         with explaining_flags():
@@ -185,6 +185,10 @@ class Audit:
                 check_destination(self._destination(out, overwrite, origin))
             notes: list[str] = []
             dataset = read_data(data, labels, sources, request, notes)
+            declared = dataset.label_values or {}
+            if len(set(map(label_key, declared))) < len(declared):  # as a ClassLabel's "a" and "A"
+                request = replace(request, exact_labels=True)
+            self._settings = Settings(list(request.unlabeled), request.exact_labels, review_size)
             self._origin = origin or origin_of_labels(dataset)
             prepared = prepare(dataset, request, notes)
             found = read_answers(
@@ -269,6 +273,10 @@ class Audit:
             raise ValueError(f"reviewer must be a name or None; got {reviewer!r:.60}.")
         analysis, record = self._review.analysis, self._review.record
         if told := read_told(rows, answers, self._review, self._settings):
+            # The rows may have been asked by an equal audit, as before a notebook's restart.
+            draw = self._review.first_draw(self._sample_size(analysis))
+            if draw and told.keys() >= set(draw.rows[: len(told)].tolist()):
+                record = record.with_draw(draw)
             reviewer = reviewer and shorten(reviewer, 255)
             self._show(Review(analysis, record.with_answers(told, analysis.row_keys, reviewer)))
 

@@ -11,18 +11,26 @@ from .review import Review
 from .writers import spreadsheets
 from .writers.outputs import (
     Destination,
+    aside_name,
     choose_names,
     edited_issues,
     has_same_origin,
-    set_record_aside,
     write_results,
 )
 from .writers.report import render_report
 
+_MAX_LOST_SHARE = 0.1  # of a record's answers, if it is to be about data from elsewhere
+
 
 def _is_about(record: Record, review: Review, destination: Destination) -> bool:
     """Whether a folder's record is about these labels, which may have moved or grown since."""
-    return has_same_origin(destination) or bool(Review(review.analysis, record).draws)
+    applied = Review(review.analysis, record)
+    if has_same_origin(destination) or applied.draws:
+        return True
+    # Labels of another kind can agree by chance, so an answer may be lost only with its row.
+    n_before = max((len(draw.chances) for draw in record.draws), default=0)
+    n_removed = max(n_before - len(review.analysis.data), 0)
+    return applied.n_unmatched <= min(n_removed, _MAX_LOST_SHARE * len(applied.answers))
 
 
 def continue_record(review: Review, destination: Destination) -> Review:
@@ -47,6 +55,12 @@ def write_folder(
     notes = list(findings.summary["notes"])
     review_csv = spreadsheets.table_csv(spreadsheets.review_table(findings, sample))
     names = choose_names(destination, review_csv, notes)
+    record = out / RECORD
+    is_other = record.exists() and not _is_about(read_record(record), review, destination)
+    if is_other:
+        notes.append(
+            f"The folder's record is about other labels, and was kept as {aside_name(out)}."
+        )
     edited = edited_issues(destination, notes)
     summary = findings.summary | {"notes": notes, "files": names}
     files = {
@@ -62,8 +76,8 @@ def write_folder(
 
     # The record comes first, so that no file ever shows a draw or an answer that it lacks.
     out.mkdir(parents=True, exist_ok=True)
-    if (out / RECORD).exists() and not _is_about(read_record(out / RECORD), review, destination):
-        set_record_aside(out)
-    add_to_record(out / RECORD, review.record)
+    if is_other:
+        record.rename(out / aside_name(out))
+    add_to_record(record, review.record)
     write_results(destination, summary, files)
     return summary

@@ -53,6 +53,11 @@ class Review:
         pairs = zip(self._places, self.record.answers, strict=True)
         return {row: answer.label for row, answer in pairs if row is not None}
 
+    def answers_of(self, reviewer: str) -> dict[int, str | None]:
+        """Return each row's latest answer from one reviewer or file."""
+        pairs = zip(self._places, self.record.answers, strict=True)
+        return {row: a.label for row, a in pairs if row is not None and a.reviewer == reviewer}
+
     @cached_property
     def _row_of_key(self) -> dict[int, int]:
         keys, rows, counts = np.unique(
@@ -207,6 +212,13 @@ class Review:
         state = self.state.before_answers
         error_proba = state.posterior.error_proba(state.labels)
         return error_proba, review_weights(error_proba, state.is_labeled)
+
+    def first_draw(self, size: int) -> RecordedDraw | None:
+        """Return the draw that any audit of this data and seed begins with, if this one is new."""
+        if self.record.draws or self.record.answers or not size:
+            return None
+        is_open = np.ones(len(self.analysis.used), dtype=bool)
+        return self.new_draw(min(size, len(is_open)), is_open)
 
     def new_draw(self, size: int, is_open: BoolArray) -> RecordedDraw:
         """Draw among the used rows. Each draw is a fresh one, though all have one seed."""

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
+from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -14,9 +15,11 @@ from .._inputs.labels import (
     check_class_weight,
     check_sample_weight,
     encode_ids,
+    encode_labels,
 )
 from .._inputs.matrices import check_class_proba
 from .._inputs.parameters import draw_seed, make_rng
+from .._labels import NO_LABEL
 from .._labels.candidates import MAX_DENSE_CLASSES
 from .._model.row_noise import RowNoise
 from .._stored.estimator import StoredEstimator
@@ -36,7 +39,7 @@ from .inputs import (
     refuse_bare_matrices,
     refuse_loader,
 )
-from .labels import TrainingLabels, balanced_class_weights, naming_new_classes
+from .labels import TrainingLabels, balanced_class_weights, naming_new_classes, unlabeled_markers
 from .parameters import check_parameters, warn_of_unused_settings
 from .prediction import Predictor
 from .sources import EstimatedNoise, given_noise, is_default_method
@@ -339,10 +342,7 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
             inputs = _as_backbone_takes(inputs, backbone)
             y, label_position = read_labels(X, y)
             params = FitParams(label_groups, sources, class_proba, verified, review_proba)
-            unlabeled = getattr(self.transition, "unlabeled", None)
-            targets = TrainingLabels.read(
-                y, len(inputs), params, () if unlabeled is None else unlabeled
-            )
+            targets = TrainingLabels.read(y, len(inputs), params, unlabeled_markers(self))
             self.classes_ = targets.classes
             class_weights = check_class_weight(self.class_weight, self.classes_)
 
@@ -541,6 +541,32 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         if not self._model["per_row"]:
             return predictor.proba() @ self.transition_matrix_
         return predictor.noisy_proba(self.transition_matrix_, self.transition_estimator_)
+
+    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike = None) -> float:
+        """Return the accuracy on the rows that have a label.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, ...), or torch Dataset
+            The rows to classify.
+        y : array-like of shape (n_samples,)
+            Their labels. Those among the transition estimator's ``unlabeled`` values are left out.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Each row's weight.
+
+        Returns
+        -------
+        float
+            The share of the labels that are predicted.
+        """
+        if not len(markers := unlabeled_markers(self)):
+            return super().score(X, y, sample_weight)
+        predicted = self.predict(X)
+        classes, labels = encode_labels(y, len(predicted), unlabeled=markers)
+        is_labeled = labels != NO_LABEL
+        weights = check_sample_weight(sample_weight, len(labels))[is_labeled]
+        given = classes[labels[is_labeled]]
+        return float(accuracy_score(given, predicted[is_labeled], sample_weight=weights))
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()

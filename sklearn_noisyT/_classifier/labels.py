@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
+from sklearn.pipeline import Pipeline
 
 from .._estimate.training_set import FitParams
 from .._inputs.labels import (
@@ -21,6 +22,14 @@ from .._utils.typing import ArrayLike, BoolArray, FloatArray, IntArray
 
 _EM_STEPS = 200
 _MIN_SHARE_OF_LABEL = 0.02  # which bounds the weight of a class that seems to be all noise
+
+
+def unlabeled_markers(classifier: object) -> ArrayLike:
+    """Return the values that mean "no label" to a classifier, which may end a Pipeline."""
+    if isinstance(classifier, Pipeline):
+        return unlabeled_markers(classifier[-1])
+    markers = getattr(getattr(classifier, "transition", None), "unlabeled", None)
+    return () if markers is None else markers
 
 
 @dataclass(frozen=True)

@@ -364,3 +364,60 @@ def test_a_notebook_shows_the_report_in_a_frame(tmp_path):
     found.save(tmp_path)
     assert frame.count("<") == 2
     assert html.unescape(frame.split('"')[1]) == (tmp_path / "report.html").read_bytes().decode()
+
+
+def test_an_old_file_does_not_undo_a_later_answer(tmp_path):
+    file, out = tmp_path / "answers.csv", tmp_path / "out"
+    file.write_text("row,true_label\n5,1\n6,1\n")
+    first = Audit(X, NOISY, verified=file, out=out)
+    first.tell([5], [2])
+    first.save(out)
+    file.write_text("row,true_label\n5,1\n6,0\n")
+    again = Audit(X, NOISY, verified=file, out=out)
+    assert again.labels[[5, 6]].tolist() == [2, 0]
+    assert "Later answers have replaced 1 of" in str(again)
+
+
+@pytest.mark.parametrize("change", ["fewer rows", "fewer columns", "a file without ids"])
+def test_answers_outlast_a_change_of_the_table(change, tmp_path):
+    table = pd.DataFrame(X.astype("f4")).add_prefix("x").assign(label=NOISY)
+    if change != "a file without ids":
+        table["id"] = [f"r{row}" for row in range(len(X))]
+    first = Audit(table)
+    rows = first.ask(40)
+    first.tell(rows, TRUE[rows])
+    first.save(tmp_path / "out")
+    table.to_csv(tmp_path / "t.csv", index=False)
+    data = {"fewer rows": table.drop(rows[0]), "fewer columns": table.drop(columns="x0")}
+    found = Audit(data.get(change, tmp_path / "t.csv"), out=tmp_path / "out", overwrite=True)
+    expected = (39, False) if change == "fewer rows" else (40, True)
+    assert (found.summary["n_verified"], found.summary["has_guarantee"]) == expected
+
+
+def test_rows_that_an_equal_audit_asked_are_a_sample(audit):
+    rows, restarted = audit.ask(40), Audit(X, NOISY)
+    for one in (audit, restarted):
+        one.tell(rows, TRUE[rows])
+    assert restarted.summary["has_guarantee"]
+    assert restarted.summary["noise_rate_range"] == audit.summary["noise_rate_range"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "answers", "message"),
+    [
+        ([3, 4], [True, False], "not whether its label is right"),
+        ([3, 4], pd.Series([0, 1], index=[4, 3]), "in another order"),
+    ],
+)
+def test_ambiguous_answers_are_refused(rows, answers, message, audit):
+    with pytest.raises(ValueError, match=message):
+        audit.tell(rows, answers)
+
+
+def test_declared_classes_are_never_merged():
+    datasets = pytest.importorskip("datasets")
+    data = datasets.Dataset.from_dict({"embedding": X.tolist(), "label": NOISY.tolist()})
+    found = Audit(data.cast_column("label", datasets.ClassLabel(names=["a", "A", "b"])))
+    found.tell(range(100), TRUE[:100])
+    assert found.labels[:100].tolist() == TRUE[:100].tolist()
+    assert found.summary["noise_rate"] == pytest.approx(np.mean(NOISY != TRUE), abs=0.03)

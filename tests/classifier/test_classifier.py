@@ -283,6 +283,10 @@ def test_unlabelled_rows_are_not_trained_on(backbone, blobs):
     assert_array_equal(model.classes_, NAMES)
     assert_allclose(model.predict_proba(blobs.X).mean(axis=0), 1 / 3, atol=0.06)
     assert model.score(blobs.X, NAMES[blobs.true]) > 0.95
+    labeled = np.arange(1500) % 3 == 0
+    for score in (type(model).score, corrected_accuracy(model), corrected_log_loss(model)):
+        expected = score(model, blobs.X[labeled], y[labeled])
+        assert score(model, blobs.X, y) == pytest.approx(expected)
     with pytest.raises(ValueError, match=r"transition=HOCTransitionEstimator\(unlabeled"):
         model.set_params(transition=None).fit(blobs.X, y)
 

@@ -88,7 +88,10 @@ def _refuse_to_replace(present: list[Path], destination: Destination) -> None:
         if file.name not in earlier.intact:
             raise FileExistsError(f"{file} was edited, or is not from an audit. {advice}")
     if destination.origin not in (None, earlier.origin):
-        raise FileExistsError(f"{out} holds the audit of other labels. {advice}")
+        raise FileExistsError(
+            f"{out} holds the audit of other labels, or of labels from elsewhere. Choose another "
+            "--out, or pass --overwrite, which goes on from its answers if these rows are the same."
+        )
     for usual, name in earlier.names.items():
         if name in earlier.intact or not (out / name).exists() or destination.has_answer_files:
             continue
@@ -124,8 +127,8 @@ def choose_names(destination: Destination, review: bytes, notes: list[str]) -> d
             notes.append(f"{usual} was left as it is, and the new one is {names[usual]}.")
     earlier_review = out / earlier.names.get(REVIEW, REVIEW)
     if earlier_review.name in intact:
-        answered = {row for row, _ in _answers_in(earlier_review.read_bytes())}
-        if n_unused := len(answered - {row for row, _ in _answers_in(review)}):
+        n_unused = len(_answers_in(earlier_review.read_bytes())) - len(_answers_in(review))
+        if n_unused > 0:
             notes.append(
                 f"These results lack {counted(n_unused, 'answer')} that the last audit had. To use "
                 f"them, pass --verified {earlier_review}."
@@ -166,7 +169,6 @@ def has_same_origin(destination: Destination) -> bool:
     return _earlier_results(destination.out).origin in (None, destination.origin)
 
 
-def set_record_aside(out: Path) -> None:
-    """Keep the answers about other labels, under a numbered name."""
-    name = next(name for name in _numbered(RECORD) if not (out / name).exists())
-    (out / RECORD).rename(out / name)
+def aside_name(out: Path) -> str:
+    """Return a free name for the record of other labels."""
+    return next(name for name in _numbered(RECORD) if not (out / name).exists())
