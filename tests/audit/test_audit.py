@@ -154,7 +154,7 @@ def test_the_interval_holds_for_a_reviewer_who_breaks_the_rules(review, n_runs):
         ([0, 600], [0, 0], "no rows 600"),
         ([-1], [0], "no rows -1"),
         ([0.5], [0], "whole numbers"),
-        (NOISY == 0, NOISY, "whole numbers"),
+        (NOISY == 0, NOISY, "not a mask"),
         ([0, 1], [0], "2 rows, but 1 answers"),
         ([0, 1], [0, "cat"], "'cat' is no class"),
         ([0], [0.5], "0.5 is no class"),
