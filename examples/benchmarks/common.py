@@ -6,8 +6,10 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 
@@ -57,6 +59,28 @@ def run_parts(description: str | None, parts: list[Callable[[Path], None]]) -> N
     for name in arguments.parts:
         print(f"\n{name}", flush=True)
         by_name[name](arguments.data)
+
+
+def _modules_with(name: str) -> list[Any]:
+    loaded = [module for key, module in sys.modules.items() if key.startswith("sklearn_noisyT.")]
+    if not (found := [module for module in loaded if name in vars(module)]):
+        raise LookupError(f"No loaded module of the package has {name}.")
+    return found
+
+
+def package_value(name: str) -> Any:
+    """Return a constant, function or class of the package, wherever it is defined."""
+    return getattr(_modules_with(name)[0], name)
+
+
+def replacing(values: dict[str, Any]) -> ExitStack:
+    """Replace constants, functions or ``Class.method`` in the package, until the block ends."""
+    stack = ExitStack()
+    for name, value in values.items():
+        owner, _, attribute = name.rpartition(".")
+        for target in [package_value(owner)] if owner else _modules_with(name):
+            stack.enter_context(patch.object(target, attribute, value))
+    return stack
 
 
 def in_fresh_process(script: str, *arguments: Any) -> tuple[float, list[str]]:

@@ -10,15 +10,13 @@ import argparse
 import json
 import warnings
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 from joblib import Memory, Parallel, delayed
 from sklearn.metrics import average_precision_score, f1_score
 
-from common import cases
+from common import cases, package_value, replacing
 from sklearn_noisyT import HOCTransitionEstimator
-from sklearn_noisyT._utils import constants
 
 # Each constant's candidates. Where a step can be turned off, one of them does that.
 CANDIDATES = {
@@ -44,7 +42,7 @@ def measure(folder: Path, data_set: str, values: dict) -> dict[str, dict[str, fl
     peers, figures = json.loads((folder / "peers.json").read_text()), {}
     for case in cases(folder, f"{data_set}/"):
         peer, wrong = peers[case.name], case.y != case.data["y_true"]
-        with patch.multiple(constants, **values):
+        with replacing(values):
             found = HOCTransitionEstimator(issue_threshold="auto", n_jobs=1, random_state=0)
             found.fit(case.X, case.y)
         errors = case.matrix_error(found.transition_matrix_), min(peer["error"].values())
@@ -85,7 +83,7 @@ def main() -> None:
     parser.add_argument("--cache", help="keeps the fits' figures; empty it when the code changes")
     arguments = parser.parse_args()
     sets = sorted({case.name.split("/")[0] for case in cases(arguments.data)})
-    defaults = {name: getattr(constants, name) for name in CANDIDATES}
+    defaults = {name: package_value(name) for name in CANDIDATES}
     cached = Memory(arguments.cache, verbose=0).cache(measure)
 
     def run(changes_by_set: dict[str, dict]) -> dict[str, dict]:

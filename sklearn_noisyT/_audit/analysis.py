@@ -165,8 +165,7 @@ def _fit_labels(
         return fitted, data.row_keys
 
     with estimator._fit_context(X):
-        rng = np.random.default_rng(request.seed)
-        neighborhoods = estimate.neighbors.measure(data.rows, estimate.order, rng)
+        neighborhoods = estimate.neighbors.measure(data.rows, estimate.order)
     outliers, distances = find_outliers(neighborhoods, estimate.order)
     duplicates = find_conflicting_duplicates(neighborhoods, estimate.order)
     fitted = fitted._replace(outliers=outliers, outlier_distances=distances, duplicates=duplicates)

@@ -68,11 +68,12 @@ class SelfTraining:
             folds += map_blocks(first_round, others, "Self-training")
             calibrated, _ = self._calibrate(folds, teacher.transition)
 
-        def second_round(fold: int) -> LeaveOneOutScorer:
-            return self._relearn(folds[fold], calibrated)
+        return CrossFittedScorer(self._second_round(folds, calibrated)), calibrated.transition
 
-        trained = map_blocks(second_round, range(N_FOLDS), "Self-training")
-        return CrossFittedScorer(trained), calibrated.transition
+    def _second_round(
+        self, folds: list[LeaveOneOutScorer], calibrated: CalibratedModel
+    ) -> list[LeaveOneOutScorer]:
+        return map_blocks(lambda fold: self._relearn(fold, calibrated), folds, "Self-training")
 
     def _learn_labels(self, fold: int) -> LeaveOneOutScorer:
         training_mask = fold_numbers(self.queries.left_out) != fold

@@ -134,7 +134,10 @@ def merge_groups(first: IntArray, second: IntArray) -> IntArray:
 
 
 def break_ties(points: Matrix, is_tied: BoolArray, metric: str, rng: np.random.Generator) -> None:
-    """Move equal rows a little apart, in place, or all would share the same few neighbours."""
+    """Move equal rows a little apart, in place, or all would share the same few neighbours.
+
+    Only the published method needs this, as it counts on two neighbours a row.
+    """
     if not is_tied.any():
         return
     if is_sparse(points):

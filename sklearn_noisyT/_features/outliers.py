@@ -40,12 +40,12 @@ class FoundNeighbors:
         ranks = np.maximum([1, last // 4, last // 2, last], 1)
         return cls(space, ranks, to_host(neighbors[:, (ranks - 1).tolist()]))
 
-    def measure(self, rows: Rows, order: SampleOrder, rng: np.random.Generator) -> Neighborhoods:
+    def measure(self, rows: Rows, order: SampleOrder) -> Neighborhoods:
         """Take distances over all columns, as oddness may lie outside the leading components."""
         n_reference, parts = len(self.of_reference), [self.of_reference]
         for start in range(n_reference, len(order), _SEARCH_BLOCK):
             others = order.select(slice(start, start + _SEARCH_BLOCK), n_reference)
-            found = self.space.transform(rows, others, rng, points_only=True).neighbors
+            found = self.space.transform(rows, others, points_only=True).neighbors
             parts.append(to_host(found)[:, np.minimum(self.ranks, found.shape[1]) - 1])
         neighbors, projection = np.vstack(parts), self.space.projection
 

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from .._utils.typing import Array, FloatArray, Matrix
-from .duplicates import break_ties
 from .order import SampleOrder
 from .projection import (
     Projection,
@@ -70,7 +69,7 @@ class FeatureSpace:
         n_components = int(np.clip(order.n_classes // 2, *SEARCH_COMPONENTS))
         search_projection = leading_components(projection, n_components)
         features = project(X, projection, reference.indices, "Features")
-        points = _to_points(features, search_projection, reference, rng)
+        points = _to_points(features, search_projection)
 
         class_size = len(reference) // order.n_classes
         k = int(np.clip(class_size // 2, 3, N_FAR_NEIGHBORS))
@@ -78,22 +77,16 @@ class FeatureSpace:
         samples = Samples(*rows, reference, projection, points, index.query_own_points(), features)
         return cls(projection, search_projection, index), samples
 
-    def transform(
-        self, rows: Rows, order: SampleOrder, rng: np.random.Generator, *, points_only: bool = False
-    ) -> Samples:
+    def transform(self, rows: Rows, order: SampleOrder, *, points_only: bool = False) -> Samples:
         """Place other rows. ``points_only`` saves memory where ``features`` may never be called."""
         projection = self.search_projection if points_only else self.projection
         features = project(rows.X, projection, order.indices)
-        points = _to_points(features, self.search_projection, order, rng)
+        points = _to_points(features, self.search_projection)
         neighbors = self.index.query(points, order.left_out)
         spare_features = None if points_only else features
         return Samples(*rows, order, self.projection, points, neighbors, spare_features)
 
 
-def _to_points(
-    features: Array, search_projection: Projection, order: SampleOrder, rng: np.random.Generator
-) -> Array:
-    metric, n_components = search_projection["metric"], len(search_projection["offset"])
-    points = search_points(features[:, :n_components], metric)
-    break_ties(points, order.is_tied, metric, rng)
-    return points
+def _to_points(features: Array, search_projection: Projection) -> Array:
+    n_components = len(search_projection["offset"])
+    return search_points(features[:, :n_components], search_projection["metric"])

@@ -58,7 +58,7 @@ class ReferenceSet:
         space, reference = FeatureSpace.fit(rows, order, metric, algorithm, rng)
         unlabeled = None
         if len(positions := np.flatnonzero(order.labels == NO_LABEL)):
-            unlabeled = space.transform(rows, order.select(positions), rng, points_only=True)
+            unlabeled = space.transform(rows, order.select(positions), points_only=True)
         inputs = [scorer.fit(reference, unlabeled, rng) for scorer in scorers]
         fitted = cls(space, scorers)
         return fitted, reference, fitted._make_queries(reference, inputs, rng)
@@ -79,7 +79,7 @@ class ReferenceSet:
 
     def prepare_queries(self, rows: Rows, order: SampleOrder, rng: np.random.Generator) -> Queries:
         """Prepare rows that are not in the reference set."""
-        samples = self.space.transform(rows, order, rng)
+        samples = self.space.transform(rows, order)
         inputs = [scorer.prepare_queries(samples) for scorer in self.scorers]
         return self._make_queries(samples, inputs, rng)
 

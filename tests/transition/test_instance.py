@@ -135,9 +135,9 @@ def test_each_graph_setting_matters_but_the_scale_of_x_does_not():
 def test_a_grid_prepares_each_fold_once_and_its_score_finds_the_better_matrices(
     tmp_path, monkeypatch
 ):
-    calls, prepare = [], training.prepare_training
+    calls, prepare = [], training.prepare_head_input
     monkeypatch.setattr(
-        training, "prepare_training", lambda *given: calls.append(1) or prepare(*given)
+        training, "prepare_head_input", lambda *given: calls.append(1) or prepare(*given)
     )
     cached = clone(MANIFOLD).set_params(memory=str(tmp_path))
     grid = {"lam": [1000, 0.3], "n_neighbors": [5, 9]}
