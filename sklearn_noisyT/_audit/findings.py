@@ -188,8 +188,8 @@ class Findings:
         notes, review = [], self.review
         if n_unmatched := review.n_unmatched:
             notes.append(
-                f"The record has answers for {counted(n_unmatched, 'row')} whose label, text or "
-                "features have changed since, and these were not used."
+                f"The record has answers for {counted(n_unmatched, 'row')} whose id, label, "
+                "text or features have changed since, and these were not used."
             )
         if (
             review.record.answers

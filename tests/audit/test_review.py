@@ -90,7 +90,7 @@ def test_answers_are_never_overwritten(run, result):
     carried = Path("out/review-2.csv").read_bytes()
     other = run(TABLE.assign(item_id=TABLE.item_id + "b"))
     assert (other.n_verified, other.files["review.csv"]) == (0, "review-3.csv")
-    assert "answers for 60 rows whose label or content has changed" in other.said
+    assert "answers for 60 rows whose id, label, text or features have changed" in other.said
     assert Path("out/review-2.csv").read_bytes() == carried
     assert run(TABLE).n_drawn == 60
 
