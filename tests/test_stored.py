@@ -124,14 +124,16 @@ def test_a_pickle_judges_a_table_as_it_did(path):
     assert_allclose(answer, data[path.stem], atol=1e-3)
 
 
-def test_a_pickle_keeps_what_verified_rows_taught():
-    folder = STORED / "1" / "verified"
+@pytest.mark.parametrize("version", ["1", "2"])
+def test_a_pickle_keeps_what_verified_rows_taught(version):
+    folder = STORED / version / "verified"
     data = np.load(folder / "data.npz")
     stored = PublicOnly(io.BytesIO((folder / "hoc.pickle").read_bytes())).load()
     given = {name: data[name] for name in ("X", "y", "sources", "class_proba")}
     assert_allclose(stored.predict_label_errors(**given).posterior, data["posterior"], atol=1e-3)
     assert_allclose(stored.predict_transition(data["X"]), data["matrices"], atol=1e-3)
-    assert not np.isin(stored.sample_for_review(500).rows, data["verified"]).any()
+    n_open = len(stored.label_error_proba_) - len(data["verified"])
+    assert not np.isin(stored.sample_for_review(n_open).rows, data["verified"]).any()
 
 
 def test_a_pickle_from_before_reviews_draws_rows():
@@ -139,8 +141,9 @@ def test_a_pickle_from_before_reviews_draws_rows():
     assert stored.sample_for_review(20).proba.sum() == pytest.approx(20)
 
 
-def test_a_checkpoint_resumes(tmp_path):
-    data, (path,) = np.load(STORED / "1" / "data.npz"), (STORED / "1").glob("*.pt")
+@pytest.mark.parametrize("version", ["1", "2"])
+def test_a_checkpoint_resumes(version, tmp_path):
+    data, (path,) = np.load(STORED / version / "data.npz"), (STORED / version).glob("*.pt")
     shutil.copy(path, tmp_path)
     model = NoiseCorrectedClassifier(torch.nn.Linear, max_epochs=3, checkpoint_dir=tmp_path)
     model.fit(data["X"], data["y"])
@@ -192,6 +195,27 @@ def test_answers_from_before_the_record_keep_their_guarantee(folder, n_answers, 
     ).summary
     assert (found["has_guarantee"], found["n_drawn"], found["n_passed_over"]) == (True, n_drawn, 0)
     assert found["noise_rate_range"][0] < 0.18 < found["noise_rate_range"][1] < 0.4
+
+
+@pytest.mark.parametrize("kind", ["folder", "pickle"])
+def test_an_audit_with_a_record_loads_and_goes_on(kind, audits):
+    shutil.copytree(STORED / "2" / "audit", ".", dirs_exist_ok=True)
+    if kind == "folder":
+        audit = Audit.load("folder")
+    else:
+        audit = PublicOnly(io.BytesIO(Path("audit.pickle").read_bytes())).load()
+    stored = json.loads(Path("folder/summary.json").read_bytes())
+    labels = read_texts("folder/labels.csv")
+    assert audit.labels.tolist() == labels.label.tolist()
+    assert (audit.summary["n_drawn"], audit.summary["has_guarantee"]) == (39, True)
+    assert_allclose(audit.summary["noise_rate_range"], stored["noise_rate_range"], atol=1e-3)
+    assert_allclose(audit.estimator.noise_rate_, stored["noise_rate"], atol=1e-3)
+
+    rows = audit.ask(5)
+    assert rows.tolist() == [140, 225, 117, 41, 182]  # the draw goes on in its order
+    audit.tell(rows, audits[rows])
+    audit.save("folder")
+    assert Audit("t.csv", out="folder", overwrite=True).summary["n_verified"] == 44
 
 
 def test_a_pickle_from_a_later_format_is_refused():

@@ -1,11 +1,14 @@
 """Time and memory of a whole audit of a CSV file, beside pandas.read_csv and a fit.
 
-python examples/benchmarks/audit.py [--rows N] [--columns N]
+python examples/benchmarks/audit.py [--rows N] [--columns N] [--answers]
+
+With --answers, it times instead a round of Audit.tell and Audit.ask, beside a fit.
 """
 
 import argparse
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -14,16 +17,47 @@ import pandas as pd
 from common import in_fresh_process, peak_megabytes
 
 N_CLASSES, N_RUNS = 10, 7
+N_ROUNDS, N_ANSWERS = 20, 50
 
 
-def write_table(path: Path, n_rows: int, n_columns: int) -> None:
+def generate(n_rows: int, n_columns: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the features, the true classes and the noisy labels."""
     from sklearn_noisyT import noise
 
     rng = np.random.default_rng(0)
     classes = rng.integers(N_CLASSES, size=n_rows)
     centers = 0.4 * rng.normal(size=(N_CLASSES, n_columns))
-    table = pd.DataFrame(centers[classes] + rng.normal(size=(n_rows, n_columns))).add_prefix("x")
-    table.assign(label=noise.flip_pairs(classes, 0.2, random_state=0)).to_csv(path, index=False)
+    X = centers[classes] + rng.normal(size=(n_rows, n_columns))
+    return X, classes, noise.flip_pairs(classes, 0.2, random_state=0)
+
+
+def write_table(path: Path, n_rows: int, n_columns: int) -> None:
+    X, _, labels = generate(n_rows, n_columns)
+    pd.DataFrame(X).add_prefix("x").assign(label=labels).to_csv(path, index=False)
+
+
+def time_answers(n_rows: int, n_columns: int) -> None:
+    """The true classes stand in for a reviewer."""
+    from sklearn_noisyT import Audit, HOCTransitionEstimator
+
+    X, classes, labels = generate(n_rows, n_columns)
+    X = X.astype(np.float32)
+    fits = []
+    for _ in range(3):
+        start = time.perf_counter()
+        HOCTransitionEstimator(random_state=0).fit(X, labels)
+        fits.append(time.perf_counter() - start)
+
+    audit, rounds = Audit(X, labels), []
+    rows = audit.ask(N_ANSWERS)
+    for _ in range(N_ROUNDS):
+        start = time.perf_counter()
+        audit.tell(rows, classes[rows])
+        rows = audit.ask(N_ANSWERS)
+        rounds.append(time.perf_counter() - start)
+    ratios = np.array(rounds) / np.median(fits)
+    print(f"fit {np.median(fits):.2f} s; each round over the fit: {ratios.round(3)}")
+    print(f"median {np.median(ratios):.3f}, greatest {ratios.max():.3f}")
 
 
 def run(name: str, path: Path) -> None:
@@ -45,10 +79,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=100_000)
     parser.add_argument("--columns", type=int, default=100)
+    parser.add_argument("--answers", action="store_true")
     parser.add_argument("--run", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.run:
         run(arguments.run[0], Path(arguments.run[1]))
+        return
+    if arguments.answers:
+        time_answers(arguments.rows, arguments.columns)
         return
 
     costs: dict[str, list[tuple[float, float]]] = {"audit": [], "pandas": []}
