@@ -12,7 +12,8 @@ from ._inputs.votes import add_gold_items, in_item_order, read_votes
 from ._labels import NO_LABEL
 from ._model.evidence import Evidence, update
 from ._model.evidence.answers import Answers, corrected_class_proba
-from ._model.evidence.votes.summary import annotator_matrices, fitted_annotators, relabel_order
+from ._model.evidence.votes.matrices import annotator_matrices
+from ._model.evidence.votes.summary import fitted_annotators, relabel_order
 from ._model.results import unreliability_warning
 from ._utils.algebra import normalize_rows
 from ._utils.devices import check_device
@@ -41,8 +42,8 @@ def transition_from_annotations(
 
     Each annotator has a transition matrix, which is shrunk towards the pooled one where their votes
     are few. One who only ever gives one label is taken for a labelling rule, whose silence is
-    evidence too. Errors that most annotators share can't be seen in the votes, so without gold
-    items the noise is under-reported and the posterior too sure. See :doc:`the manual </votes>`.
+    evidence too. The posterior allows for errors that annotators share, as far as the votes hint at
+    them. Only gold items can show them all. See :doc:`the manual </votes>`.
 
     Parameters
     ----------
@@ -85,8 +86,8 @@ def transition_from_annotations(
         annotators : ndarray of shape (n_annotators,)
             A long table's sorted annotators. For a wide one, its column names or numbers.
         annotator_transition_matrices : ndarray of shape (n_annotators, n_classes, n_classes)
-            Each annotator's matrix, given that they vote. It is None, with a warning, if it would
-            not fit in memory.
+            Each annotator's matrix, given that they vote. Above 64 MB, this is an array-like that
+            computes each matrix when it is indexed.
         annotator_noise_rates : ndarray of shape (n_annotators,)
             Each annotator's share of wrong votes, shrunk towards the pooled share.
         relabel_order : ndarray of shape (n_items,)

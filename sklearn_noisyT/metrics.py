@@ -104,7 +104,8 @@ def estimate_accuracy(
     """Estimate a model's accuracy on the true classes of a test set whose labels are noisy.
 
     It fits a :class:`~sklearn_noisyT.HOCTransitionEstimator` to the test set, and averages the
-    chance that each prediction is the row's true class.
+    chance that each prediction is the row's true class. If there are no verified rows and the test
+    set :ref:`proves no noise <proof>`, the estimate is the plain accuracy on its labels.
 
     Parameters
     ----------
@@ -163,6 +164,9 @@ def estimate_accuracy(
         rate, (least_noise, most_noise) = estimator.noise_rate_, estimator.noise_rate_range_
         margin = max(rate - least_noise, most_noise - rate)
         low, high = max(low, accuracy - margin), min(high, accuracy + margin)
+    if state.review is None and not estimator.noise_rate_range_[0]:
+        # Where noise can't be told from overlap, the posterior credits a model for shared errors.
+        accuracy = float(np.mean(predicted == state.labels))
     return Bunch(accuracy=accuracy, accuracy_range=(min(low, accuracy), max(high, accuracy)))
 
 

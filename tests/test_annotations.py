@@ -1,3 +1,4 @@
+import pickle
 import tracemalloc
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from samples import NAMES, T3
 from sklearn_noisyT import UnreliableEstimateWarning, annotations, metrics, noise
-from sklearn_noisyT._model.evidence.votes import summary
+from sklearn_noisyT._model.evidence.votes import matrices
 from sklearn_noisyT.annotations import transition_from_annotations
 
 PRIOR = [0.5, 0.3, 0.2]
@@ -257,7 +258,8 @@ def test_shared_errors_lower_the_confidence_and_gold_items_more():
     # Independent votes that are right 78% of the time would put six against three at 0.978.
     assert found.posterior[votes.sum(axis=1) == 6, 1].mean() < 0.96
     checked = transition_from_annotations(votes, verified=dict(enumerate(true[:300])))
-    assert abs(excess_confidence(checked, true)) < excess_confidence(found, true) / 2
+    # Taken for independent, these votes would be about 0.1 too sure.
+    assert abs(excess_confidence(checked, true)) < excess_confidence(found, true) < 0.04
 
 
 def test_relabel_order_beats_a_random_one():
@@ -296,11 +298,56 @@ def test_nothing_has_the_size_of_items_by_annotators():
     assert accuracy(found, true) > 0.88
 
 
-def test_matrices_that_would_not_fit_are_left_out(monkeypatch):
-    votes = crowd([0.8] * 3, 300)[1]
-    expected = transition_from_annotations(votes)
-    monkeypatch.setattr(summary, "available_memory", lambda: 100)
-    with pytest.warns(UserWarning, match="annotator_transition_matrices is None"):
-        found = transition_from_annotations(votes)
-    assert found.annotator_transition_matrices is None
-    assert_allclose(found.annotator_noise_rates, expected.annotator_noise_rates)
+@pytest.mark.parametrize(
+    "index", [0, -1, (3, 1), slice(None, None, -2), [3, 0, 3], (slice(1, 4), [0, 1], 0), (..., 1)]
+)
+def test_large_matrices_are_computed_when_they_are_read(index, monkeypatch):
+    votes = np.column_stack([crowd([0.8] * 3, 300)[1], np.ones(300, int)])
+    expected = transition_from_annotations(votes).annotator_transition_matrices
+    monkeypatch.setattr(matrices, "_MAX_EAGER_BYTES", 0)
+    found = transition_from_annotations(votes).annotator_transition_matrices
+    assert not isinstance(found, np.ndarray) and found.shape == expected.shape
+    assert_array_equal(found[index], expected[index])
+    assert_array_equal((1 - found).mean(axis=0), (1 - expected).mean(axis=0))
+    assert_array_equal(found.diagonal(axis1=1, axis2=2), expected.diagonal(axis1=1, axis2=2))
+    assert b"noisyT" not in pickle.dumps(found)
+    assert_array_equal(pickle.loads(pickle.dumps(found)), expected)
+
+
+@pytest.mark.parametrize("n_repeated", [0, 100])
+def test_weak_features_do_not_overrule_good_lone_votes(n_repeated):
+    true, votes = crowd([0.96] * 2, 1500, 3)
+    votes[n_repeated:, 1] = -1
+    X = np.random.default_rng(1).normal(size=(1500, 12)) + 0.6 * np.eye(12)[true]
+    found = transition_from_annotations(votes, X=X, unlabeled=[-1])
+    assert accuracy(found, true) > np.mean(votes[:, 0] == true) - 0.005
+
+
+def test_rules_that_share_words_do_not_overturn_a_right_majority():
+    rng = np.random.default_rng(0)
+    true, topics = rng.integers(2, size=2000), rng.integers(3, size=2000)
+    says = np.arange(12) % 2
+    # Three of each class's rules read the same word, which marks a topic and hardly the class.
+    words = rng.random((2000, 2)) < np.where(topics[:, None] == [0, 1], 0.8, 0.02)
+    words &= rng.random((2000, 2)) < np.where(true[:, None] == [0, 1], 0.9, 0.5)
+    fired = rng.random((2000, 12)) < np.where(true[:, None] == says, 0.4, 0.03)
+    fired[:, :6] = (fired[:, :6] & (rng.random((2000, 6)) < 0.5)) | (
+        words[:, says[:6]] & (rng.random((2000, 6)) < 0.7)
+    )
+    found = transition_from_annotations(np.where(fired, says, -1), unlabeled=[-1])
+    lead = fired @ (2 * says - 1)
+    assert_array_equal(found.labels[lead != 0], lead[lead != 0] > 0)
+    assert abs(excess_confidence(found, true)) < 0.08
+
+
+def test_positive_rules_beside_a_default_are_tested_by_firing_together():
+    rng = np.random.default_rng(0)
+    true = (rng.random(2000) < 0.3).astype(int)
+
+    def consensus(chances):
+        fired = np.where(rng.random((2000, 5)) < chances, 1, -1)
+        return transition_from_annotations(np.c_[fired, np.zeros(2000, int)], unlabeled=[-1])
+
+    assert accuracy(consensus(np.where(true[:, None], 0.5, 0.02)), true) > 0.92
+    with pytest.warns(UnreliableEstimateWarning, match="by chance"):
+        consensus(0.2)

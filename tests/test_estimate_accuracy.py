@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from samples import (
     NAMES,
     hidden_noise,
+    noisy_blobs,
 )
 from sklearn_noisyT import (
     metrics,
@@ -52,3 +53,11 @@ def test_predictions_must_be_labels(blobs):
         metrics.estimate_accuracy(NAMES[blobs.true], blobs.X, blobs.noisy)
     with pytest.raises(ValueError, match="y_pred has 3 rows"):
         metrics.estimate_accuracy([0, 1, 2], blobs.X, blobs.noisy)
+
+
+def test_overlap_does_not_flatter_a_model():
+    X, y, _ = noisy_blobs(1500, gap=1.2)
+    y_pred = X[:, :3].argmax(axis=1)
+    found = metrics.estimate_accuracy(y_pred, X, y, random_state=0)
+    assert found.accuracy == np.mean(y_pred == y)
+    assert found.accuracy_range[0] < found.accuracy < found.accuracy_range[1]

@@ -10,11 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from .._estimate.leaks import find_leaks
 from .._estimate.training_set import FitParams
 from .._estimate.votes import start_votes
 from .._features.duplicates import hash_rows
 from .._features.outliers import find_conflicting_duplicates, find_outliers
 from .._features.search import work_device
+from .._inputs.tables import describe_columns
 from .._labels import NO_LABEL
 from .._model.evidence.votes import Voting
 from .._model.state import State
@@ -23,11 +25,11 @@ from .._utils.arrays import count_rows, select_rows
 from .._utils.devices import check_device
 from .._utils.execution import execution_context
 from .._utils.files import naming_the_file
+from .._utils.messages import first_few
 from .._utils.typing import ArrayLike, FloatArray, IntArray
 from ..embedding import ImageEmbedder, TextEmbedder
 from .categories import Categories, class_values, is_plain_integer, merge_spellings, read_classes
 from .dataset import Dataset, Request, counted, shorten
-from .leaks import leave_out_leaks
 from .votes import VoteList, describes_items, number_items, to_items
 
 _SHOWN_COLUMNS = 24
@@ -114,16 +116,18 @@ def analyse(
 ) -> Analysis:
     data, rows, places, classes, votes = prepared
     used = data.take(rows.tolist()) if data.empty_rows else replace(data)
-    sources = _read_sources(used, notes)
+    sources, groups = _read_sources(used, notes), _number_groups(used)
     if not votes:
-        leave_out_leaks(used, classes, request, notes)
+        _leave_out_leaks(used, classes, request, notes)
     X, model = _features(used, request)
 
     with warnings.catch_warnings(record=True, action="default") as caught:
         if votes:
-            fitted, row_keys = _fit_votes(X, votes, class_proba, request)
+            fitted, row_keys = _fit_votes(X, votes, class_proba, groups, request)
         else:
-            params = FitParams(sources=sources, class_proba=_select(class_proba, rows, len(data)))
+            params = FitParams(
+                sources=sources, groups=groups, class_proba=_select(class_proba, rows, len(data))
+            )
             fitted, row_keys = _fit_labels(X, classes, data.label_values or {}, params, request)
 
     about = {
@@ -158,7 +162,9 @@ def _fit_labels(
         verbose=request.verbose,
         class_model=request.class_model,
     )
-    data, estimate, state = estimator._fit(X, y, params, expects_answers=True)
+    data, estimate, state = estimator._fit(
+        X, y, params, expects_answers=True, seeks_leaks=request.has_class_model
+    )
     names = np.array(classes.names, dtype=object)[np.argsort(values)]
     fitted = Fitted(replace(state, classes=names), estimator=estimator)
     if estimate.neighbors is None or not estimator._input_model["encoding"]["has_features"]:
@@ -173,7 +179,7 @@ def _fit_labels(
 
 
 def _fit_votes(
-    X: ArrayLike, votes: VoteList, class_proba: ArrayLike, request: Request
+    X: ArrayLike, votes: VoteList, class_proba: ArrayLike, groups: IntArray | None, request: Request
 ) -> tuple[Fitted, IntArray]:
     """Return too a hash of each row of X, if that is an array."""
     if class_proba is not None or request.has_class_model:
@@ -186,7 +192,7 @@ def _fit_votes(
         )
     no_gold = np.full(len(table.item_ids), NO_LABEL)
     with execution_context(None, device=work_device("auto", check_device(request.device, X))):
-        state, voting = start_votes(table, X, no_gold, np.random.default_rng(request.seed))
+        state, voting = start_votes(table, X, no_gold, np.random.default_rng(request.seed), groups)
     if X is not None and not state.has_signal:
         warnings.warn(
             "The features say little or nothing about the votes, and were left out.", stacklevel=1
@@ -210,6 +216,32 @@ def _usable_rows(data: Dataset, notes: list[str]) -> IntArray:
         content = "text" if data.features is None else "any feature"
         notes.append(f"Left out {counted(len(data.empty_rows), 'row')} without {content}.")
     return np.delete(np.arange(len(data)), list(data.empty_rows))
+
+
+def _leave_out_leaks(
+    data: Dataset, classes: Categories, request: Request, notes: list[str]
+) -> None:
+    """Change the features of ``data``, if they are a table's. Chosen ones only get a warning."""
+    table = data.features
+    if not isinstance(table, pd.DataFrame) or request.has_class_model:
+        return
+    named = np.flatnonzero(table.columns.isin(data.feature_names)).tolist()
+    with execution_context(None):
+        leaks = find_leaks(table, describe_columns(table), classes.codes, named)
+    if request.feature_column:
+        leaks = leaks.as_possible()
+    data.doubts += leaks.doubts(table.columns.tolist(), "name them with --ignore-column")
+    if not (names := table.columns[list(leaks.certain)].tolist()):
+        return
+    note = f"Not used as features, as they give the label away: {first_few(names, 10)}."
+    if len(names) == table.shape[1]:
+        raise ValueError(
+            f"{request.input} has no features. {note} To audit a column of text or of images, "
+            "name it with --text-column or --image-column."
+        )
+    notes.append(note)
+    data.features = table.drop(columns=names)
+    data.feature_names = [name for name in data.feature_names if name not in names]
 
 
 def _features(data: Dataset, request: Request) -> tuple[Any, str | None]:
@@ -236,6 +268,15 @@ def _read_sources(data: Dataset, notes: list[str]) -> np.ndarray | None:
     if data.sources is None:
         return None
     return merge_spellings(data.sources, "source", notes).values("(none)")
+
+
+def _number_groups(data: Dataset) -> IntArray | None:
+    """A row whose cell is empty is a group by itself."""
+    if data.groups is None:
+        return None
+    names = np.array([name.strip() for name in data.groups], dtype=object)
+    groups = np.where(names == "", -1 - np.arange(len(names)), pd.factorize(names)[0])
+    return np.unique(groups, return_inverse=True)[1]
 
 
 def _read_votes(data: Dataset, request: Request, notes: list[str]) -> VoteList | None:

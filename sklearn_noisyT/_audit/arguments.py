@@ -81,7 +81,12 @@ def explaining_flags() -> Iterator[None]:
 
 
 def read_data(
-    data: ArrayLike, labels: ArrayLike, sources: ArrayLike, request: Request, notes: list[str]
+    data: ArrayLike,
+    labels: ArrayLike,
+    sources: ArrayLike,
+    groups: ArrayLike,
+    request: Request,
+    notes: list[str],
 ) -> Dataset:
     if is_path(data) and (labels is None or is_path(labels)):
         dataset = read_dataset(request, notes)
@@ -96,6 +101,10 @@ def read_data(
         if dataset.sources is not None:
             raise ValueError("Pass either sources or a source_column, and not both.")
         dataset.sources = as_texts(sources, "sources", len(dataset))
+    if groups is not None:
+        if dataset.groups is not None:
+            raise ValueError("Pass either groups or a group_column, and not both.")
+        dataset.groups = as_texts(groups, "groups", len(dataset))
     return dataset
 
 

@@ -69,7 +69,7 @@ class Audit:
         The labels, with None or NaN for a row without one. None means that ``data`` has them.
     random_state : int, Generator or RandomState, default=0
         This seeds the fit and the draws, as ``--seed`` does.
-    label_column, text_column, image_column, id_column, source_column : str, default=None
+    label_column, text_column, image_column, id_column, source_column, group_column : str
         The columns of a table that have these roles.
     feature_column, ignore_column : str or list of str, default=()
         The only columns to use as features, and those not to use.
@@ -101,6 +101,9 @@ class Audit:
         classes, or a DataFrame's names.
     sources : array-like of shape (n_samples,), default=None
         Each row's annotator, vendor or batch.
+    groups : array-like of shape (n_samples,), default=None
+        Rows with the same value belong together, as those of one patient or document do, and never
+        vouch for one another. A row without a value is by itself.
     verbose : bool, default=False
         Whether to show progress bars.
 
@@ -127,6 +130,7 @@ class Audit:
         image_column: str | None = None,
         id_column: str | None = None,
         source_column: str | None = None,
+        group_column: str | None = None,
         feature_column: Any = (),
         ignore_column: Any = (),
         unlabeled: Any = (),
@@ -143,6 +147,7 @@ class Audit:
         class_model: Any = "auto",
         class_proba: ArrayLike = None,
         sources: ArrayLike = None,
+        groups: ArrayLike = None,
         verbose: bool = False,
     ) -> None:
         check_number(review_size, "review_size or --review-size", 0, integer=True, optional=True)
@@ -161,6 +166,7 @@ class Audit:
             image_column=as_name(image_column),
             id_column=as_name(id_column),
             source_column=as_name(source_column),
+            group_column=as_name(group_column),
             feature_column=list(map(as_text, as_list(feature_column))),
             ignore_column=list(map(as_text, as_list(ignore_column))),
             unlabeled=list(map(as_text, as_list(unlabeled))),
@@ -184,7 +190,7 @@ class Audit:
             if out is not None:
                 check_destination(self._destination(out, overwrite, origin))
             notes: list[str] = []
-            dataset = read_data(data, labels, sources, request, notes)
+            dataset = read_data(data, labels, sources, groups, request, notes)
             declared = dataset.label_values or {}
             if len(set(map(label_key, declared))) < len(declared):  # as a ClassLabel's "a" and "A"
                 request = replace(request, exact_labels=True)
@@ -326,7 +332,9 @@ class Audit:
         )
         audit._restore(stored, record)
         if first:  # whose figures stand until there is a new answer
-            vars(audit._findings).update(summary=first.summary, transition=first.transition)
+            vars(audit._findings).update(
+                summary=first.summary, transition=first.transition, changed=first.changed
+            )
         return audit
 
     def _restore(self, stored: dict[str, Any], record: Record) -> None:
@@ -353,8 +361,9 @@ class Audit:
     def labels(self) -> np.ndarray:
         """The label to use for each row of ``data``, of the type of the given labels.
 
-        It is the person's answer, or else our suggestion for a row that is listed as an issue or
-        has no label, or else the given label. For votes, each row has that of its item.
+        It is the person's answer, or else the given label. Our suggestion takes that label's place
+        only where the data :ref:`proves the noise <proof>`, and where there is no label. For votes,
+        each row has the consensus of its item.
         """
         best = np.append(self._findings.best_labels(), "")
         return self._as_values(best[self._review.analysis.places])

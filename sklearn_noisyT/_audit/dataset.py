@@ -41,6 +41,7 @@ class Request:
     text_column: str | None = None
     id_column: str | None = None
     source_column: str | None = None
+    group_column: str | None = None
     feature_column: Sequence[str] = ()
     ignore_column: Sequence[str] = ()
     unlabeled: Sequence[str] = ()
@@ -60,7 +61,7 @@ class Request:
         return hasattr(self.class_model, "fit")
 
     def named_columns(self) -> list[str]:
-        names = [self.label_column, self.id_column, self.source_column]
+        names = [self.label_column, self.id_column, self.source_column, self.group_column]
         names += [self.text_column, self.image_column]
         return [name for name in names if name is not None]
 
@@ -75,6 +76,7 @@ class Dataset:
     images: Any = None  # a list of paths, or a sequence of pictures
     ids: list[str] | None = None
     sources: list[str] | None = None
+    groups: list[str] | None = None
     spreadsheet_rows: list[int] | None = None
     feature_names: list[str] = field(default_factory=list)
     empty_rows: Sequence[int] = ()  # which have no features, and nothing to embed
@@ -104,7 +106,7 @@ class Dataset:
         return replace(self, **taken, row_numbers=[numbers[row] for row in rows])
 
 
-OPTIONAL_LISTS = ("texts", "images", "ids", "sources", "spreadsheet_rows")
+OPTIONAL_LISTS = ("texts", "images", "ids", "sources", "groups", "spreadsheet_rows")
 
 
 def check_row_count(n_rows: int, path: Path) -> None:

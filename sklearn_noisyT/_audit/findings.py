@@ -15,6 +15,7 @@ from .._model.results import (
     find_issues,
     noise_rate,
     noise_rate_range,
+    proven_errors,
     unreliability_warning,
 )
 from .._stored import FORMAT_VERSIONS
@@ -100,10 +101,23 @@ class Findings:
     def open_issues(self) -> IntArray:
         return self.issues[~self.review.is_settled()[self.issues]]
 
+    @cached_property
+    def changed(self) -> IntArray:
+        """The rows whose label gives way to our suggestion, though no person has seen them."""
+        state, used = self.review.state, self.review.analysis.used
+        if not self.has_estimate:
+            return np.empty(0, dtype=int)
+        if state.votes is not None:  # whose disagreement is proof
+            rows = self.issues
+        else:
+            with execution_context(None):
+                rows = used[proven_errors(state, self._found)]
+        return rows[~self.review.is_verified[rows]]
+
     def best_labels(self) -> np.ndarray:
-        """Return a person's answer, or else our suggestion for a listed or an unlabelled row."""
+        """Return a person's answer, or else our suggestion for a changed or an unlabelled row."""
         is_replaced = self.review.is_verified | (self.given == "")
-        is_replaced[self.issues] = True
+        is_replaced[self.changed] = True
         return np.where(is_replaced, self.suggested, self.given)
 
     @property
@@ -162,6 +176,7 @@ class Findings:
             "class_prior": _rounded(prior),
             "transition_matrix": _rounded(T) if len(T) <= _MAX_MATRIX_CLASSES else None,
             "n_label_issues": len(self.issues),
+            "n_changed": len(self.changed),
             "n_outliers": len(self.outliers),
             "n_near_duplicates": len(self.duplicates),
             "near_duplicates": [

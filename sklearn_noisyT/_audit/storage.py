@@ -191,7 +191,7 @@ def _store_voting(voting: Voting) -> dict[str, Any]:
 
 def _restore_voting(stored: dict[str, Any]) -> Voting:
     table = VoteTable(**stored["table"] | {"votes": Votes(**stored["table"]["votes"])})
-    return Voting(table, stored["has_varied_features"])
+    return Voting(table, stored["has_varied_features"], stored["unproven_share"])
 
 
 def _store_estimator(estimator: HOCTransitionEstimator) -> dict[str, Any]:

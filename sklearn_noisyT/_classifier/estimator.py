@@ -11,6 +11,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from .._estimate.training_set import FitParams
+from .._features.duplicates import merge_groups
 from .._inputs.labels import (
     check_class_weight,
     check_sample_weight,
@@ -24,10 +25,11 @@ from .._labels.candidates import MAX_DENSE_CLASSES
 from .._model.row_noise import RowNoise
 from .._stored.estimator import StoredEstimator
 from .._transition.manifold.estimator import ManifoldTransitionEstimator
+from .._utils.algebra import normalize_rows
 from .._utils.arrays import is_module, is_tensor
 from .._utils.devices import check_device
 from .._utils.messages import warn_caller
-from .._utils.typing import ArrayLike, RandomState
+from .._utils.typing import ArrayLike, FloatArray, IntArray, RandomState
 from ..exceptions import UnreliableEstimateWarning
 from .backbones import choose_backbone, fitted_backbone
 from .backbones.base import Backbone, FitTask
@@ -52,6 +54,7 @@ SOFT_LABEL_WEIGHTS = (0.15, 0.5)
 # From this many verified rows on, that second share applies, and the default never backs off. By
 # judgement: fewer rows hardly move the posterior.
 MIN_VERIFIED_ROWS = 25
+_TINY = 1e-300  # keeps a row's sum above 0 where its only possible class has no weight
 _BACKED_OFF = (
     "The estimate is unreliable: {}. So the backbone was trained on the labels as given, and "
     "correction_ is 'none'. To correct all the same, pass recipe='once'."
@@ -172,8 +175,8 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
     correction_ : str
         The correction that was used. With ``recipe="auto"`` and a refined HOC estimator, a linear
         or scikit-learn backbone backs off to "none", with a warning, if held-out labels fit clearly
-        worse with the correction, or if the noise can't be estimated. Given at least 25 verified
-        rows, it never does.
+        worse with the correction, if the noise can't be estimated, or if it may be chance. Given at
+        least 25 verified rows, it never does.
     coef_ : ndarray of shape (n_classes, n_features)
         The linear backbone's weights.
     intercept_ : ndarray of shape (n_classes,)
@@ -293,6 +296,7 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         verified: ArrayLike = None,
         review_proba: ArrayLike = None,
         sources: ArrayLike = None,
+        groups: ArrayLike = None,
     ) -> Self:
         """Estimate the noise, and train the backbone through it.
 
@@ -324,6 +328,9 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         sources : array-like of shape (n_samples,), default=None
             Each row's annotator, vendor or batch. They go to the transition estimator, wherever one
             is fitted, and the forward loss then takes each row through its own source's noise.
+        groups : array-like of shape (n_samples,), default=None
+            Rows with the same value belong together, as those of one patient or document do. They
+            never vouch for one another in the estimate, and are held out together.
 
         Returns
         -------
@@ -341,7 +348,7 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
             inputs = read_training_input(X, self, has_model=backbone.reads_given_input)
             inputs = _as_backbone_takes(inputs, backbone)
             y, label_position = read_labels(X, y)
-            params = FitParams(label_groups, sources, class_proba, verified, review_proba)
+            params = FitParams(label_groups, sources, class_proba, verified, review_proba, groups)
             targets = TrainingLabels.read(y, len(inputs), params, unlabeled_markers(self))
             self.classes_ = targets.classes
             class_weights = check_class_weight(self.class_weight, self.classes_)
@@ -349,15 +356,16 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
             task = self._make_task(backbone, inputs, targets, sample_weight, params, label_position)
             noise = backbone.fit(task)
             trained_through = noise.transition
-            if backbone.has_backed_off:
-                reason = "held-out labels fit worse with the correction than without it"
-                reason = "any noise rate is plausible" if noise.is_unknown else reason
-                warn_caller(_BACKED_OFF.format(reason), UnreliableEstimateWarning)
+            unproven_share = 0.0
+            if backbone.backed_off:
+                warn_caller(_BACKED_OFF.format(backbone.backed_off), UnreliableEstimateWarning)
                 trained_through = np.eye(task.n_classes)
+            elif task.is_cautious and not backbone.calibrates:
+                unproven_share = noise.unproven_share
             if class_weights is None:
                 class_weights = balanced_class_weights(targets, task.sample_weight, trained_through)
 
-            self.correction_ = "none" if backbone.has_backed_off else self.correction
+            self.correction_ = "none" if backbone.backed_off else self.correction
             self.recipe_ = task.recipe
             self.transition_matrix_ = noise.transition
             self.transition_estimator_ = noise.estimator
@@ -365,6 +373,7 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
             # Pickles hold the state that is not public under these names.
             self._model: dict[str, Any] = {
                 "class_weights": class_weights,
+                "unproven_share": unproven_share,
                 "precomputed": isinstance(self.transition, str),
                 "per_row": task.given_noise is None or task.given_noise.matrices is not None,
                 "encoding": inputs.encoding,
@@ -393,9 +402,11 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
             raise ValueError("sample_weight must have a non-zero weight for a labelled row.")
         # All go on to the transition estimator. They are checked here, before any training.
         fit_params = {name: value for name, value in params._asdict().items() if value is not None}
-        groups = np.arange(n_rows)
+        groups: IntArray = np.arange(n_rows)
         if params.label_groups is not None:
             groups = encode_ids(params.label_groups, "label_groups", n_rows)[1]
+        if params.groups is not None:
+            groups = merge_groups(groups, encode_ids(params.groups, "groups", n_rows)[1])
         if params.sources is not None:
             encode_ids(params.sources, "sources", n_rows)
         if params.class_proba is not None:
@@ -491,6 +502,12 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         X = inputs.for_backbone(self._model["reads_given"])
         return Predictor(backbone, X, inputs, self.classes_, precomputed)
 
+    def _adjust(self, proba: FloatArray) -> FloatArray:
+        """Put the unproven share of the noise back into (n, K) probabilities, and weigh them."""
+        if share := self._model["unproven_share"]:
+            proba = (1 - share) * proba + share * proba @ self.transition_matrix_
+        return normalize_rows((proba + _TINY) * self._model["class_weights"])
+
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """Return the probability of each true class.
 
@@ -504,7 +521,7 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         ndarray of shape (n_samples, n_classes)
             The columns follow ``classes_``.
         """
-        return self._predictor(X).proba(self._model["class_weights"])
+        return self._predictor(X).proba(self._adjust)
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Return the likeliest true class.
@@ -519,7 +536,7 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         ndarray of shape (n_samples,)
             Each value is one of ``classes_``.
         """
-        return self._predictor(X).likeliest_classes(self._model["class_weights"])
+        return self._predictor(X).likeliest_classes(self._adjust)
 
     def predict_noisy_proba(self, X: ArrayLike) -> np.ndarray:
         """Return the probability of each label that a row would be given.
@@ -532,7 +549,7 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         Returns
         -------
         ndarray of shape (n_samples, n_classes)
-            The true classes' probabilities, without class weights, times the row's matrix.
+            The backbone's probabilities of the true classes, times the row's matrix.
             Above 40 classes, the manifold estimator's are within 0.001 of that product.
         """
         predictor = self._predictor(X)

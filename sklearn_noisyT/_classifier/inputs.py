@@ -42,7 +42,11 @@ class ClassifierInput:
         """Ours encode a table themselves, and pass it on to their ``class_model``."""
         inner = unfrozen(estimator)
         reads_given = isinstance(inner, BaseTransitionEstimator) and (
-            is_model(inner.class_model) or not is_plain(self.encoding)
+            is_model(inner.class_model)
+            or not is_plain(self.encoding)
+            # One that was fitted to an array would warn of the columns' names.
+            or not inner.__sklearn_is_fitted__()
+            or inner._input_model["encoding"]["columns"] is not None
         )
         return self.for_backbone(reads_given or self.features is None)
 

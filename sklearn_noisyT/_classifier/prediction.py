@@ -1,13 +1,12 @@
 """A fitted backbone's predictions for one X, a block of rows at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from .._utils.algebra import normalize_rows
 from .._utils.arrays import count_rows, select_rows
 from .._utils.blocks import row_blocks
 from .._utils.memory import require_memory
@@ -15,8 +14,6 @@ from .._utils.typing import ArrayLike, FloatArray, RowFunction
 from .adapter import is_local, predict_matrices, without_matrices
 from .backbones.base import Backbone
 from .inputs import ClassifierInput
-
-_TINY = 1e-300  # keeps a row's sum above 0 where its only possible class has no weight
 
 
 @dataclass(frozen=True)
@@ -33,8 +30,8 @@ class Predictor:
         for block in row_blocks(count_rows(self.X), max(n_classes, 64), 2**23):
             yield block, block_proba(block)
 
-    def proba(self, class_weights: FloatArray | None = None) -> FloatArray:
-        """Return the (n, K) probabilities of the true classes, with their odds scaled."""
+    def proba(self, adjust: Callable[[FloatArray], FloatArray] | None = None) -> FloatArray:
+        """Return the (n, K) probabilities of the true classes, each block through ``adjust``."""
         n_rows, n_classes = count_rows(self.X), len(self.classes)
         require_memory(
             8 * n_rows * n_classes,
@@ -43,14 +40,12 @@ class Predictor:
         )
         proba = np.empty((n_rows, n_classes))
         for block, values in self._proba_blocks():
-            if class_weights is not None:
-                values = normalize_rows((values + _TINY) * class_weights)
-            proba[block] = values
+            proba[block] = values if adjust is None else adjust(values)
         return proba
 
-    def likeliest_classes(self, class_weights: FloatArray) -> np.ndarray:
-        weighted = ((values + _TINY) * class_weights for _, values in self._proba_blocks())
-        return self.classes[np.concatenate([values.argmax(axis=1) for values in weighted])]
+    def likeliest_classes(self, adjust: Callable[[FloatArray], FloatArray]) -> np.ndarray:
+        adjusted = (adjust(values) for _, values in self._proba_blocks())
+        return self.classes[np.concatenate([values.argmax(axis=1) for values in adjusted])]
 
     def noisy_proba(self, transition: FloatArray, estimator: BaseEstimator | None) -> FloatArray:
         """Return the (n, K) probabilities of the labels, through each row's T(x) if it has one."""

@@ -85,6 +85,7 @@ def add_audit_command(commands: Any) -> None:
     add("--image-column", metavar="NAME", help="the paths of images to embed and to show")
     add("--id-column", metavar="NAME", help="what identifies a row, and joins LABELS to INPUT")
     add("--source-column", metavar="NAME", help="each row's annotator, vendor or batch")
+    add("--group-column", metavar="NAME", help="rows that belong together, as a patient's do")
     add("--feature-column", metavar="NAME", help="use only this; repeatable", **repeatable)
     add("--ignore-column", metavar="NAME", help="don't use this; repeatable", **repeatable)
     add("--unlabeled", metavar="VALUE", help="a label that means 'none'; repeatable", **repeatable)

@@ -75,10 +75,15 @@ def distinct_triples(triples: IntArray, n_classes: int) -> tuple[IntArray, Float
 
 
 def neighbors_within(
-    points: Matrix, subset: IntArray, metric: str, algorithm: str, rng: np.random.Generator
+    points: Matrix,
+    subset: IntArray,
+    metric: str,
+    algorithm: str,
+    rng: np.random.Generator,
+    by_fold: bool = False,
 ) -> IntArray:
     """Return (len(subset), 3) indices: each point of the subset, and its two nearest in it."""
-    index = NeighborIndex.build(points[subset], 2, metric, algorithm, rng)
+    index = NeighborIndex.build(points[subset], 2, metric, algorithm, rng, by_fold=by_fold)
     return np.column_stack([subset, subset[to_host(index.query_own_points())]])
 
 

@@ -8,8 +8,9 @@ from .._features.order import SampleOrder
 from .._features.outliers import FoundNeighbors
 from .._features.projection import Projection
 from .._features.space import Rows
-from .._model.bounds import NoiseBounds, plausible_range
-from .._model.diagnostics import MEMORIZED, is_informative, looks_memorized, score_doubts
+from .._model.bounds import NoiseBounds
+from .._model.chance import Proof
+from .._model.diagnostics import is_informative, score_doubts
 from .._model.posterior import ClassPosterior
 from .._model.state import State
 from .._utils.typing import FloatArray, IntArray, Matrix
@@ -23,6 +24,7 @@ class Estimate:
     order: SampleOrder
     posterior: ClassPosterior
     bounds: NoiseBounds
+    proof: Proof
     triples: IntArray  # (n_reference, 3): each row's label, and those of its two nearest others
     signal: float  # see diagnostics.signal_strength
     n_iter: int  # the steps of the solver that found T
@@ -32,7 +34,7 @@ class Estimate:
     search_projection: Projection | None
     projection: Projection | None = None  # onto all the components that the class scores read
     solution: tuple[FloatArray, FloatArray] | None = None  # T and prior, from the published method
-    agreement: float = 1.0  # the share of labels that the best of our own scorers predicts
+    doubts: tuple[str, ...] = ()  # about the given probabilities
     neighbors: FoundNeighbors | None = None  # from the refined method, wherever ``points`` is kept
 
     @property
@@ -43,30 +45,23 @@ class Estimate:
         """Return, in the order of X, the reference row that holds each row's own label."""
         return self.order.restore(self.order.select(slice(None), self.n_reference).left_out)
 
-    def first_state(
-        self, classes: np.ndarray, rows: Rows, suspect_proba: FloatArray | None = None
-    ) -> State:
-        """Put the rows back into the order of X. ``suspect_proba`` may have seen the labels."""
+    def first_state(self, classes: np.ndarray, rows: Rows) -> State:
+        """Put the rows back into the order of X."""
         order, labels = self.order, self.order.representative_labels
         doubts = score_doubts(self.posterior[: len(labels)], labels, classes, self.signal)
-        if suspect_proba is not None:
-            predicted = suspect_proba.argmax(axis=1)[order.indices[: len(labels)]]
-            if looks_memorized(predicted, labels, self.agreement):
-                doubts.insert(0, MEMORIZED)
-
-        has_signal, class_proba = is_informative(self.signal), self.posterior.class_proba
-        rate_range = plausible_range(self.bounds, class_proba[: self.n_reference], len(classes))
+        has_signal = is_informative(self.signal)
         return State(
             classes=classes,
             labels=order.restore(order.labels),
             posterior=self.posterior[order.positions()],
-            groups=order.restore(order.left_out + 1),  # each row's representative, or 0 for none
+            groups=order.restore(order.acts),
             copies=order.restore(order.copies),
             shuffled=order.indices,
             has_signal=has_signal,
-            plausible_range=rate_range if has_signal else (0.0, 1.0),
+            plausible_range=self.proof.plausible_range if has_signal else (0.0, 1.0),
+            overlapping=self.proof.overlapping,
             most_noise=float(self.bounds.upper),
-            doubts=tuple(doubts),
+            doubts=(*self.doubts, *doubts),
             triples=self.triples,
             solution=self.solution,
             given_probas=rows.class_probas,

@@ -7,6 +7,7 @@ import numpy as np
 
 from .._labels.matrices import transition_from_counts
 from .._model.calibration import CalibratedModel, calibrate
+from .._model.chance import PAIR_ROWS
 from .._scores.base import ClassScorer, Queries
 from .._scores.reference import ReferenceSet
 from .._scores.targets import unmixed_targets
@@ -30,6 +31,7 @@ class FirstPass:
     transition: FloatArray  # (K, K): a better T with which to unmix the labels
     class_sizes: FloatArray  # (K,): of the true classes
     predicted_labels: IntArray  # (n_reference,): each made without the row's own
+    label_proba: FloatArray | None  # (PAIR_ROWS, K): of the first rows, unless classes are many
 
     @classmethod
     def fit(cls, reference: ReferenceSet, queries: Queries, start: FloatArray) -> "FirstPass":
@@ -43,12 +45,13 @@ class FirstPass:
         proba = candidates.posterior(class_proba, calibrated.transition, labels)
         counts = candidates.sum_by_class_and_label(proba, labels)
         # Among many classes, the likeliest class stands in for the likeliest label.
-        label_proba = class_proba
+        label_proba, kept = class_proba, None
         if candidates.indices is None:
             label_proba = class_proba @ place_like(calibrated.transition, class_proba)
+            kept = to_host(label_proba[:PAIR_ROWS]).copy()
         predicted_labels = to_host(candidates.argmax(label_proba))
         class_sizes = candidates.sum_by_class(proba)
-        return cls(calibrated, transition_from_counts(counts), class_sizes, predicted_labels)
+        return cls(calibrated, transition_from_counts(counts), class_sizes, predicted_labels, kept)
 
 
 def predict_labels(scorer: ClassScorer, queries: Queries) -> IntArray:

@@ -10,20 +10,13 @@ from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 
 from .._features.duplicates import has_twin, hash_entries, hash_rows, log_chance_of_equality
-from .._features.order import SampleOrder
+from .._features.order import N_FOLDS, SampleOrder, fold_numbers
 from .._features.space import Rows
 from .._inputs.encoding import Encoding
 from .._inputs.parameters import check_option
 from .._inputs.tables import as_table
 from .._labels.matrices import PROBABILITY_FLOOR
-from .._scores.cross_fitting import (
-    N_FOLDS,
-    FoldModel,
-    fit_fold,
-    fold_numbers,
-    predict_out_of_fold,
-    seeded_clone,
-)
+from .._scores.cross_fitting import FoldModel, fit_fold, predict_out_of_fold, seeded_clone
 from .._utils.arrays import count_rows, is_dask, is_sparse, to_host
 from .._utils.execution import progress
 from .._utils.typing import ArrayLike, FloatArray, IntArray, Matrix, RowFunction

@@ -6,13 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._features.order import SampleOrder
+from .._features.order import N_FOLDS, SampleOrder, fold_numbers
 from .._features.space import Rows
 from .._model.bounds import NoiseBounds, NoiseModel, posterior_counts
 from .._model.calibration import CalibratedModel, calibrate
 from .._model.posterior import ClassPosterior
 from .._scores.base import Queries
-from .._scores.cross_fitting import N_FOLDS, fold_numbers
 from .._scores.reference import ReferenceSet
 from .._scores.scoring import CrossFittedScorer, LeaveOneOutScorer
 from .._scores.targets import hard_targets, unmixed_targets

@@ -70,10 +70,12 @@ def score_new_rows(
         indices=positions,
         labels=recode_known(labels, classes, scores["classes"]),
         left_out=left_out,
+        acts=positions,
         copies=positions,
         is_tied=np.zeros(len(labels), dtype=bool),
         n_representatives=len(model["labels"]),
         n_classes=len(scores["classes"]),
+        groups=positions if model["by_fold"] else None,
     )
     if "solution" in model:
         posterior = predict_published(model, rows.X, order)

@@ -12,7 +12,8 @@ from .._features.precomputed import graph_neighbors
 from .._features.projection import Projection, fit_raw_projection, project, search_points
 from .._features.search import NeighborIndex
 from .._labels.candidates import candidates_from_triples
-from .._model.bounds import NoiseBounds
+from .._model.bounds import NoiseBounds, plausible_range
+from .._model.chance import Proof
 from .._model.diagnostics import signal_rows, signal_strength
 from .._model.posterior import ClassPosterior
 from .._scores.reference import REFERENCE_ROWS
@@ -49,7 +50,9 @@ def estimate_published(
         break_ties(points, order.is_tied, metric, rng)
         # An index knows its own points by identity, and finds their neighbours sooner.
         reference_points = points if n_reference == len(order) else points[:n_reference]
-        index = NeighborIndex.build(reference_points, 2, metric, algorithm, rng, len(order))
+        index = NeighborIndex.build(
+            reference_points, 2, metric, algorithm, rng, len(order), by_fold=order.by_fold
+        )
         neighbors = to_host(index.query(points, order.left_out))
     all_triples = np.column_stack([order.labels, labels[neighbors]])
     triples = counted_triples = all_triples[:n_reference]
@@ -57,24 +60,31 @@ def estimate_published(
     if reference_points is not None and sample_size is not None and sample_size < n_reference:
         rounds = []
         for _ in range(n_rounds):
-            subset = rng.choice(n_reference, sample_size, replace=False)
+            subset = order.draw_representatives(sample_size, rng)
             rounds.append(
-                labels[neighbors_within(reference_points, subset, metric, algorithm, rng)]
+                labels[
+                    neighbors_within(
+                        reference_points, subset, metric, algorithm, rng, order.by_fold
+                    )
+                ]
             )
         counted_triples = np.vstack(rounds)
     transition, prior = solve_global(count_consensus(counted_triples, n_classes), max_iter)
 
     model = None
     if projection is not None:
-        model = _store(reference_points, projection, labels, (transition, prior))
+        model = _store(reference_points, projection, order, (transition, prior))
 
     tested = triples[signal_rows(n_classes)]
     votes = (tested[:, 1:, None] == np.arange(n_classes)).mean(axis=1)
+    posterior = _posterior(all_triples, transition, prior)
+    # Consensus counts all overlap as noise, so it bounds the noise from above only.
+    bounds = NoiseBounds(0.0, float(1 - prior @ np.diag(transition)))
     return Estimate(
         order=order,
-        posterior=_posterior(all_triples, transition, prior),
-        # Consensus counts all overlap as noise, so it bounds the noise from above only.
-        bounds=NoiseBounds(0.0, float(1 - prior @ np.diag(transition))),
+        posterior=posterior,
+        bounds=bounds,
+        proof=Proof(plausible_range(bounds, posterior.class_proba[:n_reference], n_classes)),
         triples=triples,
         signal=signal_strength(votes, tested[:, 0]),
         n_iter=max_iter,
@@ -95,15 +105,16 @@ def _posterior(triples: IntArray, transition: FloatArray, prior: FloatArray) -> 
 def _store(
     points: Matrix,
     projection: Projection,
-    labels: IntArray,
+    order: SampleOrder,
     solution: tuple[FloatArray, FloatArray],
 ) -> StoredModel:
     kept = slice(min(_MAX_STORED_VALUES // values_per_row(points), REFERENCE_ROWS))
     return StoredModel(
         projection=projection,
         points=points[kept].copy() if is_sparse(points) else to_half(points[kept]),
-        labels=labels[kept].astype(np.int16),
+        labels=order.representative_labels[kept].astype(np.int16),
         n_neighbors=2,
+        by_fold=order.by_fold,
         solution=solution,
     )
 

@@ -41,6 +41,7 @@ class StoredModel(TypedDict):
     points: HostMatrix  # (n_reference, n_search_components): float16 unless it is sparse
     labels: IntArray  # (n_reference,)
     n_neighbors: int
+    by_fold: bool  # see ``SampleOrder.by_fold``
     # The refined estimate has these two.
     scorers: NotRequired[list[tuple[str, dict[str, Any]]]]
     components: NotRequired[list[StoredComponent]]
@@ -55,6 +56,7 @@ def store_refined(reference: ReferenceSet, mixture: Mixture, labels: IntArray) -
         points=to_half(space.index.points),
         labels=labels.astype(np.int16),
         n_neighbors=space.index.k,
+        by_fold=space.index.search is None,
         scorers=[(names[type(one)], one.get_state()) for one in reference.scorers],
         components=[_store_component(component) for component in mixture.components],
     )
@@ -81,7 +83,9 @@ def _store_fold(fold: LeaveOneOutScorer) -> StoredFold:
 def restore_index(model: StoredModel, n_queries: int) -> NeighborIndex:
     points, metric = model["points"].astype(np.float32), model["projection"]["metric"]
     rng = np.random.default_rng(0)  # so that every call gives the same answer
-    return NeighborIndex.build(points, model["n_neighbors"], metric, "auto", rng, n_queries)
+    return NeighborIndex.build(
+        points, model["n_neighbors"], metric, "auto", rng, n_queries, by_fold=model["by_fold"]
+    )
 
 
 def restore_refined(model: StoredModel, n_queries: int) -> tuple[ReferenceSet, Mixture]:

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from .._features.duplicates import merge_groups, number_copies
+from .._features.near_copies import with_near_copies
 from .._features.order import SampleOrder, order_samples
 from .._features.precomputed import check_graph, graph_row_keys
 from .._features.projection import (
@@ -36,6 +38,7 @@ class FitParams(NamedTuple):
     class_proba: ArrayLike = None
     verified: ArrayLike = None
     review_proba: ArrayLike = None
+    groups: ArrayLike = None
 
 
 @dataclass(frozen=True)
@@ -45,19 +48,20 @@ class TrainingSet:
     row_keys: IntArray  # (n,), in the order of X
     fold_models: list[FoldModel]  # of the user's class_model, if there is one
     given: ArrayLike  # X as the user gave it
-    label_groups: IntArray | None  # (n,)
+    grouping: tuple[IntArray | None, IntArray | None]  # the label groups and the groups
 
 
 def make_training_set(
     inputs: Inputs,
     labels: IntArray,
     n_classes: int,
-    groups: IntArray | None,
     rng: np.random.Generator,
     *,
-    is_graph: bool,
-    class_model: BaseEstimator | None,
     reference_size: int,
+    label_groups: IntArray | None = None,
+    groups: IntArray | None = None,
+    is_graph: bool = False,
+    class_model: BaseEstimator | None = None,
 ) -> TrainingSet:
     """Choose the representatives, and cross-fit the model on the reference rows among them."""
     if is_graph:
@@ -68,7 +72,11 @@ def make_training_set(
         # Without X, equal probabilities are no sign of equal rows.
         copy_keys = np.arange(len(labels)) if inputs.given is None else row_keys
     log_chance = None if is_graph or inputs.given is None else inputs.log_chance()
-    order = order_samples(labels, n_classes, copy_keys, groups, rng, log_chance)
+    copies, is_tied = number_copies(copy_keys, labels, n_classes, log_chance)
+    acts = copies if label_groups is None else merge_groups(copies, label_groups)
+    if not (is_graph or inputs.features is None or is_dask(inputs.features)):
+        acts = with_near_copies(acts, inputs.features, labels, is_tied)
+    order = order_samples(labels, n_classes, copies, is_tied, acts, groups, rng)
 
     fold_models = []
     if class_model is not None:
@@ -83,7 +91,12 @@ def make_training_set(
     with naming_the_folds():
         rows = inputs.to_rows(fold_models, order.restore(order.left_out), n_classes)
     return TrainingSet(
-        rows, inputs.with_ties(order, rows), row_keys, fold_models, inputs.given, groups
+        rows,
+        inputs.with_ties(order, rows),
+        row_keys,
+        fold_models,
+        inputs.given,
+        (label_groups, groups),
     )
 
 

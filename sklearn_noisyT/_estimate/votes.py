@@ -10,12 +10,14 @@ from .._inputs.encoding import fit_encoding
 from .._inputs.votes import VoteTable
 from .._labels import NO_LABEL
 from .._labels.candidates import CandidateClasses
+from .._model.bounds import unproven_share
 from .._model.diagnostics import MIN_CLASS_SIZE
 from .._model.evidence.answers import Answers
 from .._model.evidence.votes import Voting, with_votes
 from .._model.evidence.votes.em import VoteEvidence
 from .._model.evidence.votes.start import start_from_agreement
 from .._model.posterior import ClassPosterior
+from .._model.results import noise_rate, noise_rate_range
 from .._model.state import State
 from .._scores.reference import default_reference_size
 from .._utils.arrays import values_per_row
@@ -29,12 +31,16 @@ from .training_set import make_training_set, point_projection, state_points
 
 
 def start_votes(
-    table: VoteTable, X: ArrayLike, gold: IntArray, rng: np.random.Generator
+    table: VoteTable,
+    X: ArrayLike,
+    gold: IntArray,
+    rng: np.random.Generator,
+    groups: IntArray | None = None,
 ) -> tuple[State, Voting]:
     """Return the state from which the votes' EM starts, and the votes as its evidence.
 
     The state has class scores, and ``has_signal``, if X says anything about the votes. ``gold``
-    has each item's known class, or ``NO_LABEL``.
+    has each item's known class, or ``NO_LABEL``. ``groups`` is as in an estimator's fit.
     """
     n_items, n_classes = len(table.item_ids), len(table.classes)
     require_memory(
@@ -58,7 +64,7 @@ def start_votes(
     )
     if features is None:
         return state, Voting(table)
-    return _with_class_scores(state, table, evidence, features, rng)
+    return _with_class_scores(state, table, evidence, features, groups, rng)
 
 
 def _read_features(X: ArrayLike, n_classes: int) -> Matrix:
@@ -77,6 +83,7 @@ def _with_class_scores(
     table: VoteTable,
     evidence: VoteEvidence,
     features: Matrix,
+    groups: IntArray | None,
     rng: np.random.Generator,
 ) -> tuple[State, Voting]:
     """Run the default estimate on the consensus of the votes alone.
@@ -90,19 +97,19 @@ def _with_class_scores(
     labels = np.where(state.is_labeled | evidence.is_gold, consensus.argmax(axis=1), NO_LABEL)
     n_classes = len(table.classes)
     size, inputs = default_reference_size(n_classes), Inputs(features, features, None, [])
-    data = make_training_set(
-        inputs, labels, n_classes, None, rng, is_graph=False, class_model=None, reference_size=size
-    )
-    settings = ScoreSettings(metric="auto", algorithm="auto", try_models=True)
-    estimate = estimate_refined(data.rows, data.order, settings, rng, size)
+    data = make_training_set(inputs, labels, n_classes, rng, reference_size=size, groups=groups)
+    estimate = estimate_refined(data.rows, data.order, ScoreSettings(), rng, size)
     scored = estimate.first_state(table.classes, data.rows)
     if not scored.has_signal:
         return state, Voting(table)
 
     as_dense = scored.posterior.candidates.to_distribution
     # The scores also set the start where votes are too few for one.
-    has_three_votes = evidence.n_observers[:, None] >= 3
-    start = np.where(has_three_votes, consensus, as_dense(scored.posterior.proba))
+    unproven = unproven_share(noise_rate_range(scored)[0], noise_rate(scored))
+    has_start = evidence.n_observers >= 3
+    if unproven == 1 and evidence.has_checked_votes:
+        has_start |= ~evidence.is_checked
+    start = np.where(has_start[:, None], consensus, as_dense(scored.posterior.proba))
     state = replace(
         state,
         posterior=ClassPosterior(
@@ -113,4 +120,4 @@ def _with_class_scores(
         points=state_points(features, point_projection(estimate, features, "auto", rng)),
     )
     n_distinct = len(np.unique(data.row_keys))
-    return state, Voting(table, n_distinct >= MIN_CLASS_SIZE * n_classes)
+    return state, Voting(table, n_distinct >= MIN_CLASS_SIZE * n_classes, unproven)

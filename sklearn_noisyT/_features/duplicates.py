@@ -101,6 +101,21 @@ def find_copies(
     return is_copy
 
 
+def number_copies(
+    row_keys: IntArray, labels: IntArray, n_classes: int, log_chance: RowFunction | None
+) -> tuple[IntArray, BoolArray]:
+    """Return a number that each row shares with its copies alone, and whether it has another equal.
+
+    Equal rows share a value of ``row_keys``. ``log_chance`` is that of ``find_copies``.
+    """
+    row_keys, rows = np.unique(row_keys, return_inverse=True)[1], np.arange(len(labels))
+    is_copy = find_copies(row_keys, labels, n_classes, log_chance)[row_keys]
+    is_tied = has_twin(row_keys) & ~is_copy
+    if not is_copy.any():
+        return rows, is_tied
+    return np.unique(np.where(is_copy, row_keys, len(rows) + rows), return_inverse=True)[1], is_tied
+
+
 def log_chance_of_equality(X: Matrix, rows: IntArray) -> FloatArray:
     """Return ``Σ_j log(the share of rows with this row's value in column j)``, for some columns."""
     n_rows, n_columns = X.shape

@@ -5,19 +5,30 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._labels import NO_LABEL
-from .._utils.typing import BoolArray, IntArray, RowFunction
-from .duplicates import find_copies, has_twin, merge_groups
+from .._utils.typing import ArrayT, BoolArray, IntArray
+from .duplicates import merge_groups
 
 NO_INDEX = -1
+# The folds in which a model is cross-fitted, and in which self-training keeps a row's label from
+# coming back to it. By judgement: the usual number.
+N_FOLDS = 5
+
+
+def fold_numbers(left_out: ArrayT) -> ArrayT:
+    """Return each row's fold. The rows are shuffled, and each shares its representative's."""
+    return left_out % N_FOLDS
 
 
 @dataclass(frozen=True)
 class SampleOrder:
-    """The rows of a fit, shuffled, with the group representatives first.
+    """The rows of a fit, shuffled, with the representatives first.
 
-    A group is the rows that share one act of labelling: copies, or one of the user's
-    ``label_groups``. Most groups are a single row. One labelled row represents each group, and only
+    Rows may share one act of labelling: copies, near-copies, or one of the user's ``label_groups``.
+    Most rows have an act of their own. One labelled row represents each act, and only
     representatives are learnt from. Each row is scored with its own representative left out.
+
+    With the user's ``groups``, all of that representative's fold is left out, and a group lies
+    within one fold.
 
     The class scores are made in this order, and an index into it is called a position.
     """
@@ -25,13 +36,20 @@ class SampleOrder:
     indices: IntArray  # (n,): each position's row of X
     labels: IntArray  # (n,): from 0 to K - 1, or NO_LABEL
     left_out: IntArray  # (n,): the position of the row's representative, or NO_INDEX
+    acts: IntArray  # (n,): a number that the rows of one act of labelling share
     copies: IntArray  # (n,): a number that the row shares with its copies alone
     is_tied: BoolArray  # (n,): whether the row equals another without being its copy
     n_representatives: int
     n_classes: int
+    groups: IntArray | None = None  # (n,): the user's, joined wherever they share an act
 
     def __len__(self) -> int:
         return len(self.indices)
+
+    @property
+    def by_fold(self) -> bool:
+        """Whether ``left_out`` stands for its whole fold."""
+        return self.groups is not None
 
     @property
     def representative_labels(self) -> IntArray:
@@ -43,15 +61,31 @@ class SampleOrder:
         """Keep some rows. With ``n_representatives``, only so many of all are learnt from."""
         n_kept = self.n_representatives if n_representatives is None else n_representatives
         left_out = self.left_out[positions]
+        stand_in = fold_numbers(left_out) if self.by_fold else NO_INDEX
         return SampleOrder(
             indices=self.indices[positions],
             labels=self.labels[positions],
-            left_out=np.where(left_out < n_kept, left_out, NO_INDEX),
+            left_out=np.where(left_out < n_kept, left_out, stand_in),
+            acts=self.acts[positions],
             copies=self.copies[positions],
             is_tied=self.is_tied[positions],
             n_representatives=n_kept,
             n_classes=self.n_classes,
+            groups=None if self.groups is None else self.groups[positions],
         )
+
+    def representatives(self) -> IntArray:
+        """Return the position of each row's representative, or ``NO_INDEX`` if it has none."""
+        has_one = (self.left_out != NO_INDEX) & (self.acts[self.left_out] == self.acts)
+        return np.where(has_one, self.left_out, NO_INDEX)
+
+    def draw_representatives(self, size: int, rng: np.random.Generator) -> IntArray:
+        """Return random positions, in an order that keeps the folds if they matter."""
+        if not self.by_fold:
+            return rng.choice(self.n_representatives, size, replace=False)
+        n_turns, n_drawn = self.n_representatives // N_FOLDS, max(size // N_FOLDS, 1)
+        turns = rng.choice(n_turns, n_drawn, replace=False)
+        return (N_FOLDS * turns[:, None] + np.arange(N_FOLDS)).ravel()
 
     def positions(self) -> IntArray:
         """Return the position of each row of X."""
@@ -67,46 +101,62 @@ class SampleOrder:
 def order_samples(
     labels: IntArray,
     n_classes: int,
-    row_keys: IntArray,
+    copies: IntArray,
+    is_tied: BoolArray,
+    acts: IntArray,
     groups: IntArray | None,
     rng: np.random.Generator,
-    log_chance: RowFunction | None = None,
 ) -> SampleOrder:
-    """Choose each group's representative at random, and shuffle the rows.
-
-    Equal rows of X share a value of ``row_keys``. ``groups`` numbers the user's label groups.
-    ``log_chance`` is that of ``find_copies``.
-    """
-    n_rows = len(labels)
-    row_keys = np.unique(row_keys, return_inverse=True)[1]
-    is_copy = find_copies(row_keys, labels, n_classes, log_chance)[row_keys]
-    is_tied = has_twin(row_keys) & ~is_copy
-    copies = np.arange(n_rows)
-    if is_copy.any():
-        copies = np.unique(np.where(is_copy, row_keys, n_rows + copies), return_inverse=True)[1]
-    groups = copies if groups is None else merge_groups(copies, groups)
-
+    """Choose each act's representative at random, and shuffle the rows. All arrays are (n,)."""
     # Shuffled, so that a set sorted by class breaks no ties in that class's favour.
-    shuffled = rng.permutation(n_rows)
+    shuffled = rng.permutation(len(labels))
     labeled = shuffled[labels[shuffled] != NO_LABEL]
-    first_of_group = np.unique(groups[labeled], return_index=True)[1]
-    representatives = labeled[np.sort(first_of_group)]
+    first_of_act = np.unique(acts[labeled], return_index=True)[1]
+    representatives = labeled[np.sort(first_of_act)]
     if len(representatives) < 3:
         raise ValueError(
             "At least 3 independently labelled rows are needed, but copies and label_groups "
-            f"aside there are {len(representatives)} (n_samples = {n_rows})."
+            f"aside there are {len(representatives)} (n_samples = {len(labels)})."
         )
-    others = shuffled[~np.isin(shuffled, representatives)]
-    indices = np.concatenate([representatives, others])
 
-    representative_of_group = np.full(groups.max() + 1, NO_INDEX)
-    representative_of_group[groups[representatives]] = np.arange(len(representatives))
+    left_out_of_act = np.full(acts.max() + 1, NO_INDEX)
+    if groups is not None:
+        groups = merge_groups(acts, groups)
+        folds = _deal_groups(groups, representatives, rng)
+        representatives = _in_turns(representatives, folds[representatives])
+        left_out_of_act[acts] = folds  # each of the first positions stands for its fold
+    left_out_of_act[acts[representatives]] = np.arange(len(representatives))
+    indices = np.concatenate([representatives, shuffled[~np.isin(shuffled, representatives)]])
     return SampleOrder(
         indices=indices,
         labels=labels[indices],
-        left_out=representative_of_group[groups[indices]],
+        left_out=left_out_of_act[acts[indices]],
+        acts=acts[indices],
         copies=copies[indices],
         is_tied=is_tied[indices],
         n_representatives=len(representatives),
         n_classes=n_classes,
+        groups=None if groups is None else groups[indices],
     )
+
+
+def _deal_groups(groups: IntArray, representatives: IntArray, rng: np.random.Generator) -> IntArray:
+    """Return each row's fold. The largest groups go first, each to the fold that is smallest."""
+    sizes = np.bincount(groups[representatives], minlength=groups.max() + 1)
+    if (n_groups := np.count_nonzero(sizes)) < N_FOLDS:
+        raise ValueError(
+            f"groups must have at least {N_FOLDS} values among the labelled rows, but has "
+            f"{n_groups}. Groups that share a copy or a label group count as one."
+        )
+    fold_of_group, fold_sizes = np.empty(len(sizes), dtype=int), [0] * N_FOLDS
+    for group in np.lexsort((rng.random(len(sizes)), -sizes)).tolist():
+        fold_of_group[group] = fold = fold_sizes.index(min(fold_sizes))
+        fold_sizes[fold] += int(sizes[group])
+    return fold_of_group[groups]
+
+
+def _in_turns(rows: IntArray, folds: IntArray) -> IntArray:
+    """Take a row of each fold in turn, as ``fold_numbers`` expects, until one has none left."""
+    by_fold = [rows[folds == fold] for fold in range(N_FOLDS)]
+    n_turns = min(map(len, by_fold))
+    return np.column_stack([part[:n_turns] for part in by_fold]).ravel()

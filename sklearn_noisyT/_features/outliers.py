@@ -10,13 +10,13 @@ from .._utils.algebra import squared_norms, unit_rows
 from .._utils.arrays import exact_floats, is_sparse, to_host
 from .._utils.blocks import map_blocks, row_blocks
 from .._utils.typing import Array, FloatArray, IntArray, Matrix
+from .near_copies import close_radii
 from .order import NO_INDEX, SampleOrder
 from .space import FeatureSpace, Rows
 
 OUTLIER_NEIGHBORS = 20  # the farthest that is measured
 OUTLIER_FENCE = 1.5  # Tukey's, in interquartile ranges
 DUPLICATE_MAX_SHARE = 0.25  # of the distance to the fifth neighbour
-DUPLICATE_CHANCE_PAIRS = 0.1  # that a whole set without duplicates may be expected to have
 _SEARCH_BLOCK = 100_000
 
 
@@ -86,25 +86,17 @@ def find_outliers(found: Neighborhoods, order: SampleOrder) -> tuple[IntArray, F
 def find_conflicting_duplicates(found: Neighborhoods, order: SampleOrder) -> IntArray:
     """Return (p, 2) pairs of rows of X that are nearly equal but differ in label, nearest first.
 
-    Copies count, but rows that are equal by chance don't. Two others count if their distance r is a
-    small share of r_k, that of a later neighbour. In d dimensions, chance alone gives n rows about
-    ``n k (r / r_k)^d`` such pairs, which bounds that share. Two ranks give d::
-
-        d = log(k_2 / k_1) / median(log(r_k2 / r_k1))
+    Copies count, but rows that are equal by chance don't. Two others count if their distance is a
+    small share of that to a later neighbour.
     """
     positions = np.arange(len(order))
     nearest, near, _, far = found.distances.T
-    share, is_apart = DUPLICATE_MAX_SHARE, (far > near) & (near > 0)
-    if is_apart.any():
-        growth = np.median(np.log(far[is_apart] / near[is_apart]))
-        dimension = np.log(found.ranks[-1] / found.ranks[1]) / growth
-        chance = DUPLICATE_CHANCE_PAIRS / (len(order) * found.ranks[1])
-        share = min(share, chance ** (1 / dimension))
-    usual = found.distances[:, 1 if found.ranks[1] > 1 else -1]
-    is_close = (nearest < share * np.minimum(usual, np.median(usual))) & ~order.is_tied
+    radii = close_radii(near, far, found.ranks[[1, -1]].tolist(), DUPLICATE_MAX_SHARE)
+    is_close = (nearest < radii) & ~order.is_tied
 
-    is_copy = (order.left_out != positions) & (order.left_out != NO_INDEX)
-    others = np.where(is_copy, order.left_out, found.neighbors[:, 0])
+    representatives = order.representatives()
+    is_copy = (representatives != positions) & (representatives != NO_INDEX)
+    others = np.where(is_copy, representatives, found.neighbors[:, 0])
     is_listed = (is_copy | is_close) & (order.labels != order.labels[others])
     listed = positions[is_listed & (order.labels != NO_LABEL)]
     listed = listed[np.argsort(np.where(is_copy, 0, nearest)[listed], kind="stable")]

@@ -6,7 +6,7 @@ from .._utils.arrays import is_sparse
 from .._utils.messages import first_few
 from .._utils.typing import FloatArray, HostMatrix, IntArray
 from .duplicates import linked_groups
-from .order import NO_INDEX, SampleOrder
+from .order import NO_INDEX, SampleOrder, fold_numbers
 
 _DENSE_EDGES_PER_ROW = 64
 
@@ -45,9 +45,12 @@ def graph_neighbors(graph: HostMatrix, order: SampleOrder, k: int) -> IntArray:
     starts, ends, distances = _edges(graph)
     positions = order.positions()
     starts = positions[starts]
-    ends = order.left_out[positions[ends]]
+    ends = order.representatives()[positions[ends]]
 
-    edges = np.flatnonzero((ends != NO_INDEX) & (ends != order.left_out[starts]))
+    is_other = ends != order.left_out[starts]
+    if order.by_fold:
+        is_other = fold_numbers(ends) != fold_numbers(order.left_out[starts])
+    edges = np.flatnonzero((ends != NO_INDEX) & is_other)
     edges = edges[np.lexsort((ends[edges], distances[edges], starts[edges]))]
     # Of several edges into one group, the shortest stays.
     pairs = starts[edges].astype(np.int64) * len(order) + ends[edges]

@@ -49,6 +49,7 @@ class Projection(TypedDict):
     unit_input: bool  # scale each row to length 1
     mean: FloatArray | None  # (d,): subtract this
     scale: FloatArray | None  # (d,): divide by this
+    columns: NotRequired[IntArray]  # of wide sparse rows, keep these, which are then the d below
     components: FloatArray | None  # (d, n_components): multiply by this
     offset: NotRequired[FloatArray]  # (n_components,): subtract this
     metric: str  # the distance between the results: "cosine" or "euclidean"
@@ -160,6 +161,7 @@ def fit_principal_projection(
     points = to_host(_rescale(sample, projection))
 
     if is_wide(X):
+        points = _drop_empty_columns(points, projection)
         # PCA's randomised solver takes no sparse rows.
         n_components = min(MAX_COMPONENTS // 2, *points.shape)
         axes = randomized_svd(points, n_components, n_iter=2, random_state=draw_seed(rng))[2].T
@@ -171,6 +173,28 @@ def fit_principal_projection(
     projection["components"] = components
     projection["offset"] = np.asarray(points.mean(axis=0)).ravel() @ components
     return projection
+
+
+def fit_random_projection(
+    X: Matrix, rows: IntArray, n_components: int, rng: np.random.Generator
+) -> Projection:
+    """Standardise, and keep distances roughly as they are in few components. That is quick."""
+    sample = _read_sample(X, rows)
+    metric = "cosine" if is_wide(X) else "euclidean"
+    projection = _fit_rescaling(sample, metric, center=True, standardize=not is_wide(X))
+    width = _drop_empty_columns(sample, projection).shape[1]
+    if width > n_components or is_wide(X):
+        projection["components"] = rng.standard_normal((width, n_components), dtype=np.float32)
+        projection["offset"] = np.zeros(n_components, dtype=np.float32)
+    return projection
+
+
+def _drop_empty_columns(sample: HostMatrix, projection: Projection) -> HostMatrix:
+    """Note the columns that sparse rows use, as after hashing those are few. Return only them."""
+    if not is_sparse(sample):
+        return sample
+    projection["columns"] = np.union1d(sample.indices, [0])
+    return sample[:, projection["columns"]]
 
 
 def leading_components(projection: Projection, n_components: int) -> Projection:
@@ -211,6 +235,8 @@ def project(
         positions = in_file_order[block]
         values = to_exact_device(_read_rows(X, rows[positions]), product_device)
         values = to_device(_rescale(values, projection), product_device)
+        if "columns" in projection:
+            values = values[:, projection["columns"]]
         if components is not None:
             values = values @ axes - offset
         points[place_like(positions, points)] = to_device(values, device)

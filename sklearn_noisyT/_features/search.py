@@ -1,16 +1,19 @@
 """Nearest neighbours by several algorithms, behind one interface."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
+from array_api_compat import array_namespace
 
 from .._utils.arrays import is_sparse, place_like
 from .._utils.execution import current_context
 from .._utils.typing import Array, IntArray, Matrix
 from .approximate import DescentSearch, PartitionedSearch
 from .exact import ExactSearch, TorchSearch
+from .order import N_FOLDS, fold_numbers
 
 _MAX_EXACT_PAIRS = 15_000**2
 # k-means cells separate sparse rows badly, and from here on the exact search of them takes
@@ -65,7 +68,8 @@ class NeighborIndex:
     points: Matrix
     k: int
     metric: str
-    search: Search
+    search: Search | None  # of all points, unless whole folds are left out
+    without_fold: Sequence[tuple[IntArray, "NeighborIndex"]] = ()  # the other points, and of them
 
     @classmethod
     def build(
@@ -76,19 +80,34 @@ class NeighborIndex:
         algorithm: str,
         rng: np.random.Generator,
         n_queries: int | None = None,
+        *,
+        by_fold: bool = False,
     ) -> "NeighborIndex":
-        """``n_queries`` is how many "auto" should expect; by default, one for each point."""
+        """``n_queries`` is how many "auto" should expect; by default, one for each point.
+
+        With ``by_fold``, a query does without the whole fold of the point that it leaves out.
+        """
         n_points = points.shape[0]
         if algorithm == "auto":
             algorithm = choose_algorithm(points, n_points if n_queries is None else n_queries)
-        n_searched = min(k + 1, n_points)  # one may be left out
-        return cls(points, k, metric, SEARCHES[algorithm](points, n_searched, metric, rng))
+        if not by_fold:
+            n_searched = min(k + 1, n_points)  # one may be left out
+            return cls(points, k, metric, SEARCHES[algorithm](points, n_searched, metric, rng))
+
+        folds = fold_numbers(np.arange(n_points))
+        others = [np.flatnonzero(folds != fold) for fold in range(N_FOLDS)]
+        k = min(k, *map(len, others))
+        indexes = [cls.build(_take(points, rows), k, metric, algorithm, rng) for rows in others]
+        return cls(points, k, metric, None, list(zip(others, indexes, strict=True)))
 
     def query(self, queries: Matrix, left_out: IntArray | None = None) -> Array:
         """Return the indices of up to k nearest points of each query, nearest first.
 
         ``left_out`` holds, for each query, the index of a point that it must not get, or -1.
         """
+        if self.search is None:
+            assert left_out is not None
+            return self._query_by_fold(queries, fold_numbers(left_out))
         n_searched = min(self.k + (left_out is not None), self.points.shape[0])
         found = self.search.query(queries, n_searched)
         if left_out is None:
@@ -98,6 +117,19 @@ class NeighborIndex:
         is_dropped[~is_dropped.any(axis=1), -1] = True
         return found[~is_dropped].reshape(len(found), n_searched - 1)
 
+    def _query_by_fold(self, queries: Matrix, folds: IntArray) -> Array:
+        parts = []
+        for fold in np.unique(folds):
+            others, index = self.without_fold[fold]
+            found = index.query(_take(queries, np.flatnonzero(folds == fold)))
+            parts.append(place_like(others, found)[found])
+        in_query_order = np.argsort(np.argsort(folds, kind="stable"))
+        return _take(array_namespace(parts[0]).vstack(parts), in_query_order)
+
     def query_own_points(self) -> Array:
         """Return each point's nearest others."""
         return self.query(self.points, np.arange(self.points.shape[0]))
+
+
+def _take(points: Matrix, rows: IntArray) -> Matrix:
+    return points[rows if is_sparse(points) else place_like(rows, points)]

@@ -73,7 +73,9 @@ class FeatureSpace:
 
         class_size = len(reference) // order.n_classes
         k = int(np.clip(class_size // 2, 3, N_FAR_NEIGHBORS))
-        index = NeighborIndex.build(points, k, projection["metric"], algorithm, rng)
+        index = NeighborIndex.build(
+            points, k, projection["metric"], algorithm, rng, by_fold=order.by_fold
+        )
         samples = Samples(*rows, reference, projection, points, index.query_own_points(), features)
         return cls(projection, search_projection, index), samples
 

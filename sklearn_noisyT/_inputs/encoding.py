@@ -68,8 +68,6 @@ def casts_to_float(encoding: Encoding) -> bool:
 def _to_table(X: ArrayLike) -> "pd.DataFrame":
     import pandas as pd
 
-    if hasattr(X, "to_pandas"):
-        return X.to_pandas()
     return pd.DataFrame(to_dense(to_host(X))).infer_objects()
 
 

@@ -4,6 +4,7 @@
 """
 
 import sys
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 import numpy as np
@@ -23,7 +24,7 @@ _SECONDS_PER_DAY = 86_400
 class Column(TypedDict):
     """How one column becomes numbers. It is stored in pickles, so its keys stay."""
 
-    kind: Literal["number", "date", "ordered", "category", "ignored"]
+    kind: Literal["number", "date", "ordered", "category", "ignored", "leak"]
     levels: list[Any]  # an ordered column's, in order; a category gets a 0/1 column for each
     median: float  # takes the place of a missing number
     marks_missing: bool  # whether a 0/1 column follows, which says where that happened
@@ -31,14 +32,23 @@ class Column(TypedDict):
 
 
 def as_table(X: ArrayLike) -> "pd.DataFrame | None":
-    """Return a pandas DataFrame, or None if X is an array, or a polars one of complete numbers."""
+    """Return a pandas or polars DataFrame as a pandas one, or None for anything else."""
     pandas, polars = sys.modules.get("pandas"), sys.modules.get("polars")
     if pandas is not None and isinstance(X, pandas.DataFrame):
         return X
     if polars is None or not isinstance(X, polars.DataFrame):
         return None
-    is_numeric = all(dtype.is_numeric() or dtype == polars.Boolean for dtype in X.dtypes)
-    return None if is_numeric and not any(X.null_count().row(0)) else X.to_pandas()
+    import pandas as pd
+
+    # polars' own to_pandas needs pyarrow, and gives every Enum an order.
+    def convert(column: Any) -> Any:
+        if column.dtype.is_nested():
+            return pd.Series(column.to_list(), dtype=object)
+        if column.dtype in (polars.Enum, polars.Categorical):
+            return pd.Categorical(column.to_numpy())
+        return column.to_numpy()
+
+    return pd.DataFrame({column.name: convert(column) for column in X}, copy=False)
 
 
 def describe_columns(table: "pd.DataFrame") -> list[Column]:
@@ -66,7 +76,7 @@ def _describe(values: "pd.Series") -> Column:
         column["kind"] = "category" if column["levels"] else "ignored"
         return column
 
-    numbers = _as_numbers(values, column)
+    numbers = as_numbers(values, column)
     known = numbers[np.isfinite(numbers)]
     if len(known):
         column["median"] = float(np.median(known[:: len(known) // _MEDIAN_ROWS + 1]))
@@ -109,11 +119,11 @@ def _level_codes(values: "pd.Series", column: Column) -> np.ndarray:
     return levels.get_indexer(pd.Index(values, dtype=object))
 
 
-def _as_numbers(values: "pd.Series", column: Column) -> FloatArray:
-    """Return one number a row, or NaN. Times are counted in days."""
+def as_numbers(values: "pd.Series", column: Column) -> FloatArray:
+    """Return one number a row, or NaN. Times are counted in days, and levels by their position."""
     import pandas as pd
 
-    if column["kind"] == "ordered":
+    if column["kind"] in ("ordered", "category"):
         codes = _level_codes(values, column)
         return np.where(codes < 0, np.nan, codes)
     if column["kind"] == "date" and values.dtype.kind != "m":
@@ -130,8 +140,16 @@ def _as_numbers(values: "pd.Series", column: Column) -> FloatArray:
     return numbers
 
 
+def as_leaks(columns: list[Column], leaks: Sequence[int]) -> list[Column]:
+    """Leave out the columns at some positions, as they give the label away."""
+    return [
+        column | {"kind": "leak", "levels": []} if index in leaks else column
+        for index, column in enumerate(columns)
+    ]
+
+
 def _width(column: Column) -> int:
-    if column["kind"] in ("category", "ignored"):
+    if column["kind"] in ("category", "ignored", "leak"):
         return len(column["levels"])
     return 1 + column["marks_missing"]
 
@@ -151,8 +169,8 @@ def encode_table(table: "pd.DataFrame", columns: list[Column]) -> FloatArray:
             codes = _level_codes(values, column)
             rows = np.flatnonzero(codes >= 0)
             encoded[rows, start + codes[rows]] = 1
-        elif column["kind"] != "ignored":
-            numbers = _as_numbers(values, column)
+        elif column["kind"] not in ("ignored", "leak"):
+            numbers = as_numbers(values, column)
             encoded[:, start] = np.where(np.isnan(numbers), column["median"], numbers)
             if column["marks_missing"]:
                 encoded[:, start + 1] = np.isnan(numbers)
@@ -163,6 +181,7 @@ def append_columns(X: ArrayLike, values: FloatArray, names: np.ndarray) -> "pd.D
     """Return a pandas DataFrame of X's columns as they are, and then ``values``, with ``names``."""
     import pandas as pd
 
-    table = X.to_pandas() if hasattr(X, "to_pandas") else pd.DataFrame(X)
+    table = as_table(X)
+    table = pd.DataFrame(X) if table is None else table
     joined = pd.concat([table.reset_index(drop=True), pd.DataFrame(values)], axis=1)
     return joined.set_axis(names, axis=1).set_axis(table.index, axis=0)

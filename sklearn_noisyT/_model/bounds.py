@@ -144,6 +144,15 @@ def plausible_range(
     return max(float(low), 0.0), min(float(high), 1.0)
 
 
+def unproven_share(low: float, rate: float) -> float:
+    """Return the share of an estimated noise rate on which probabilities should not rely.
+
+    It is ``(1 - low / rate)^2``: all if the range starts at 0, and little once much is proven, as
+    the range's low end is itself cautious.
+    """
+    return (1 - low / rate) ** 2 if rate > 0 else 1.0
+
+
 @dataclass(frozen=True)
 class NoiseModel:
     calibrated: CalibratedModel

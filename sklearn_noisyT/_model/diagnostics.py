@@ -15,17 +15,26 @@ MIN_SIGNAL = 3.5
 # each has this many rows. Set by judgement.
 MIN_PAIR_SIGNAL = 2.0
 MIN_PAIR_ROWS = 100
-# Given probabilities that predict more than the first share of the labels are doubted if our own
-# scores predict less than the second. Set by judgement.
+# Given probabilities have seen the labels if they predict more than the first share of them, and
+# our own scores less than the second. So they have if the noise with them is by the third share
+# under what our own scores prove. Set by judgement.
 MEMORIZED_AGREEMENT = 0.99
-OWN_AGREEMENT = 0.9
+OWN_AGREEMENT = 0.97
+HIDDEN_NOISE = 0.02
+# One model is clearly worse than another if by so many standard errors. By judgement: the usual
+# level of a test.
+CLEAR_ERRORS = 2.0
 # Below these, T is called nearly singular, and a class too small. Set by judgement.
 MIN_SINGULAR_VALUE = 0.05
 MIN_CLASS_SIZE = 10
 MEMORIZED = (
-    "class_proba predicts nearly every label, which the features do not. If its model was "
-    "trained on these rows, it hides their errors: pass out-of-fold probabilities. The "
-    "same holds for the y_pred of estimate_accuracy."
+    "The given probabilities agree with labels that the features show to be wrong, as those of a "
+    "model that was trained on these rows do. So they got no weight. Pass out-of-fold ones as "
+    "class_proba, and likewise as the y_pred of estimate_accuracy."
+)
+PERHAPS_MEMORIZED = (
+    "class_proba predicts nearly every label. Either the labels are clean, or its model was "
+    "trained on these rows and hides their errors. Only useful features in X could tell."
 )
 
 
@@ -52,10 +61,18 @@ def is_informative(signal: float) -> bool:
     return signal >= MIN_SIGNAL
 
 
-def looks_memorized(predicted: IntArray, labels: IntArray, own_agreement: float) -> bool:
-    """Whether a model predicts nearly all labels, where our own scores miss many."""
-    agreement = np.mean(predicted == labels)
-    return bool(agreement > MEMORIZED_AGREEMENT and own_agreement < OWN_AGREEMENT)
+def is_clearly_greater(row_losses: FloatArray, other_losses: FloatArray) -> bool:
+    """Compare two models' (n,) losses on the same rows, by a paired z test.
+
+    The variance counts one more row that differs by 1, so that a trifle is never clear.
+    """
+    excess = row_losses - other_losses
+    return bool(excess.sum() > CLEAR_ERRORS * np.sqrt(excess @ excess + 1))
+
+
+def looks_memorized(agreement: float, own_agreement: float) -> bool:
+    """Whether a model predicts nearly all labels, where our own scores miss more than a few."""
+    return agreement > MEMORIZED_AGREEMENT and own_agreement < OWN_AGREEMENT
 
 
 def standard_errors(
@@ -101,10 +118,19 @@ def inseparable_classes(posterior: ClassPosterior, labels: IntArray) -> BoolArra
     return np.any(is_alike & is_alike.T, axis=1)
 
 
-def matrix_doubts(transition: FloatArray, classes: np.ndarray) -> list[str]:
-    """Return each reason for doubt that T itself gives."""
-    reasons = []
-    not_dominant = classes[np.diag(transition) < transition.max(axis=1)]
+def matrix_doubts(
+    transition: FloatArray, classes: np.ndarray, is_proven: bool = False
+) -> list[str]:
+    """Return each reason for doubt that T itself gives.
+
+    Where the noise is proven, a class may mostly get another label, as when most positives are
+    unmarked, so long as it gets its own more often than any other class does.
+    """
+    reasons, own = [], np.diag(transition)
+    is_doubted = own < transition.max(axis=1)
+    if is_proven:
+        is_doubted &= own < transition.max(axis=0)
+    not_dominant = classes[is_doubted]
     if len(not_dominant):
         reasons.append(
             f"The matrix is not diagonal-dominant: classes {first_few(not_dominant)} get another "

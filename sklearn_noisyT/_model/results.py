@@ -7,15 +7,18 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit, logit
 
+from .._labels import NO_LABEL
 from .._labels.matrices import transition_from_counts
 from .._utils.arrays import to_host
 from .._utils.messages import first_few
-from .._utils.typing import FloatArray, IntArray
+from .._utils.typing import BoolArray, FloatArray, IntArray
 from .diagnostics import MIN_CLASS_SIZE, matrix_doubts, row_share_errors, standard_errors
+from .evidence.answers import with_copies
 from .posterior import ClassPosterior
 from .state import State
 
 _MAX_SHIFT = 10.0  # in log odds
+_ROUNDING = 1e-9
 
 _FALSE_CHANCES = (
     "The verified rows can't have been drawn with the chances in review_proba: they are too many, "
@@ -159,6 +162,36 @@ def find_issues(state: State, threshold: float) -> LabelIssues:
     return LabelIssues(error_proba, rows, suggested)
 
 
+def _is_known(state: State) -> BoolArray:
+    """Mark the answered rows and their copies."""
+    if state.review is None:
+        return np.zeros(len(state.labels), dtype=bool)
+    return with_copies(state.review.true_classes, state.copies) != NO_LABEL
+
+
+def proven_share(state: State) -> float:
+    """Return the share of the noise among the rows without an answer that its range proves."""
+    rate, (low, _) = noise_rate(state), noise_rate_range(state)
+    if state.review is not None:
+        known = _n_wrong(state)(state.posterior, slice(None)) @ _is_known(state)
+        rate, low = np.array([rate, low]) - known / _n_labels(state).sum()
+    return float(np.clip((low - _ROUNDING) / max(rate, _ROUNDING), 0, 1))
+
+
+def proven_errors(state: State, issues: LabelIssues) -> IntArray:
+    """Return the listed rows whose suggestion beats their label even at the range's low end.
+
+    There, the odds of every error are taken to be ``proven_share`` times what they are. The copy of
+    an answered row is certain, and so needs no such proof.
+    """
+    rows = issues.rows
+    suggested = state.posterior[rows].chance_of(issues.suggested_classes[rows])
+    is_proven = proven_share(state) * suggested > 1 - issues.error_proba[rows]
+    if state.overlapping is not None and not (state.review and state.review.has_guarantee):
+        is_proven &= ~state.overlapping[issues.suggested_classes[rows], state.labels[rows]]
+    return rows[is_proven | _is_known(state)[rows]]
+
+
 def best_threshold(state: State) -> float:
     """Return the threshold with the best expected F1 on the rows that have no answer.
 
@@ -217,7 +250,7 @@ def _find_doubts(state: State) -> list[str]:
 
     # What the answers have shown is no reason for doubt.
     transition = np.where(is_new, np.eye(len(classes)), state.before_answers.transition)
-    reasons = [*state.doubts, *matrix_doubts(transition, classes)]
+    reasons = [*state.doubts, *matrix_doubts(transition, classes, state.plausible_range[0] > 0)]
     if len(small := classes[class_sizes.round(3) < MIN_CLASS_SIZE]):
         reasons.append(
             f"Classes {first_few(small)} have too few rows: under {MIN_CLASS_SIZE}, copies aside."

@@ -14,6 +14,7 @@ from .._utils.arrays import to_dense
 from .._utils.blocks import row_blocks
 from .._utils.memory import require_memory
 from .._utils.typing import BoolArray, FloatArray, HostMatrix, IntArray, Matrix, RowFunction
+from .bounds import unproven_share
 
 # One row's matrix is uncertain, and its inverse far more so.
 _LOCAL_DAMPING = 100 * WEAK_DAMPING
@@ -32,6 +33,7 @@ class RowNoise:
     class_proba: "HostMatrix | None" = None  # (n, K): without the row's own label
     posterior: "HostMatrix | None" = None  # (n, K): with it
     estimator: BaseEstimator | None = None  # the fitted estimator that all this came from
+    may_be_chance: bool = False  # whether right labels of an uncertain outcome would look the same
     # (n,): such a row has its true class in ``labels``, and so the identity for its matrix.
     is_verified: BoolArray | None = None
 
@@ -90,22 +92,30 @@ class RowNoise:
         return np.maximum(columns, 1e-12, out=columns)
 
     @property
-    def is_unknown(self) -> bool:
-        """Whether the estimator says that any noise rate at all is plausible.
+    def reason_to_back_off(self) -> str | None:
+        """Why the estimate is no ground for a correction, or None.
 
-        The confidence interval from a handful of verified rows is as wide, but means no such thing.
+        The confidence interval from a handful of verified rows may span all rates too, but does not
+        mean that the features say nothing.
         """
         is_widest = getattr(self.estimator, "noise_rate_range_", None) == (0, 1)
-        return is_widest and self.is_verified is None
+        if is_widest and self.is_verified is None:
+            return "any noise rate is plausible"
+        if self.may_be_chance:
+            return "right labels of an outcome that is partly chance would look the same"
+        return None
 
-    def cautious_columns(self, rows: IntArray | slice) -> FloatArray:
-        """As ``columns``, with the noise moved halfway to the low end of the estimator's range."""
+    @property
+    def unproven_share(self) -> float:
+        """The share of the noise for which probabilities are not corrected."""
         assert self.estimator is not None
-        low, rate = self.estimator.noise_rate_range_[0], self.estimator.noise_rate_
-        kept_share = (1 + low / rate) / 2 if rate > 0 else 1.0
-        columns = self.columns(rows) * np.float32(kept_share)
-        columns[np.arange(len(columns)), self.labels[rows]] += 1 - kept_share
-        return columns
+        return unproven_share(self.estimator.noise_rate_range_[0], self.estimator.noise_rate_)
+
+    def proven_columns(self, rows: IntArray | slice) -> FloatArray:
+        """As ``columns``, without the unproven share of the noise."""
+        columns = self.columns(rows) * np.float32(1 - self.unproven_share)
+        columns[np.arange(len(columns)), self.labels[rows]] += self.unproven_share
+        return np.maximum(columns, 1e-12, out=columns)
 
     def soft_labels(self, rows: IntArray | slice) -> FloatArray:
         """Return (len(rows), K): the posterior, or the one-hot label if there is none."""

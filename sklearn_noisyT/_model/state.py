@@ -37,6 +37,7 @@ class State:
     # What the labels show of the noise, before any answer.
     has_signal: bool = False  # whether they show anything
     plausible_range: tuple[float, float] = (0.0, 1.0)
+    overlapping: BoolArray | None = None  # (K, K): pairs of classes with no proven noise
     most_noise: float = 0.0  # the noise rate if classes never overlapped
     doubts: tuple[str, ...] = ()  # the reasons not to trust them
     triples: IntArray | None = None  # (n_reference, 3): a row's label and its two neighbours'
@@ -113,9 +114,13 @@ class State:
                 name: widen_matrices(sources[name], positions, len(classes), fill=1.0)
                 for name in ("matrices", "pooled")
             }
+        overlapping = self.overlapping
+        if overlapping is not None:
+            overlapping = placing.T @ overlapping @ placing > 0
         return replace(
             self,
             classes=classes,
+            overlapping=overlapping,
             labels=new_codes[self.labels],
             posterior=self.posterior.with_classes(positions, len(classes)),
             triples=None if self.triples is None else new_codes[self.triples],

@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 from scipy.stats import rankdata
 
-from .._features.order import SampleOrder
+from .._features.order import N_FOLDS, SampleOrder, fold_numbers
 from .._features.projection import is_wide
 from .._labels.candidates import MAX_DENSE_CLASSES
 from .._labels.matrices import agreement_gain
@@ -19,7 +19,7 @@ from .._utils.arrays import group_sums
 from .._utils.blocks import map_blocks, read_columns
 from .._utils.threads import one_openmp_thread
 from .._utils.typing import IntArray, Matrix
-from .cross_fitting import N_FOLDS, FitFunction, fit_fold, fold_numbers, predict_fold
+from .cross_fitting import FitFunction, fit_fold, predict_fold
 from .models import NARROW_COLUMNS, fit_additive, fit_boosting, fit_few_trees, fit_logistic
 from .probabilities import ModelScorer
 

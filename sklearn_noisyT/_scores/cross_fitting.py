@@ -14,11 +14,8 @@ from sklearn.dummy import DummyClassifier
 
 from .._utils.algebra import softmax
 from .._utils.arrays import select_rows
-from .._utils.typing import ArrayLike, ArrayT, FloatArray, IntArray
+from .._utils.typing import ArrayLike, FloatArray, IntArray
 
-# The folds in which a model is cross-fitted, and in which self-training keeps a row's label from
-# coming back to it. By judgement: the usual number.
-N_FOLDS = 5
 # From X and labels to a new, fitted classifier.
 FitFunction = Callable[[ArrayLike, IntArray], BaseEstimator]
 
@@ -43,11 +40,6 @@ def naming_the_folds() -> Iterator[None]:
             "The model failed when it was cross-fitted, on four fifths of the rows and with the "
             f"classes numbered from 0: {error}"
         ) from error
-
-
-def fold_numbers(left_out: ArrayT) -> ArrayT:
-    """Return each row's fold. The rows are shuffled, and a group shares its representative's."""
-    return left_out % N_FOLDS
 
 
 def seeded_clone(model: BaseEstimator, seed: int) -> BaseEstimator:

@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 from array_api_compat import array_namespace
 
+from .._features.order import fold_numbers
 from .._features.search import NeighborIndex
 from .._features.space import FeatureSpace, Samples
 from .._labels.candidates import CandidateClasses
@@ -59,6 +60,8 @@ class NeighborScorer(ClassScorer):
             nearest_rows = self.all_rows.query(samples.points)
             indirect = self.near_of_all_rows[nearest_rows].reshape(len(nearest_rows), -1)
             left_out = place_like(samples.order.left_out, indirect)
+            if samples.order.by_fold:
+                indirect[fold_numbers(indirect) == fold_numbers(left_out)[:, None]] = -1
             indirect[indirect == left_out[:, None]] = -1
             inputs[_INDIRECT] = indirect
         return inputs

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from .._features.order import N_FOLDS, fold_numbers
 from .._features.space import FeatureSpace, Samples
 from .._labels.matrices import PROBABILITY_FLOOR
 from .._utils.arrays import place_like
@@ -12,14 +13,7 @@ from .._utils.blocks import map_blocks, read_columns, row_blocks
 from .._utils.threads import one_openmp_thread
 from .._utils.typing import Array, FloatArray, IntArray
 from .base import VOTE_FLOOR, ClassScorer, Queries, ScorerInputs
-from .cross_fitting import (
-    N_FOLDS,
-    FitFunction,
-    FoldModel,
-    fit_fold,
-    fold_numbers,
-    predict_out_of_fold,
-)
+from .cross_fitting import FitFunction, FoldModel, fit_fold, predict_out_of_fold
 from .targets import Targets, log_score
 
 

@@ -63,19 +63,19 @@ class ReferenceSet:
         fitted = cls(space, scorers)
         return fitted, reference, fitted._make_queries(reference, inputs, rng)
 
-    def with_scorers(
+    def fit_more(
         self,
         scorers: Sequence[ClassScorer],
         samples: Samples,
         queries: Queries,
         rng: np.random.Generator,
-    ) -> tuple["ReferenceSet", Queries]:
-        """Fit more scorers, given what ``fit`` returned."""
+    ) -> Queries:
+        """Fit more scorers, given what ``fit`` returned. Return queries that they too can read."""
         if not scorers:
-            return self, queries
+            return queries
         inputs = [queries.inputs, *(scorer.fit(samples, None, rng) for scorer in scorers)]
         extended = replace(self, scorers=[*self.scorers, *scorers])
-        return extended, extended._make_queries(samples, inputs, rng)
+        return extended._make_queries(samples, inputs, rng)
 
     def prepare_queries(self, rows: Rows, order: SampleOrder, rng: np.random.Generator) -> Queries:
         """Prepare rows that are not in the reference set."""

@@ -120,7 +120,7 @@ class RidgeScorer(ClassScorer):
 
     def score(self, targets: Targets, coef: Array | None, queries: Queries) -> list[Array]:
         assert coef is not None
-        return _scores(targets, coef, queries)
+        return ridge_scores(_predict(targets, coef, queries), targets, queries)
 
     def predict_labels(self, queries: Queries) -> Array:
         return _predict(self.label_targets, self.label_coef, queries)
@@ -153,9 +153,8 @@ def _predict(targets: Targets, coef: Array, queries: Queries) -> Array:
     return (fitted - left_out_target * inputs["ridge_weight"][:, None]) / targets.training_share
 
 
-def _scores(targets: Targets, coef: Array, queries: Queries) -> list[Array]:
+def ridge_scores(prediction: Array, targets: Targets, queries: Queries) -> list[Array]:
     """Return the centred prediction, and unless the targets are hard, the log of the whole one."""
-    prediction = _predict(targets, coef, queries)
     class_shares = queries.candidates.take(targets.class_shares)
     linear_score = prediction
     if queries.candidates.indices is not None:

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 from array_api_compat import array_namespace
 
+from .._features.order import fold_numbers
 from .._utils.arrays import column_major, device_of, place_like, to_host
 from .._utils.blocks import device_blocks, map_blocks
 from .._utils.typing import Array
 from .base import ClassScorer, Queries
-from .cross_fitting import fold_numbers
 from .targets import Targets
 
 

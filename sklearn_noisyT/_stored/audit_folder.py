@@ -25,6 +25,7 @@ class FirstFolder(NamedTuple):
     summary: dict[str, Any]
     transition: np.ndarray
     answers: dict[int, str]
+    changed: np.ndarray  # the rows whose label was replaced without an answer
     # The chances of the drawn rows that have an answer, and in their order of those that wait.
     answered_draw: dict[int, float]
     waiting_draw: dict[int, float]
@@ -69,11 +70,15 @@ def read_first_folder(folder: Path) -> FirstFolder | None:
         header, *records = _read_csv(file.read_bytes())
         outliers = {cells[0]: cells[header.index("distance")] for cells in records}
 
-    summary |= {"n_passed_over": 0, "n_unreachable": 0}
+    given, label = np.array(table["given_label"]), np.array(table["label"])
+    changed = np.setdiff1d(np.flatnonzero((given != label) & (given != "")), rows)
+    summary |= {"n_passed_over": 0, "n_unreachable": 0, "n_changed": len(changed)}
     stored = _stored_state(table, texts, outliers, summary, transition)
     stored["origin"] = checksums["origin"]
     is_whole = summary["has_guarantee"] and not summary["n_unanswered"]
-    return FirstFolder(stored, summary, transition, answers, answered_draw, waiting_draw, is_whole)
+    return FirstFolder(
+        stored, summary, transition, answers, changed, answered_draw, waiting_draw, is_whole
+    )
 
 
 def _read_csv(content: bytes) -> list[list[str]]:

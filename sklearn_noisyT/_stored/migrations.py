@@ -28,13 +28,15 @@ def _transition_estimator_1(stored: Stored) -> Stored:
         "_review_state",
         {"unlabeled": no_rows, "verified": no_rows, "error_proba": None, "chances": None},
     )
+    if "n_pseudo" in (stored.get("_field") or ()):
+        stored["_field"] = stored["_field"] | {"by_fold": False}
     old = stored.pop("_error_model", None)
     if old is None:
         return stored | {"_scores": None, "_learnt": {}, "_threshold": 0.5}
 
     learnt, answers = {}, dict(old.get("correction", {}))
     scores = {
-        "model": old["model"],
+        "model": old["model"] | {"by_fold": False},
         "classes": stored["classes_"],
         "keys": old["keys"],
         "point_projection": answers.pop("projection", None),
@@ -58,7 +60,7 @@ def _classifier_1(stored: Stored) -> Stored:
         return stored
     stored.setdefault("correction_", stored["correction"])
     model = {"encoding": {"columns": None, "has_features": True}, "reads_given": False}
-    model |= stored["_model"]
+    model |= {"unproven_share": 0.0, **stored["_model"]}
     if "module_" in stored:
         pooling = "auto" if model.pop("pools_by_shape", True) else None
         model = {"n_inputs": 1, "returns_proba": False, **model, "pooling": pooling}

@@ -93,7 +93,7 @@ def split_validation(
     """
     n_groups = shuffled_groups.max() + 1
     fraction = min(fraction, _MAX_VALIDATION_ROWS / len(shuffled_groups))
-    is_held_out = shuffled_groups < int(n_groups * fraction)
+    is_held_out = shuffled_groups < max(int(n_groups * fraction), fraction > 0)
     if is_verified is not None:
         is_held_out &= ~is_verified
     has_weight = sample_weight > 0

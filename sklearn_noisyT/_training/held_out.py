@@ -8,10 +8,6 @@ from scipy.optimize import minimize_scalar
 from .._utils.algebra import softmax
 from .._utils.typing import FloatArray
 
-# The default gives up its correction if held-out labels fit worse by so many standard errors. By
-# judgement: the usual level of a test.
-BACK_OFF_ERRORS = 2.0
-
 
 class HeldOutFit(NamedTuple):
     loss: float  # the sum of the rows' losses, and the prior
@@ -37,12 +33,3 @@ def fit_sharpness(logits: FloatArray, columns: FloatArray, sample_weight: FloatA
 
     result = minimize_scalar(loss, bounds=(-1, 2.5), options={"xatol": 0.02})
     return HeldOutFit(result.fun, float(np.exp(result.x)), row_losses(result.x))
-
-
-def is_clearly_greater(row_losses: FloatArray, other_losses: FloatArray) -> bool:
-    """Compare two models' (n,) losses on the same rows, by a paired z test.
-
-    The variance counts one more row that differs by 1, so that a trifle is never clear.
-    """
-    excess = row_losses - other_losses
-    return bool(excess.sum() > BACK_OFF_ERRORS * np.sqrt(excess @ excess + 1))

@@ -19,6 +19,7 @@ from .._estimate.inputs import (
     find_key_columns,
     is_model,
 )
+from .._estimate.leaks import without_leaks
 from .._estimate.memory import require_source_memory
 from .._estimate.new_rows import StoredScores, find_training_rows, score_new_rows, store_scores
 from .._estimate.refined import ScoreSettings
@@ -126,6 +127,7 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
         class_proba: ArrayLike = None,
         verified: ArrayLike = None,
         review_proba: ArrayLike = None,
+        groups: ArrayLike = None,
     ) -> Self:
         """Estimate the noise in y.
 
@@ -152,6 +154,10 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
             How those rows were chosen: each row's chance of being drawn, as from
             :meth:`sample_for_review`, with 1 for a row that was picked by hand. "uniform" means a
             simple random sample, and None that all were picked by hand.
+        groups : array-like of shape (n_samples,), default=None
+            Rows with the same value belong together, as those of one patient or document do. They
+            never vouch for one another, but each has a label of its own, and all are learnt from.
+            There must be at least five groups.
 
         Returns
         -------
@@ -159,7 +165,9 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
             The fitted estimator.
         """
         self._warn_if_unreliable(
-            self._fit(X, y, FitParams(label_groups, sources, class_proba, verified, review_proba))
+            self._fit(
+                X, y, FitParams(label_groups, sources, class_proba, verified, review_proba, groups)
+            )
         )
         return self
 
@@ -172,6 +180,7 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
         class_proba: ArrayLike = None,
         verified: ArrayLike = None,
         review_proba: ArrayLike = None,
+        groups: ArrayLike = None,
     ) -> Any:
         """Fit, and return each row's matrix, flattened.
 
@@ -185,7 +194,7 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
             The features, as in :meth:`fit`.
         y : array-like of shape (n_samples,)
             The noisy labels.
-        label_groups, sources, class_proba, verified, review_proba : array-like, default=None
+        label_groups, sources, class_proba, verified, review_proba, groups : array-like
             What else is known of each row, as in :meth:`fit`.
 
         Returns
@@ -193,7 +202,7 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
         ndarray of shape (n_samples, n_classes ** 2)
             With ``passthrough=True``, X comes in front.
         """
-        params = FitParams(label_groups, sources, class_proba, verified, review_proba)
+        params = FitParams(label_groups, sources, class_proba, verified, review_proba, groups)
         classes, labels, _ = self._encode_labels(y, params)
         self._require_output_memory(len(labels), len(classes))
         fit = self._fit(X, y, params, cross_fit=True)
@@ -209,24 +218,22 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
         *,
         cross_fit: bool = False,
         expects_answers: bool = False,
+        seeks_leaks: bool = True,
     ) -> Fit:
         """Make the class scores, update their state with the evidence, and read the results.
 
         ``cross_fit`` means that rows will be left out of T(x), and ``expects_answers`` that the
-        state will be given answers later.
+        state will be given answers later. ``seeks_leaks`` is False if the caller has done that.
         """
         self._check_parameters()
         self._check_input_kinds(X, params.class_proba)
         rng = make_rng(self.random_state)
         with self._fitting(), self._fit_context(X):
-            data, evidence = self._read_training_set(X, y, params, rng)
+            data, evidence = self._read_training_set(X, y, params, rng, seeks_leaks)
 
             self._field = None
             estimate, fit_local = self._estimate(data, rng, cross_fit)
-            # Only against our own models can it show that given probabilities have seen the labels.
-            can_test_proba = params.class_proba is not None and self._score_settings().try_models
-            suspect_proba = data.rows.class_probas[-1] if can_test_proba else None
-            state, projection = estimate.first_state(self.classes_, data.rows, suspect_proba), None
+            state, projection = estimate.first_state(self.classes_, data.rows), None
             if expects_answers or evidence.answers is not None:
                 projection = point_projection(estimate, data.rows.X, self.metric, rng)
                 state = replace(state, points=state_points(data.rows.X, projection))
@@ -274,9 +281,13 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
         return is_model(self.class_model)
 
     def _score_settings(self) -> ScoreSettings:
-        has_features = self._input_model["encoding"]["has_features"]
-        try_models = has_features and self.class_model is not None
-        return ScoreSettings(self.metric, self.algorithm, try_models)
+        encoding = self._input_model["encoding"]
+        try_models = encoding["has_features"] and self.class_model is not None
+        # The user's model gets all of X, with any column that gives the label away.
+        has_leak = any(column["kind"] == "leak" for column in encoding["columns"] or ())
+        n_doubted = self._input_model["has_class_proba"] + (has_leak and self._uses_class_model())
+        has_own_scores = encoding["has_features"] or self._uses_class_model()
+        return ScoreSettings(self.metric, self.algorithm, try_models, n_doubted, has_own_scores)
 
     def _fit_context(self, X: ArrayLike) -> AbstractContextManager[ExecutionContext]:
         device = work_device(self.algorithm, check_device(self.device, X))
@@ -312,7 +323,12 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
         return fit_encoding(X, self, has_model=self._uses_class_model(), keep_device=keep_device)
 
     def _read_training_set(
-        self, X: ArrayLike, y: ArrayLike, params: FitParams, rng: np.random.Generator
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        params: FitParams,
+        rng: np.random.Generator,
+        seeks_leaks: bool,
     ) -> tuple[TrainingSet, Evidence]:
         """Validate, set ``classes_``, choose the representatives, and cross-fit a class_model."""
         encoding, features = self._encode_features(X)
@@ -325,9 +341,11 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
         )
         warn_if_reordered(y, params.verified)
         n_rows, n_classes = len(labels), len(self.classes_)
-        groups = class_proba = sources = answers = None
+        label_groups = groups = class_proba = sources = answers = None
         if params.label_groups is not None:
-            groups = encode_ids(params.label_groups, "label_groups", n_rows)[1]
+            label_groups = encode_ids(params.label_groups, "label_groups", n_rows)[1]
+        if params.groups is not None:
+            groups = encode_ids(params.groups, "groups", n_rows)[1]
         if params.class_proba is not None:
             class_proba = check_class_proba(params.class_proba, self.classes_, n_rows, labels)
         if params.sources is not None:
@@ -337,6 +355,8 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
             answers = Answers(self.classes_, review.true_classes, claimed_chances=review.chances)
         self._require_memory_for(features, n_rows, n_classes)
 
+        if seeks_leaks and (cleaned := without_leaks(X, encoding, labels)) is not encoding:
+            encoding, features = cleaned, encode(X, self, cleaned)
         has_model = self._uses_class_model()
         key_columns = find_key_columns(X, encoding) if has_model else []
         with native_threads(self.n_jobs) if has_model else nullcontext():
@@ -344,8 +364,9 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
                 Inputs(X, features, class_proba, key_columns),
                 labels,
                 n_classes,
-                groups,
                 rng,
+                label_groups=label_groups,
+                groups=groups,
                 is_graph=self.metric == "precomputed",
                 class_model=self.class_model if has_model else None,
                 reference_size=self._reference_size(n_classes),
@@ -399,11 +420,12 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
         class_proba: ArrayLike = None,
         verified: ArrayLike = None,
         review_proba: ArrayLike = None,
+        groups: ArrayLike = None,
     ) -> TrainingRows:
         fit = self._fit(
             X,
             y,
-            FitParams(label_groups, sources, class_proba, verified, review_proba),
+            FitParams(label_groups, sources, class_proba, verified, review_proba, groups),
             cross_fit=True,
         )
         self._warn_if_unreliable(fit)
@@ -413,6 +435,7 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
         rows = TrainingRows(
             class_proba=class_proba,
             posterior=posterior.candidates.to_matrix(posterior.proba),
+            may_be_chance=fit.estimate.proof.may_be_chance,
         )
         if self._field is not None:
             X, left_out = fit.data.rows.X, fit.estimate.left_out()

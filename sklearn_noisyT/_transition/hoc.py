@@ -272,6 +272,8 @@ class HOCTransitionEstimator(BaseTransitionEstimator):
     def _estimate(
         self, data: TrainingSet, rng: np.random.Generator, cross_fit: bool
     ) -> tuple[Estimate, LocalColumns | None]:
+        if data.order.by_fold and self.local and not self.refine:
+            raise ValueError("With groups, local=True needs refine=True. Or pass label_groups.")
         estimate = self._estimate_global(data.rows, data.order, rng)
         self.n_iter_ = estimate.n_iter
         if not self.local:

@@ -15,7 +15,7 @@ class TransitionEstimator(Protocol):
     transition_matrix_: FloatArray  # (K, K)
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Also gets ``label_groups=``, ``sources=`` and ``class_proba=``, if those are given.
+        """Also gets ``groups=``, ``label_groups=``, ``sources=`` and ``class_proba=``, if given.
 
         It gets ``verified=`` and ``review_proba=`` too, but only if its signature names them.
         """
@@ -30,6 +30,8 @@ class TrainingRows(TypedDict):
     matrices: NotRequired[RowFunction]
     # (n, K): (T(x_i) - T)[:, label_i]. It saves making whole matrices.
     column_offsets: NotRequired[HostMatrix]
+    # Whether right labels of an uncertain outcome would look the same. The default then backs off.
+    may_be_chance: NotRequired[bool]
 
 
 class ExtendedTransitionEstimator(TransitionEstimator, Protocol):

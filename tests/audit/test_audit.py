@@ -242,7 +242,7 @@ def test_an_answer_reaches_copies_which_are_then_not_asked():
 def test_a_users_model_or_probabilities_are_used():
     texts, true, noisy = noisy_texts(400)
     assert np.mean(Audit(list(texts), noisy, class_model=text_model()).labels == true) > 0.95
-    proba = 0.1 + 0.7 * np.eye(3)[true]
+    proba = 0.7 * np.eye(3)[true] + 0.3 * np.random.default_rng(0).dirichlet(np.ones(3), 400)
     assert np.mean(Audit(None, noisy, class_proba=proba).labels == true) > 0.95
     assert Audit(TABLE, class_model=LogisticRegression()).summary["n_features"] == 12
 

@@ -3,6 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.datasets import load_iris
+from sklearn.linear_model import LogisticRegression
+
+from samples import allow_doubts
+from sklearn_noisyT import HOCTransitionEstimator, NoiseCorrectedClassifier
 
 N = 600
 
@@ -85,3 +90,41 @@ def test_a_rough_copy_gets_a_warning_and_shields_no_leak(share, run):
     found = run(TABLE.assign(team=np.array(["x", "y", "z"])[rough], **LEAKS["a finer code"]))
     assert found.feature_columns == [*list(TABLE)[:-1], "team"]
     assert found.warnings[0].startswith("Without the columns 'team', at least 1")
+
+
+def test_iris_keeps_its_petals(run):
+    X, y = load_iris(return_X_y=True, as_frame=True)
+    found = run(X.assign(label=y))
+    assert (found.n_features, found.n_changed, found.warnings) == (4, 0, [])
+
+
+@pytest.mark.parametrize(
+    "leak",
+    [np.arange(N), LEAKS["dates"]["a"], LABEL, LEAKS["a name"]["a"]],
+    ids=lambda v: str(v.dtype),
+)
+@pytest.mark.parametrize(
+    "model",
+    [
+        HOCTransitionEstimator(random_state=0),
+        pytest.param(
+            NoiseCorrectedClassifier(random_state=0), marks=[pytest.mark.slow, allow_doubts]
+        ),
+    ],
+    ids=["estimator", "classifier"],
+)
+def test_a_table_from_python_is_protected(leak, model):
+    X = TABLE.drop(columns="label").assign(a=leak)
+    with pytest.warns(UserWarning) as caught:
+        estimator = getattr(model.fit(X, LABEL), "transition_estimator_", model)
+    assert "'a' of X give the label away" in str(caught[0].message)
+    assert estimator.noise_rate_ == pytest.approx(np.mean(LABEL != TRUE), abs=0.02)
+    assert np.mean(estimator.predict_label_errors(X, LABEL).suggested_labels == TRUE) > 0.98
+
+
+def test_a_users_model_that_reads_a_leak_gets_no_weight():
+    estimator = HOCTransitionEstimator(class_model=LogisticRegression(), random_state=0)
+    with pytest.warns(UserWarning) as caught:
+        estimator.fit(TABLE.drop(columns="label").assign(a=LABEL), LABEL)
+    assert "got no weight" in str(caught[-1].message)
+    assert estimator.noise_rate_ == pytest.approx(np.mean(LABEL != TRUE), abs=0.02)

@@ -49,7 +49,8 @@ def test_boosting_gains_on_a_table(transition):
 @pytest.mark.parametrize("form", ["default", "frozen", "precomputed"])
 def test_the_built_in_backbones_read_a_table(backbone, form):
     X, true, y = noisy_blobs(600)
-    table = orders(600).X.assign(kind=np.array(["a", "b", "c"])[true], x=X[:, 0])
+    # One category alone would prove no noise, so it tells only the third class.
+    table = orders(600).X.assign(kind=np.array(["a", "a", "c"])[true], x=X[:, 0] - X[:, 1])
     estimator = HOCTransitionEstimator(local=True, random_state=0)
     model = classifier(backbone, max_epochs=20 if backbone == "mlp" else None)
     if form == "frozen":
@@ -164,11 +165,12 @@ def test_a_setting_without_effect_is_named(blobs, settings, message):
 
 
 def test_a_backbone_that_works_only_on_all_rows(blobs):
-    X = np.c_[blobs.X[:, :3] > 2.5, np.r_[1, np.zeros(1499)]].astype(
-        int
-    )  # a value that occurs once
+    X = np.c_[blobs.X[:, :3] > 2.5, np.arange(1500) == 0].astype(int)  # a value that occurs once
     with pytest.warns(UserWarning, match="without the backbone's own predictions"):
-        assert classifier(CategoricalNB()).fit(X, blobs.noisy).score(X, blobs.true) > 0.97
+        assert (
+            classifier(CategoricalNB(), recipe="once").fit(X, blobs.noisy).score(X, blobs.true)
+            > 0.97
+        )
 
 
 @pytest.mark.parametrize("backbone", ["linear", LogisticRegression()], ids=str)

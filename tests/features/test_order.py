@@ -14,7 +14,9 @@ def test_merging_joins_only_the_groups_that_overlap():
 def test_each_group_has_one_labelled_representative_which_its_rows_leave_out():
     groups = np.array([0, 0, 1, 1, 2, 3, 4, 4])
     labels = np.array([0, 0, -1, 1, 1, 0, -1, -1])
-    order = order_samples(labels, 2, np.arange(8), groups, np.random.default_rng(0))
+    order = order_samples(
+        labels, 2, np.arange(8), np.zeros(8, bool), groups, None, np.random.default_rng(0)
+    )
     representatives = order.indices[: order.n_representatives]
     assert sorted(groups[representatives]) == [0, 1, 2, 3]
     assert (labels[representatives] >= 0).all()

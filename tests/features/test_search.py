@@ -2,13 +2,15 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose
+from scipy.spatial.distance import pdist
 from sklearn.neighbors import KNeighborsTransformer, NearestNeighbors
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import normalize
 
 from samples import noisy_blobs
 from sklearn_noisyT import HOCTransitionEstimator
 from sklearn_noisyT._features import exact
-from sklearn_noisyT._features.projection import search_points
+from sklearn_noisyT._features.projection import fit_principal_projection, project, search_points
 from sklearn_noisyT._features.search import NeighborIndex, choose_algorithm, work_device
 from sklearn_noisyT._utils.execution import ExecutionContext
 
@@ -104,3 +106,15 @@ def test_a_graph_with_too_few_neighbours_is_refused(blobs):
 def test_a_missing_gpu_is_named(blobs):
     with pytest.raises(ValueError, match=r"finds \d+ CUDA devices"):
         HOCTransitionEstimator(device="cuda:99").fit(blobs.X, blobs.noisy)
+
+
+def test_empty_sparse_columns_are_not_projected():
+    rng = np.random.default_rng(0)
+    words = rng.integers(3000, size=(200, 20)) * 50
+    X = sp.csr_array((np.ones(4000), (np.arange(200).repeat(20), words.ravel())), (200, 2**18))
+    projection = fit_principal_projection(X, np.arange(200), np.arange(200) % 2, "auto", rng)
+    assert len(projection["components"]) <= 3000
+    # With as many components as rows, all distances are kept.
+    assert_allclose(
+        pdist(project(X, projection)), pdist(normalize(X).toarray()[:, ::50]), atol=1e-3
+    )

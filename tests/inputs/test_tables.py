@@ -1,13 +1,16 @@
 """Encoding a DataFrame as numbers."""
 
+from datetime import date
+
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_array_equal
 
 from samples import orders
 from sklearn_noisyT import HOCTransitionEstimator
-from sklearn_noisyT._inputs.tables import describe_columns, encode_table
+from sklearn_noisyT._inputs.tables import as_table, describe_columns, encode_table
 
 
 @pytest.mark.parametrize(
@@ -46,8 +49,8 @@ def test_new_rows_may_have_new_categories_and_new_gaps():
     ],
 )
 def test_new_rows_of_another_form_are_named(spoil, message):
-    X, _, y = orders(400)
-    fitted = HOCTransitionEstimator(random_state=0).fit(X.assign(price=y + X.other_0 / 9), y)
+    X, true, y = orders(400)
+    fitted = HOCTransitionEstimator(random_state=0).fit(X.assign(price=true + X.other_0 / 9), y)
     with pytest.raises(ValueError, match=message):
         fitted.predict_label_errors(spoil(X), y)
 
@@ -65,3 +68,40 @@ def test_durations_beside_numbers(blobs):
     table = pd.DataFrame({"wait": pd.to_timedelta(blobs.true, unit="D"), "size": blobs.X[:, -1]})
     found = HOCTransitionEstimator(random_state=0).fit(table, blobs.noisy)
     assert_array_equal(found.suggested_labels_, blobs.true)
+
+
+def test_polars_columns_are_read_as_pandas_ones_without_pyarrow(monkeypatch):
+    monkeypatch.delattr(pl.DataFrame, "to_pandas")
+    days = [date(1970, 1, day) for day in (2, 3, 4, 5)]
+    kinds = ["2", "1", "2", "1"]
+    table = pl.DataFrame(
+        {
+            "kind": pl.Series(kinds, dtype=pl.Enum(["1", "2"])),
+            "size": [1.0, np.nan, None, 3.0],
+            "count": [1, None, 5, 6],
+            "is_new": [True, None, False, False],
+            "day": days,
+            "tags": [[1], [2], [3], [4]],
+        }
+    )
+    expected = pd.DataFrame(
+        {
+            "kind": pd.Categorical(kinds),
+            "size": [1, np.nan, np.nan, 3],
+            "count": [1, np.nan, 5, 6],
+            "is_new": [1, np.nan, 0, 0],
+            "day": pd.to_datetime(days),
+        }
+    )
+    found = as_table(table)
+    assert_array_equal(
+        encode_table(found, describe_columns(found)),
+        encode_table(expected, describe_columns(expected)),
+    )
+
+
+def test_nan_among_polars_numbers_is_a_missing_cell(blobs):
+    X = blobs.X.copy()
+    X[3, 5] = np.nan
+    found = HOCTransitionEstimator(random_state=0).fit(pl.DataFrame(X), blobs.noisy)
+    assert blobs.error(found.transition_matrix_) < 0.02

@@ -148,9 +148,10 @@ def test_order_and_copies_leave_the_matrix_alone(refine, rows):
 
 
 @both_methods
-def test_label_groups_keep_near_copies_from_vouching(blobs, refine):
+def test_label_groups_keep_similar_rows_from_vouching(blobs, refine):
     groups = np.arange(len(blobs.X)).repeat(4)
-    X = blobs.X[groups] + np.random.default_rng(0).normal(0, 0.01, (len(groups), 12))
+    # Too far apart to be found as near-copies.
+    X = blobs.X[groups] + np.random.default_rng(0).normal(0, 0.3, (len(groups), 12))
     expected = fit(blobs.X, blobs.noisy, refine=refine)
     grouped = fit(X, blobs.noisy[groups], groups.astype(str), refine=refine)
     assert_allclose(grouped.transition_matrix_, expected.transition_matrix_, atol=0.03)

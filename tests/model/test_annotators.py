@@ -19,7 +19,10 @@ def fitted(monkeypatch):
 
 
 def by_dense_matrices(model, proba):
-    votes, matrices = model.votes, model.matrices(model.count(proba))
+    votes, matrices = (
+        model.votes,
+        model.matrices(model.count(proba), np.arange(model.votes.n_annotators)),
+    )
     total = np.zeros_like(proba)
     np.add.at(total, votes.items, np.log(matrices[votes.annotators, :, votes.labels]))
     return total
@@ -29,7 +32,10 @@ def test_the_columns_are_those_of_the_sources_matrices(fitted):
     model, proba = fitted
     assert_allclose(model.log_likelihood(proba), by_dense_matrices(model, proba))
     counts = model.count(proba)
-    assert_allclose(model.diagonals(counts), model.matrices(counts).diagonal(axis1=1, axis2=2))
+    assert_allclose(
+        model.diagonals(counts),
+        model.matrices(counts, np.arange(model.votes.n_annotators)).diagonal(axis1=1, axis2=2),
+    )
 
 
 def test_leaving_an_item_out_equals_a_refit_without_it(fitted):

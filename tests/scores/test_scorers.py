@@ -15,6 +15,7 @@ from sklearn_noisyT._features.projection import project
 from sklearn_noisyT._features.space import Rows
 from sklearn_noisyT._scores import SCORERS, make_scorers
 from sklearn_noisyT._scores.base import VOTE_FLOOR, ClassScorer
+from sklearn_noisyT._scores.fold_ridge import FoldRidgeScorer
 from sklearn_noisyT._scores.models import forward_logistic_loss
 from sklearn_noisyT._scores.neighbors import NeighborScorer
 from sklearn_noisyT._scores.reference import ReferenceSet
@@ -23,9 +24,10 @@ from sklearn_noisyT._scores.targets import hard_targets, unmixed_targets
 from sklearn_noisyT._utils.arrays import place_like
 
 
-def fit_reference(X, y, scorers, groups=None):
-    rng = np.random.default_rng(0)
-    order = order_samples(y, y.max() + 1, np.arange(len(y)), groups, rng)
+def fit_reference(X, y, scorers, acts=None, groups=None):
+    rng, rows = np.random.default_rng(0), np.arange(len(y))
+    acts = rows if acts is None else acts
+    order = order_samples(y, y.max() + 1, rows, rows < 0, acts, groups, rng)
     reference, _, queries = ReferenceSet.fit(Rows(X), order, scorers, "euclidean", "exact", rng)
     return order, reference, queries
 
@@ -53,6 +55,27 @@ def test_ridge_scores_are_those_of_a_refit_without_the_rows_representative():
         refit = Ridge(alpha=ridge.alpha).fit(features[kept], Y[kept])
         expected = refit.predict(features[[position]])[0] - Y[kept].mean(axis=0)
         assert_allclose(found[position], expected, atol=1e-5)
+
+
+def test_with_groups_ridge_scores_are_those_of_a_refit_without_the_fold():
+    X, _, y = noisy_blobs(200, gap=2)
+    groups, ridge = np.minimum(np.arange(200) // 9, 15), FoldRidgeScorer()
+    order, reference, own_queries = fit_reference(X, y, [ridge], groups=groups)
+    n_reference, folds = order.n_representatives, order.left_out % 5
+    assert n_reference < 200  # as one group is larger than a fold
+    assert len(set(zip(groups[order.indices], folds, strict=True))) == 16
+    others = reference.prepare_queries(Rows(X), order.select(slice(n_reference, None)), None)
+    targets = unmixed_targets(own_queries.labels, T3)
+    scorer = reference.fit_targets(targets)
+    found = np.vstack([scorer.score(queries)[0] for queries in (own_queries, others)])
+
+    features = project(X, reference.space.projection, order.indices).astype(float)
+    Y = target_matrix(targets)
+    for fold in range(5):
+        kept = np.flatnonzero(folds[:n_reference] != fold)
+        refit = Ridge(alpha=ridge.alpha).fit(features[kept], Y[kept])
+        expected = refit.predict(features[folds == fold]) - Y[kept].mean(axis=0)
+        assert_allclose(found[folds == fold], expected, atol=1e-4)
 
 
 def test_the_ridge_penalty_has_the_least_generalised_cross_validation_error():
@@ -147,7 +170,7 @@ def test_a_new_scorer_needs_only_to_be_listed(sample_size, monkeypatch):
     assert np.mean(estimator.fit(X, noisy).suggested_labels_ == true) < 0.92
     monkeypatch.setitem(SCORERS, "last_column", LastColumnScorer)
     monkeypatch.setattr(
-        refined, "make_scorers", lambda name: [*make_scorers(name), LastColumnScorer()]
+        refined, "make_scorers", lambda *given: [*make_scorers(*given), LastColumnScorer()]
     )
     assert np.mean(estimator.fit(X, noisy).suggested_labels_ == true) > 0.995
     assert Sample(X, true, noisy).error(estimator.transition_matrix_) < 0.02

@@ -129,15 +129,16 @@ def test_constant_features_show_nothing(n_rows):
 
 
 @pytest.mark.parametrize(
-    ("T", "message"),
+    ("T", "gap", "message"),
     [
-        ([[0.35, 0.65, 0], [0, 1, 0], [0, 0, 1]], "not diagonal-dominant: classes 0"),
-        ([[0.5, 0.5, 0], [0.5, 0.5, 0], [0, 0, 1]], "can't tell the labels"),
+        # With such overlap the noise is not proven.
+        ([[0.35, 0.65, 0], [0, 1, 0], [0, 0, 1]], 1.5, "not diagonal-dominant: classes 0"),
+        ([[0.5, 0.5, 0], [0.5, 0.5, 0], [0, 0, 1]], 5, "can't tell the labels"),
     ],
 )
-def test_a_matrix_that_means_little_gets_a_warning(T, message):
+def test_a_matrix_that_means_little_gets_a_warning(T, gap, message):
     with pytest.warns(UnreliableEstimateWarning, match=message):
-        fit(noisy_blobs(3000, np.array(T)))
+        fit(noisy_blobs(3000, np.array(T), gap=gap))
 
 
 def test_small_classes_are_named(blobs):

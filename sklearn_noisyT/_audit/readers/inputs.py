@@ -16,7 +16,7 @@ from .roles import are_votes, hint_at_votes, read_roles, with_label_column, with
 from .table import LABEL_NAMES, Table, as_text, has_name, is_blank, name_key
 from .text import kind_of, read_text
 
-_ROLES = ("id_column", "source_column", "text_column", "image_column")
+_ROLES = ("id_column", "source_column", "group_column", "text_column", "image_column")
 _DATA_SUFFIXES = (".parquet", ".pq", ".crc", ".json", ".md", ".txt")
 
 
@@ -162,7 +162,7 @@ def _read_two_files(first: File, request: Request, notes: list[str]) -> Dataset:
     if request.id_column is None:
         data.doubts += doubt_join(first, second, columns)
     data = data.take(rows) if len(rows) > len(data) else data
-    for name in ("labels", "texts", "sources", "images"):
+    for name in ("labels", "texts", "sources", "groups", "images"):
         if values := getattr(labels, name):
             blank = request.input if name == "images" else ""
             setattr(data, name, [blank if row is None else values[row] for row in label_rows])

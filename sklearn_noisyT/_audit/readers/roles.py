@@ -1,4 +1,4 @@
-"""Reading the columns that have a role: labels, ids, sources, texts and images."""
+"""Reading the columns that have a role: labels, ids, sources, groups, texts and images."""
 
 import re
 from dataclasses import replace
@@ -85,6 +85,7 @@ def read_roles(file: File, request: Request, notes: list[str]) -> Dataset:
         texts=file.texts(request.text_column),
         ids=file.texts(id_name),
         sources=file.texts(request.source_column),
+        groups=file.texts(request.group_column),
         spreadsheet_rows=file.spreadsheet_rows if isinstance(file, Table) else None,
         id_name=id_name,
         label_name=request.label_column,

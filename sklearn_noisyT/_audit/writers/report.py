@@ -16,7 +16,7 @@ from ...embedding._images import open_image
 from ..dataset import Dataset, counted, shorten
 from ..findings import Findings, count_flips, largest_cells
 from .spreadsheets import as_cells, as_inert, review_table
-from .wording import basis, headline, noun, percent, range_name
+from .wording import basis, changes, headline, noun, percent, range_name
 
 _REVIEW_PICTURE, _REVIEW_TEXT_LENGTH = 320, 3000
 _N_ISSUES = 100
@@ -181,6 +181,7 @@ def render_report(
         noun=noun(summary),
         range_name=range_name(summary),
         basis=basis(summary),
+        changes=changes(summary),
         has_spreadsheet_rows=bool(findings.data.spreadsheet_rows),
     )
     return page.encode(errors="backslashreplace")

@@ -69,6 +69,25 @@ def basis(summary: dict[str, Any], *, has_files: bool = True) -> list[str]:
     return said
 
 
+def changes(summary: dict[str, Any]) -> str:
+    """Say how many labels were changed without a person, and why or why not."""
+    n_changed, low = summary["n_changed"], summary["noise_rate_range"][0]
+    if summary["n_votes"]:
+        return f"The consensus differs from the commonest vote on {counted(n_changed, 'item')}."
+    others = " besides those that were checked" if summary["n_verified"] else ""
+    if n_changed:
+        return (
+            f"Changed {counted(n_changed, 'label')}{others}, as the data shows that at least "
+            f"{percent(low)} are wrong, and our suggestion for these rows is likelier even then."
+        )
+    if summary["n_verified"] or low > 0:
+        return f"Changed no label{others}, as the data does not prove any suggestion to be better."
+    return (
+        "Changed no label, as the data does not prove that any is wrong: right labels of classes "
+        "that overlap, or of an outcome that is partly chance, would look the same."
+    )
+
+
 def describe(summary: dict[str, Any], n_open_issues: int, folder: Path | None) -> Iterator[str]:
     """Yield the lines of the screen. They name the files if there is a folder."""
 
@@ -87,6 +106,8 @@ def describe(summary: dict[str, Any], n_open_issues: int, folder: Path | None) -
     yield f"{headline(summary)}.{rate_range}"
     yield from basis(summary, has_files=folder is not None)
     yield from (f"Warning: {warning}" for warning in summary["warnings"])
+    if summary["has_estimate"]:
+        yield changes(summary)
     unit = "vote" if summary["n_votes"] else "row"
     for pair in summary["confused_pairs"][:3]:
         yield (

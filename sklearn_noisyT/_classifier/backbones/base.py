@@ -13,6 +13,8 @@ from ..._utils.arrays import is_dataset
 from ..._utils.typing import ArrayLike, BoolArray, FloatArray, IntArray, Matrix, RowFunction
 from ..sources import EstimatedNoise, FixedNoise
 
+FITS_WORSE = "held-out labels fit worse with the correction than without it"
+
 
 @dataclass(frozen=True)
 class FitTask:
@@ -31,7 +33,7 @@ class FitTask:
     prefer_local: bool  # whether a single estimate should have a matrix for each row
     soft_label_weight: float  # the loss's share for the cross-entropy with the posterior
     # With the default noise model, the correction may be dropped if held-out labels speak against
-    # it, and probabilities are calibrated for somewhat less noise than was estimated.
+    # it, and probabilities are calibrated for the proven share of the noise.
     is_cautious: bool
     rng: np.random.Generator
     seed: int
@@ -56,7 +58,9 @@ class Backbone(ABC):
     description: ClassVar[str]  # for messages
     # Whether it takes a DataFrame or raw text as the user gave it, and not our encoding.
     reads_given_input: ClassVar[bool] = False
-    has_backed_off = False  # set by a fit that dropped the correction
+    # Whether its fit calibrates the probabilities for the proven noise alone, if it is cautious.
+    calibrates: ClassVar[bool] = False
+    backed_off = ""  # why a fit dropped the correction, if it did
 
     @classmethod
     def from_params(cls, params: Mapping[str, Any]) -> Self:

@@ -8,8 +8,8 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from ..._features.search import work_device
+from ..._model.diagnostics import is_clearly_greater
 from ..._model.row_noise import RowNoise
-from ..._training.held_out import is_clearly_greater
 from ..._training.linear.loss import LinearLoss
 from ..._training.linear.penalty import PenaltySearch, PenaltyTrial, Validation, choose_penalty
 from ..._training.linear.solver import (
@@ -26,13 +26,14 @@ from ..._utils.execution import execution_context
 from ..._utils.memory import require_memory
 from ..._utils.messages import warn_caller
 from ..._utils.typing import FloatArray, IntArray, Matrix
-from .base import Backbone, FitTask
+from .base import FITS_WORSE, Backbone, FitTask
 
 
 @dataclass
 class LinearBackbone(Backbone):
     state_names = ("coef_", "intercept_", "alpha_", "sharpness_", "n_iter_")
     description = "the linear backbone"
+    calibrates = True
 
     correction: str
     alpha: float | None
@@ -65,7 +66,7 @@ class LinearBackbone(Backbone):
     def _solve(self, task: FitTask, noise: RowNoise, shuffled_groups: IntArray) -> LinearSolution:
         solver = LinearSolver(task.X, task.sample_weight, task.rng)
         # Overconfidence costs far more than timidity, and noise that is not there causes it.
-        columns = noise.cautious_columns if task.is_cautious else noise.columns
+        columns = noise.proven_columns if task.is_cautious else noise.columns
         validation = Validation(shuffled_groups, columns)
         if self.correction in ("none", "backward"):
             # Both are convex. With no correction, T is the identity.
@@ -111,8 +112,8 @@ class LinearBackbone(Backbone):
         no_noise = RowNoise.none(noise.n_classes, noise.labels)
         plain_loss = LinearLoss(noise.n_classes, soft_labels=no_noise.soft_labels)
         plain_validation = validation._replace(columns=no_noise.columns)
-        if noise.is_unknown:
-            self.has_backed_off = True
+        if reason := noise.reason_to_back_off:
+            self.backed_off = reason
             return self._fit_loss(solver, plain_loss, plain_validation)
 
         corrected = choose_penalty(solver, loss, validation, start_loss)
@@ -124,8 +125,8 @@ class LinearBackbone(Backbone):
             plain = search.best_trial(plain)
         del search  # whose copy of the features would stay in memory during the last fit
 
-        self.has_backed_off = is_clearly_greater(corrected_losses, plain.held_out.row_losses)
-        if self.has_backed_off:
+        if is_clearly_greater(corrected_losses, plain.held_out.row_losses):
+            self.backed_off = FITS_WORSE
             return self._finish(solver, plain_loss, plain)
         return self._finish(solver, loss, corrected)
 

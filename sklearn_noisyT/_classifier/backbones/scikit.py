@@ -9,12 +9,14 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
+from ..._features.order import fold_numbers
 from ..._inputs.parameters import draw_seed
 from ..._labels.matrices import PROBABILITY_FLOOR
+from ..._model.diagnostics import is_clearly_greater
 from ..._model.row_noise import RowNoise
 from ..._scores.automatic import TRIAL_MIN_ROWS
-from ..._scores.cross_fitting import FoldError, fold_numbers, naming_the_folds, seeded_clone
-from ..._training.held_out import fit_sharpness, is_clearly_greater
+from ..._scores.cross_fitting import FoldError, naming_the_folds, seeded_clone
+from ..._training.held_out import fit_sharpness
 from ..._utils.algebra import normalize_rows
 from ..._utils.arrays import count_rows, is_sparse, select_rows, to_dense, to_host, values_per_row
 from ..._utils.blocks import row_blocks
@@ -22,7 +24,7 @@ from ..._utils.memory import require_memory
 from ..._utils.messages import warn_caller
 from ..._utils.threads import native_threads
 from ..._utils.typing import ArrayLike, FloatArray, IntArray
-from .base import Backbone, FitTask
+from .base import FITS_WORSE, Backbone, FitTask
 
 _MIN_POSTERIOR = 0.05  # below this, a row is not repeated for a class
 
@@ -94,10 +96,11 @@ class ScikitBackbone(Backbone):
         self.estimator_ = seeded_clone(self.backbone, draw_seed(task.rng))
         with native_threads(self.n_jobs):
             if task.is_cautious:
-                self.has_backed_off = noise.is_unknown or _correction_harms(
-                    self.estimator_, task, noise, examples, plain
-                )
-            _train(self.estimator_, to_host(task.X), plain if self.has_backed_off else examples)
+                if reason := noise.reason_to_back_off:
+                    self.backed_off = reason
+                elif _correction_harms(self.estimator_, task, noise, examples, plain):
+                    self.backed_off = FITS_WORSE
+            _train(self.estimator_, to_host(task.X), plain if self.backed_off else examples)
         self.n_iter_ = 1
         return noise
 

@@ -117,6 +117,7 @@ class Smoothing(TypedDict):
     size: int  # the number of neighbours
     n_pseudo: float
     T: FloatArray  # (K, K)
+    by_fold: bool  # see ``SampleOrder.by_fold``
 
 
 class _LocalCounts(NamedTuple):
@@ -203,7 +204,9 @@ def fit_smoothing(
     """
     n_reference = points.shape[0]
     reference, labels = posterior[:n_reference], order.labels[:n_reference]
-    index = NeighborIndex.build(points, n_neighbors, projection["metric"], algorithm, rng)
+    index = NeighborIndex.build(
+        points, n_neighbors, projection["metric"], algorithm, rng, by_fold=order.by_fold
+    )
     neighbors = index.query_own_points()
     columns = global_columns(transition, order.labels, posterior.candidates).copy()
     towards = global_columns(transition, labels, reference.candidates)
@@ -237,6 +240,7 @@ def fit_smoothing(
         size=n_neighbors,
         n_pseudo=n_pseudo,
         T=transition,
+        by_fold=order.by_fold,
     )
     return model, columns
 
@@ -252,6 +256,7 @@ def _stored_neighbors(
         "auto",
         np.random.default_rng(0),  # so that every call gives the same answer
         n_queries=min(n_rows, _ROWS_PER_BLOCK),
+        by_fold=model["by_fold"] and left_out is not None,
     )
     return _neighbors_in_blocks(index, projection, X, np.arange(n_rows), left_out)
 

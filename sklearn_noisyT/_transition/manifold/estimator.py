@@ -296,7 +296,7 @@ class ManifoldTransitionEstimator(BaseTransitionEstimator):
         key = None
         if self.memory is not None:
             hashes = [hash_rows(values) for values in (rows.X, *rows.class_probas)]
-            labeling = order.restore(order.labels), order.n_classes, data.label_groups
+            labeling = order.restore(order.labels), order.n_classes, data.grouping
             key = __version__, tuple(settings), k, self.random_state, hashes, labeling
         cached = check_memory(self.memory).cache(_cacheable_head_input, ignore=["arguments"])
         return cached(key, (rows, order, settings, k, rng))

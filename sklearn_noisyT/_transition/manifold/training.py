@@ -79,7 +79,9 @@ def prepare_head_input(
     scaled_projection["components"] = projection["components"] * factor
     scaled_projection["offset"] = projection["offset"] * factor
 
-    index = NeighborIndex.build(points, k, projection["metric"], settings.algorithm, rng)
+    index = NeighborIndex.build(
+        points, k, projection["metric"], settings.algorithm, rng, by_fold=order.by_fold
+    )
     neighbors = index.query_own_points()
     by_rank = [squared_norms(points - points[column]) for column in neighbors.T]
     return HeadInput(
@@ -264,7 +266,11 @@ def train_head(
     n_rows, n_features = inputs.features.shape
     n_classes, batch_size = inputs.estimate.order.n_classes, head_batch_size(n_rows)
     reader, weights = BatchReader(inputs.features, device), np.ones(n_rows)
-    split = split_validation(np.arange(n_rows), weights, validation_fraction)
+    groups = inputs.estimate.order.groups
+    shuffled_groups = np.arange(n_rows)  # as the rows are shuffled
+    if groups is not None:
+        shuffled_groups = np.random.default_rng(seed).permutation(groups.max() + 1)[groups[:n_rows]]
+    split = split_validation(shuffled_groups, weights, validation_fraction)
     data = TrainingData(
         reader, batch_size, inputs.estimate.order.labels[:n_rows], n_classes, weights, *split
     )

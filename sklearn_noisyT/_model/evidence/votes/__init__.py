@@ -30,6 +30,7 @@ class Voting(NamedTuple):
     table: VoteTable
     # A few distinct rows of features are like one more annotator, and can't check a lone vote.
     has_varied_features: bool = False
+    unproven_share: float = 1.0  # of the noise, by the features
 
 
 def with_votes(state: State, voting: Voting, answers: Answers | None) -> State:
@@ -41,7 +42,7 @@ def with_votes(state: State, voting: Voting, answers: Answers | None) -> State:
     votes = voting.table.votes
     answers = answers or Answers.none(state.classes, votes.n_items)
     gold = recode_known(answers.true_classes, answers.classes, state.classes)
-    evidence, scores = VoteEvidence.of(votes, gold), None
+    evidence, scores = VoteEvidence.of(votes, gold, voting.unproven_share), None
     if state.has_signal:
         scores = np.log(normalize_rows(state.posterior.class_proba + PROBABILITY_FLOOR))
     fit = _fit_from_best_start(evidence, state.posterior.proba, scores)

@@ -155,11 +155,13 @@ class AnnotatorModel:
         expected = expected_diagonals(self.pooled, self.pooled_rate, self.rates(counts))
         return (counts.right + self.n_pseudo * expected) / (counts.by_annotator + self.n_pseudo)
 
-    def matrices(self, counts: AnnotatorCounts) -> FloatArray:
-        """Return the whole (n_annotators, K, K) matrices."""
+    def matrices(self, counts: AnnotatorCounts, annotators: IntArray) -> FloatArray:
+        """Return the whole (len(annotators), K, K) matrices of some ascending annotators."""
         pairs, n_classes = self.votes.pairs, self.votes.n_classes
-        matrices = np.zeros((self.votes.n_annotators, n_classes, n_classes))
-        matrices[pairs.annotators, :, pairs.labels] = counts.by_pair
+        matrices = np.zeros((len(annotators), n_classes, n_classes))
+        own = np.flatnonzero(np.isin(pairs.annotators, annotators))
+        places = np.searchsorted(annotators, pairs.annotators[own])
+        matrices[places, :, pairs.labels[own]] = counts.by_pair[own]
         # In place, as the result may be the largest array by far.
         for block in row_blocks(len(matrices), n_classes**2):
             matrices[block], _ = shrink_sources(

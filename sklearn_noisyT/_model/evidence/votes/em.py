@@ -11,8 +11,10 @@ from ...._labels.votes import Votes
 from ...._utils.algebra import normalize_rows, softmax
 from ...._utils.typing import BoolArray, FloatArray, IntArray
 from ...calibration import CALIBRATION_STEPS
+from ...diagnostics import MIN_CLASS_SIZE
 from ...likelihood import BIAS_PRECISION, WEIGHT_PRECISION
 from .annotators import AnnotatorModel, correlation_from_gold, discount, error_correlation
+from .hedging import hedge_annotators, hedge_rules, keep_lone_votes
 from .rules import RuleModel, find_rules, without_nested
 
 # EM ends after this many steps, or once the mean item's posterior moves by less than so much. The
@@ -31,13 +33,23 @@ class VoteEvidence:
     by_rules: Votes  # without those that repeat a narrower rule
     by_others: Votes
     true_classes: IntArray  # (n,): NO_LABEL unless the item is gold
+    unproven_share: float = 1.0  # of the noise, by the features: see ``bounds.unproven_share``
 
     @classmethod
-    def of(cls, votes: Votes, true_classes: IntArray) -> "VoteEvidence":
+    def of(
+        cls, votes: Votes, true_classes: IntArray, unproven_share: float = 1.0
+    ) -> "VoteEvidence":
         is_rule = find_rules(votes)
         from_rule = is_rule[votes.annotators]
         by_others = votes.select(~from_rule) if is_rule.any() else votes
-        return cls(votes, is_rule, without_nested(votes.select(from_rule)), by_others, true_classes)
+        return cls(
+            votes,
+            is_rule,
+            without_nested(votes.select(from_rule)),
+            by_others,
+            true_classes,
+            unproven_share,
+        )
 
     @property
     def is_gold(self) -> BoolArray:
@@ -51,6 +63,16 @@ class VoteEvidence:
     def n_observers(self) -> IntArray:
         """The (n,) number of votes on each item, with every rule's silence as one."""
         return self.by_others.per_item + np.count_nonzero(self.is_rule)
+
+    @property
+    def is_checked(self) -> BoolArray:
+        """Mark the items on which a vote can be compared with another, or with the true class."""
+        return (self.n_observers > 1) | self.is_gold
+
+    @property
+    def has_checked_votes(self) -> bool:
+        """Whether such items are enough to measure the noise without any features."""
+        return bool(self.is_checked.sum() >= MIN_CLASS_SIZE * self.votes.n_classes)
 
     def with_facts(self, proba: FloatArray) -> FloatArray:
         """Return a copy in which each gold item is certain of its class."""
@@ -82,7 +104,7 @@ def fit_votes(
     fit = _run_em(evidence, annotators, rules.as_independent(), proba, scores)
     if rules.are_independent(evidence.with_facts(fit.proba)):
         return fit
-    return _run_em(evidence, annotators, rules, proba, scores)
+    return _run_em(evidence, annotators, rules, proba, scores, are_dependent=True)
 
 
 def _run_em(
@@ -91,10 +113,14 @@ def _run_em(
     rules: RuleModel,
     proba: FloatArray,
     scores: FloatArray | None,
+    are_dependent: bool = False,
 ) -> VoteFit:
-    # Without features, a lone vote says nothing of its annotator, and would only let EM drift.
+    # A lone vote says nothing of its annotator, and would only let EM drift. Features change that
+    # if they prove the noise, or if there is nothing else to go by.
     has_vote = evidence.votes.per_item > 0
-    is_counted = (evidence.n_observers > 1) | evidence.is_gold | (scores is not None)
+    is_counted = evidence.is_checked
+    if scores is not None and (evidence.unproven_share < 1 or not evidence.has_checked_votes):
+        is_counted = np.ones_like(is_counted)
     uncounted_sizes = (has_vote & ~is_counted) @ proba
     counted = proba * is_counted[:, None]
 
@@ -121,15 +147,31 @@ def _run_em(
     # The start was blurred, and so favoured too weak a shrinkage.
     from_rules = rules.log_likelihood(counted)
     annotators = annotators.with_best_shrinkage(counted, log_prior + from_rules)
-    log_likelihood = annotators.left_out_log_likelihood(counted) + from_rules
+    from_others = annotators.left_out_log_likelihood(counted)
     n_votes, correlation = evidence.votes.per_item, error_correlation(annotators, counted)
+    log_shares = log_class_shares(counted)
+    if are_dependent:
+        from_rules = hedge_rules(
+            from_rules,
+            log_shares,
+            evidence.votes.select(evidence.is_rule[evidence.votes.annotators]),
+        )
+
+    def with_shared_errors(value: float) -> FloatArray:
+        discounted = discount(from_others, n_votes, value)
+        hedged = hedge_annotators(discounted, log_shares, evidence.by_others, correlation)
+        return hedged + discount(from_rules, n_votes, value)
+
     if scores is not None:
-        log_prior = calibrate_prior(scores, discount(log_likelihood, n_votes, correlation))
+        log_prior = calibrate_prior(scores, with_shared_errors(correlation))
     log_prior = np.broadcast_to(log_prior, proba.shape)
-    correlation = correlation_from_gold(
-        log_likelihood, log_prior, n_votes, evidence.true_classes, correlation
+    by_gold = correlation_from_gold(
+        from_others + from_rules, log_prior, n_votes, evidence.true_classes, correlation
     )
-    proba = softmax(log_prior + discount(log_likelihood, n_votes, correlation))
+    proba = softmax(log_prior + with_shared_errors(by_gold))
+    if scores is not None and not evidence.has_checked_votes:
+        is_lone = has_vote & ~evidence.is_checked
+        proba = keep_lone_votes(proba, evidence.votes, is_lone, evidence.unproven_share)
     return VoteFit(proba, np.exp(log_prior), annotators.n_pseudo)
 
 

@@ -1,5 +1,6 @@
 """Rules: annotators who vote for one class only, so that all their evidence is in when they do."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -83,9 +84,20 @@ class RuleModel:
         return replace(self, dispersions=np.ones_like(self.dispersions))
 
     def are_independent(self, proba: FloatArray) -> bool:
-        """Whether the classes in ``proba`` explain how often the rules fire together."""
+        """Whether the classes in ``proba`` explain how often the rules fire together.
+
+        Rules with one label are also tested by themselves, as the others would dilute an excess.
+        """
+        labels, excess, n_pairs = self.votes.pairs.labels, 0.0, 0
+        for block, z_scores in _excess_firing(self.votes, proba):
+            is_alike = labels[block, None] == labels
+            excess += (np.maximum(z_scores[is_alike], 0) ** 2).sum()
+            n_pairs += is_alike.sum() - len(is_alike)
         dispersions = _dispersions(self.votes, proba)
-        return bool(dispersions.sum() <= RULE_MAX_DISPERSION * len(dispersions))
+        return bool(
+            dispersions.sum() <= RULE_MAX_DISPERSION * len(dispersions)
+            and excess <= RULE_MAX_DISPERSION * n_pairs
+        )
 
     def log_likelihood(self, proba: FloatArray) -> FloatArray:
         """Fit f to ``proba``, and return the (n, K) log chance of the rules that fired or not."""
@@ -101,20 +113,26 @@ class RuleModel:
         return all_silent + fired @ (np.log(per_trial) - log_silence)
 
 
-def _dispersions(votes: Votes, proba: FloatArray) -> FloatArray:
-    """Return each rule's mean chi-squared against independence from the other rules.
+def _excess_firing(votes: Votes, proba: FloatArray) -> Iterator[tuple[slice, FloatArray]]:
+    """Yield blocks of the (p, p) z scores of how often two rules fire together. The diagonal is 0.
 
-    For two rules, that compares the items on which both fire with ``Σ_c n_c f[r, c] f[s, c]``.
+    Independent rules would do so on ``Σ_c n_c f[r, c] f[s, c]`` items.
     """
     fired, class_sizes = votes.pairs.by_item.tocsc(), proba.sum(axis=0)
     chances = fired.T @ proba / class_sizes
     variances = chances * (1 - chances)
-    n_rules = len(chances)
-    sums = np.zeros(n_rules)
-    for block in row_blocks(n_rules, n_rules):
+    for block in row_blocks(len(chances), len(chances)):
         observed = (fired[:, block].T @ fired).toarray()
         expected = (chances[block] * class_sizes) @ chances.T
         variance = (variances[block] * class_sizes) @ variances.T
-        chi_squared = (observed - expected) ** 2 / (variance + 1)
-        sums[block] = chi_squared.sum(axis=1) - chi_squared[:, block].diagonal()
-    return np.maximum(sums / max(n_rules - 1, 1), 1)
+        z_scores = (observed - expected) / np.sqrt(variance + 1)
+        np.fill_diagonal(z_scores[:, block], 0)
+        yield block, z_scores
+
+
+def _dispersions(votes: Votes, proba: FloatArray) -> FloatArray:
+    """Return each rule's mean chi-squared against independence from the other rules."""
+    sums = np.zeros(len(votes.pairs.labels))
+    for block, z_scores in _excess_firing(votes, proba):
+        sums[block] = (z_scores**2).sum(axis=1)
+    return np.maximum(sums / max(len(sums) - 1, 1), 1)

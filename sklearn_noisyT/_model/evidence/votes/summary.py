@@ -7,13 +7,11 @@ import numpy as np
 from ...._labels.matrices import transition_from_counts
 from ...._labels.votes import Votes
 from ...._utils.algebra import normalize_rows
-from ...._utils.memory import available_memory, describe_size
-from ...._utils.messages import first_few, warn_caller
+from ...._utils.messages import first_few
 from ...._utils.typing import BoolArray, FloatArray, IntArray
 from ...diagnostics import MIN_CLASS_SIZE, is_informative, matrix_doubts, signal_strength
 from .annotators import AnnotatorModel
 from .em import VoteEvidence
-from .rules import find_rules
 
 NO_AGREEMENT = "The votes on an item agree little or no more often than by chance."
 
@@ -22,24 +20,6 @@ def fitted_annotators(votes: Votes, proba: FloatArray, n_pseudo: float) -> Annot
     """Shrink at least as much as for a source, so that a vote or two never look like a pattern."""
     model = AnnotatorModel.pool(votes, votes.counts(proba))
     return replace(model, n_pseudo=max(n_pseudo, model.n_pseudo))
-
-
-def annotator_matrices(model: AnnotatorModel, proba: FloatArray) -> FloatArray | None:
-    """Return the (n_annotators, K, K) matrices, unless they don't fit in memory."""
-    votes = model.votes
-    n_bytes = 8 * votes.n_annotators * votes.n_classes**2
-    if n_bytes > available_memory() / 2:
-        warn_caller(
-            f"annotator_transition_matrices is None, as it would take {describe_size(n_bytes)}. "
-            "All other results are complete."
-        )
-        return None
-    matrices = model.matrices(model.count(proba))
-    # When a rule votes, its label is certain.
-    pairs = votes.pairs
-    is_rule = find_rules(votes)[pairs.annotators]
-    matrices[pairs.annotators[is_rule]] = np.eye(votes.n_classes)[pairs.labels[is_rule], None]
-    return matrices
 
 
 def plausible_range(votes: Votes) -> tuple[float, float]:
@@ -80,7 +60,7 @@ def find_vote_doubts(
     n_gold = np.bincount(evidence.true_classes[evidence.is_gold], minlength=len(classes))
     if not has_scores and n_gold.sum() < MIN_CLASS_SIZE:
         signal = (
-            _avoidance(evidence.by_rules)
+            _coherence(evidence.by_rules)
             if evidence.is_mostly_rules
             else _agreement(evidence.by_others)
         )
@@ -116,9 +96,17 @@ def _agreement(votes: Votes) -> float:
     return signal_strength(normalize_rows(others), votes.labels)
 
 
-def _avoidance(votes: Votes) -> float:
-    """Return by how many standard errors rules for different labels fire on different items."""
-    tallies = votes.tallies().toarray()
+def _coherence(votes: Votes) -> float:
+    """Return by how many standard errors rules for different labels fire on different items.
+
+    If only the rules of one label vary, as beside a default, they must fire together instead.
+    """
+    tallies, pairs = votes.tallies().toarray(), votes.pairs
     tallies -= tallies.mean(axis=0)
-    products = tallies.sum(axis=1) ** 2 - (tallies**2).sum(axis=1)
-    return float(-products.sum() / np.sqrt((products**2).sum() + 1e-12))
+    if np.count_nonzero(tallies.any(axis=0)) > 1:
+        products = (tallies**2).sum(axis=1) - tallies.sum(axis=1) ** 2
+    else:
+        shares = pairs.by_item.sum(axis=0) / votes.n_items
+        squares = pairs.by_item @ (1 - 2 * shares) + shares @ shares
+        products = tallies.sum(axis=1) ** 2 - squares
+    return float(products.sum() / np.sqrt((products**2).sum() + 1e-12))

@@ -1,0 +1,257 @@
+"""Leaving out the columns that give the label away, and so would vouch for every wrong one.
+
+Such a column predicts the labels, and contradicts next to none. So does an honest column where the
+labels are clean. The two are told apart by the column's kind, or else by the other columns.
+"""
+
+import re
+from collections.abc import Sequence
+from functools import cache
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from .._inputs.encoding import Encoding
+from .._inputs.tables import Column, as_leaks, as_numbers, as_table, encode_table
+from .._labels import NO_LABEL
+from .._model.results import noise_rate, noise_rate_range
+from .._utils.execution import no_progress
+from .._utils.messages import first_few, warn_caller
+from .._utils.typing import ArrayLike, BoolArray, FloatArray, IntArray
+from ..exceptions import UnreliableEstimateWarning
+from .inputs import Inputs
+from .refined import ScoreSettings, estimate_refined
+from .training_set import make_training_set
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_SAMPLE_ROWS, _ROWS_PER_CLASS = 5000, 20
+_MIN_ROWS = 20
+_FEW, _NEXT_TO_NONE = 0.02, 0.002  # shares of the labels
+_MAX_CHANGES = 0.25  # of those that a random order has
+_CLOSE_KAPPA = 0.6  # which a copy of the labels has if about a fifth of it is random
+_TIME_NAME = re.compile(r"(?i)timestamp|epoch|created|updated|saved|modified|[_ ]at$")
+
+
+class Leaks(NamedTuple):
+    """Positions of a table's columns."""
+
+    certain: Sequence[int] = ()
+    possible: Sequence[int] = ()  # which agree with nearly every label, and may be honest
+    rough: Sequence[int] = ()  # which agree with most labels, though the others prove some wrong
+    noise_without_rough: float = 0.0
+
+    def doubts(self, names: Sequence[object], advice: str) -> list[str]:
+        """Return a warning's text for each kind that is not certain."""
+        ending = f"If they were derived from the labels, they hide the wrong ones: {advice}."
+        doubts = []
+        if self.possible:
+            named = first_few([names[index] for index in self.possible], 10)
+            doubts.append(f"The columns {named} agree with nearly every label. {ending}")
+        if self.rough:
+            named = first_few([names[index] for index in self.rough], 10)
+            doubts.append(
+                f"Without the columns {named}, at least {self.noise_without_rough:.0%} of the "
+                f"labels look wrong. {ending}"
+            )
+        return doubts
+
+    def as_possible(self) -> "Leaks":
+        """For where the certain ones have to stay."""
+        return self._replace(certain=(), possible=[*self.certain, *self.possible])
+
+
+class _Column(NamedTuple):
+    position: int
+    values: FloatArray  # of the sample's rows; a category's are its codes
+    tells_time: bool  # whether it may record when a row was labelled
+
+
+def _follows_the_rows(values: FloatArray) -> bool:
+    steps = np.sign(np.diff(values[~np.isnan(values)]))
+    n_steps = np.count_nonzero(steps)
+    return bool(n_steps >= _MIN_ROWS and abs(steps.sum()) > 0.9 * n_steps)
+
+
+def _readings(values: FloatArray, labels: IntArray) -> list[tuple[FloatArray, IntArray]]:
+    """A missing cell may be a gap in a leak, or be the leak, as a date of cancellation is."""
+    is_known = ~np.isnan(values)
+    readings = [(np.nan_to_num(values, nan=np.inf), labels)]
+    if len(values) / 2 < is_known.sum() < len(values):
+        readings.append((values[is_known], labels[is_known]))
+    return readings
+
+
+def _value_by_class(column: _Column, labels: IntArray, tolerance: float) -> FloatArray | None:
+    """Return the (K,) values of a column that is a function of the label, or None."""
+    import pandas as pd
+
+    n_classes = labels.max() + 1
+    for values, known in _readings(column.values, labels):
+        if len(np.unique(values)) <= 2 * n_classes + 2:
+            usual = pd.Series(values).groupby(known).quantile(0.5, interpolation="lower")
+            by_class = usual.reindex(range(n_classes)).to_numpy()
+            if usual.nunique() > 1 and np.mean(by_class[known] != values) <= tolerance:
+                return by_class
+    return None
+
+
+def _isolated_classes(column: _Column, labels: IntArray, tolerance: float) -> BoolArray:
+    """Mark the classes whose labels form runs when sorted by the column, with no odd one out."""
+    n_classes = labels.max() + 1
+    is_isolated = np.zeros(n_classes, dtype=bool)
+
+    def count(*classes: IntArray) -> IntArray:
+        return np.bincount(np.concatenate(classes), minlength=n_classes)
+
+    for values, known in _readings(column.values, labels):
+        ordered, sizes = known[np.argsort(values, kind="stable")], count(known)
+        before, own, after = ordered[:-2], ordered[1:-1], ordered[2:]
+        changes, is_odd = own != after, (before == after) & (own != after)
+        n_changes, n_odd = count(own[changes], after[changes]), count(own[is_odd], after[is_odd])
+        by_chance = 2 * sizes * (1 - sizes / len(known))
+        is_isolated |= (n_changes < _MAX_CHANGES * by_chance) & (n_odd <= tolerance * sizes)
+    return is_isolated
+
+
+def _share_isolated(column: _Column, labels: IntArray, tolerance: float) -> float:
+    return float(_isolated_classes(column, labels, tolerance)[labels].mean())
+
+
+def _is_suspect(column: _Column, labels: IntArray) -> bool:
+    """A few rows of a rare class may lie together by chance."""
+    return (
+        _share_isolated(column, labels, _FEW) * len(labels) >= _MIN_ROWS / 2
+        or _value_by_class(column, labels, _FEW) is not None
+    )
+
+
+def _is_close(column: _Column, labels: IntArray) -> bool:
+    """Whether rows that are adjacent in the column mostly share their label, by Cohen's kappa."""
+    ordered = labels[np.argsort(column.values, kind="stable")]
+    by_chance = np.sum((np.bincount(labels) / len(labels)) ** 2)
+    return np.mean(ordered[1:] == ordered[:-1]) - by_chance > _CLOSE_KAPPA * (1 - by_chance)
+
+
+def _certain_leaks(suspects: list[_Column], labels: IntArray) -> list[int]:
+    """Return the times that separate classes, and the columns that together encode the label."""
+    import pandas as pd
+
+    times = [
+        c.position for c in suspects if c.tells_time and _share_isolated(c, labels, _NEXT_TO_NONE)
+    ]
+    found = {c.position: _value_by_class(c, labels, _NEXT_TO_NONE) for c in suspects}
+    codes = {position: values for position, values in found.items() if values is not None}
+    n_told_apart = (
+        len(pd.DataFrame(codes).iloc[np.unique(labels)].drop_duplicates()) if codes else 0
+    )
+    is_copy = n_told_apart >= 0.9 * len(np.unique(labels))
+    return list(dict.fromkeys([*times, *(codes if is_copy else ())]))
+
+
+class _Trials:
+    """Fits to a sample of the rows, each without some of the columns."""
+
+    def __init__(self, sample: "pd.DataFrame", columns: list[Column], labels: IntArray) -> None:
+        self.sample, self.columns = sample, columns
+        self.classes, self.labels = np.unique(labels, return_inverse=True)
+        self.without = cache(self._without)
+
+    def _without(self, *positions: int) -> tuple[float, float]:
+        """Return the estimate, and the least noise that the other columns show."""
+        X = encode_table(self.sample, as_leaks(self.columns, positions))
+        if not X.shape[1]:
+            return 0, 0
+        rng, size = np.random.default_rng(0), len(X)
+        with no_progress():
+            data = make_training_set(
+                Inputs(X, X, None, []), self.labels, len(self.classes), rng, reference_size=size
+            )
+            estimate = estimate_refined(data.rows, data.order, ScoreSettings(), rng, size)
+        state = estimate.first_state(self.classes, data.rows)
+        return noise_rate(state), noise_rate_range(state)[0]
+
+    def hide_noise(self, tested: list[int], leaks: list[int]) -> bool:
+        """Whether the other columns prove more noise than is found with these. No leak is used."""
+        least = self.without(*leaks, *tested)[1] if tested else 0
+        return least > _FEW and least > self.without(*leaks)[0] + _FEW
+
+    def may_hide_noise(self, tested: list[int], leaks: list[int]) -> bool:
+        return self.without(*leaks, *tested)[0] > self.without(*leaks)[0] + _FEW
+
+
+def _screen(
+    table: "pd.DataFrame", columns: dict[int, Column], rows: IntArray, labels: IntArray
+) -> tuple[list[_Column], list[int]]:
+    """Return the columns that agree with nearly every label, and those that agree with most."""
+    suspects, close = [], []
+    for position, described in columns.items():
+        cells = table.iloc[:, position]
+        column = _Column(position, as_numbers(cells.iloc[rows], described), tells_time=False)
+        if _is_suspect(column, labels):
+            tells_time = (
+                described["kind"] == "date"
+                or bool(_TIME_NAME.search(str(cells.name)))
+                or (
+                    described["kind"] == "number"
+                    and _follows_the_rows(as_numbers(cells, described))
+                )
+            )
+            suspects.append(column._replace(tells_time=tells_time))
+        elif _is_close(column, labels):
+            close.append(position)
+    return suspects, close
+
+
+def find_leaks(
+    table: "pd.DataFrame",
+    columns: list[Column],
+    labels: IntArray,
+    positions: Sequence[int] | None = None,
+) -> Leaks:
+    """Search the columns at ``positions``, or all. ``labels`` are codes, or ``NO_LABEL``."""
+    labeled = np.flatnonzero(labels != NO_LABEL)
+    size = max(_SAMPLE_ROWS, _ROWS_PER_CLASS * (labels.max() + 1))
+    rows = np.random.default_rng(0).permutation(labeled)[:size]
+    labels = labels[rows]
+    if len(rows) < _MIN_ROWS or not np.ptp(labels):
+        return Leaks()
+    positions = range(len(columns)) if positions is None else positions
+    searched = {index: columns[index] for index in positions if columns[index]["kind"] != "ignored"}
+    suspects, close = _screen(table, searched, rows, labels)
+    if not suspects and not close:
+        return Leaks()
+    trials = _Trials(table.iloc[rows], columns, labels)
+
+    leaks, possible = _certain_leaks(suspects, labels), []
+    suspects = [column for column in suspects if column.position not in leaks]
+    tested = [column.position for column in suspects]
+    decisive = [c.position for c in suspects if _share_isolated(c, labels, _FEW) > 0.9]
+    # A close column may be all that shows the noise, or may itself hide it.
+    if tested and (trials.hide_noise(tested, leaks) or trials.hide_noise(tested + close, leaks)):
+        leaks += tested
+    elif decisive and trials.may_hide_noise(tested, leaks):
+        possible = decisive
+    if trials.hide_noise(close, leaks):
+        return Leaks(leaks, possible, close, trials.without(*leaks, *close)[1])
+    return Leaks(leaks, possible)
+
+
+def without_leaks(X: ArrayLike, encoding: Encoding, labels: IntArray) -> Encoding:
+    """Return an encoding without the columns of a DataFrame that give the label away, and warn."""
+    table, columns = as_table(X), encoding["columns"]
+    if table is None or columns is None:
+        return encoding
+    leaks, names = find_leaks(table, columns, labels), table.columns.tolist()
+    if len(leaks.certain) == sum(column["kind"] != "ignored" for column in columns):
+        leaks = leaks.as_possible()
+    for doubt in leaks.doubts(names, "drop them from X"):
+        warn_caller(doubt, UnreliableEstimateWarning)
+    if not leaks.certain:
+        return encoding
+    warn_caller(
+        f"The columns {first_few([names[index] for index in leaks.certain], 10)} of X give the "
+        "label away, so the noise was estimated without them. Keep them from any model too."
+    )
+    return encoding | {"columns": as_leaks(columns, leaks.certain)}
