@@ -11,7 +11,7 @@ from sklearn.metrics import average_precision_score, f1_score, log_loss
 from sklearn.preprocessing import scale
 
 from common import Case, cases, cleanlab_matrix, run_parts
-from sklearn_noisyT import HOCTransitionEstimator, NoiseCorrectedClassifier, noise
+from sklearn_noisyT import Audit, HOCTransitionEstimator, NoiseCorrectedClassifier, noise
 
 FIGURE = Path(__file__).parents[2] / "doc" / "images" / "reliability.png"
 
@@ -56,6 +56,16 @@ def classify(folder: Path) -> None:
             loss,
             min(peer["log_loss"].values()),
         )
+
+
+def unchecked(folder: Path) -> None:
+    """The share of wrong labels before and after an audit without answers, on 10,000 rows."""
+    print("case,given,after the audit,if every suggestion were taken")
+    for case in cases(folder):
+        rows = np.random.default_rng(0).permutation(len(case.y))[:10_000]
+        audit, true = Audit(case.X[rows], case.y[rows]), case.data["y_true"][rows]
+        candidates = case.y[rows], audit.labels, audit.estimator.suggested_labels_
+        show(case.name, *(np.mean(labels != true) for labels in candidates))
 
 
 def new_rows(folder: Path) -> None:
@@ -158,5 +168,5 @@ def tables(_folder: Path) -> None:
 if __name__ == "__main__":
     run_parts(
         __doc__,
-        [estimate, classify, new_rows, weak_features, search, reliability, tables],
+        [estimate, classify, unchecked, new_rows, weak_features, search, reliability, tables],
     )

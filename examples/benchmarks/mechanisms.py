@@ -1,6 +1,6 @@
 """Switch off each mechanism of the default fit in turn, and show how the matrix error changes.
 
-python examples/benchmarks/mechanisms.py DATA
+python examples/benchmarks/mechanisms.py DATA [--only NAME ...]
 
 The first three columns are ratios to the default's error, as geometric means over the cases of
 DATA. Then comes the generated case that suffers most. The first rows only change the seed.
@@ -109,6 +109,13 @@ def generated(seed: int) -> Iterator[tuple[str, np.ndarray, np.ndarray, np.ndarr
     X = centres[true] + rng.standard_normal((4000, 128))
     yield "pairs of like classes", X, true, noise.flip_symmetric(true, 0.3, random_state=seed), {}
 
+    own = np.random.default_rng([seed, 2])
+    X = own.standard_normal((3000, 10))
+    yield flipped("a sphere", X, ((X**2).sum(axis=1) > 9.34).astype(int))
+    true = own.integers(2, size=3000)
+    X = own.standard_normal((3000, 50)) + 1.5 * np.eye(50)[true]
+    yield "weak features", X, true, noise.flip_symmetric(true, 0.4, random_state=seed), {}
+
     X, true = load_digits(return_X_y=True)
     y = noise.flip_pairs(true, 0.3, random_state=seed)
     proba = cross_val_predict(LogisticRegression(max_iter=500), X / 16, y, method="predict_proba")
@@ -147,8 +154,10 @@ def ratio(error: float, default: float) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    folder = parser.parse_args().data
-    runs = [(None, seed) for seed in range(N_SEEDS)] + [(name, 0) for name in switches()]
+    parser.add_argument("--only", nargs="+", choices=switches(), metavar="NAME")
+    arguments = parser.parse_args()
+    folder, seeds = arguments.data, range(1 if arguments.only else N_SEEDS)
+    runs = [(None, seed) for seed in seeds] + [(name, 0) for name in arguments.only or switches()]
     results = Parallel(-1, return_as="generator")(delayed(measure)(folder, *run) for run in runs)
     default, default_generated, default_seconds = next(results)
 

@@ -77,6 +77,53 @@ def honesty(folder: Path) -> None:
         show(name, 100 * excess.mean(), 100 * np.mean(with_gold), f"{error:.3f}", 100 * rate_error)
 
 
+def keyword_rules(seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the votes of rules that each look for a few words, which others may share too."""
+    rng, n_words = np.random.default_rng(seed), 150
+    n_classes, n_items = rng.choice([2, 2, 3, 4, 6]), rng.choice([1000, 3000])
+    y = rng.choice(n_classes, n_items, p=rng.dirichlet(np.full(n_classes, rng.choice([3, 20]))))
+    # Each class has some topics. A word is commonest in one topic, and next in that topic's class.
+    per_class = rng.choice([1, 3, 6])
+    topics, all_topics = (
+        y * per_class + rng.integers(per_class, size=n_items),
+        np.arange(n_classes * per_class),
+    )
+    base, own = rng.lognormal(-5.5, 0.8, n_words), rng.integers(len(all_topics), size=n_words)
+    lift = rng.lognormal(rng.choice([2.3, 3]), 0.6, n_words)
+    in_class = np.where(own // per_class == all_topics[:, None] // per_class, lift**0.5, 1)
+    rates = base * np.where(own == all_topics[:, None], lift * per_class**0.7, in_class)
+    lengths = rng.lognormal(0, rng.choice([0, 0.6]), n_items)
+    has_word = rng.random((n_items, n_words)) < 1 - np.exp(-rates[topics] * lengths[:, None])
+
+    n_more = rng.choice([8, 15, 30]) - n_classes
+    more = rng.choice(n_classes, n_more, p=rng.dirichlet(np.full(n_classes, 3)))
+    n_known, columns = rng.choice([8, 20, 100]), []
+    for label in [*range(n_classes), *more]:
+        known = np.flatnonzero(own // per_class == label)[:n_known]
+        words = rng.choice(known, min(len(known), rng.integers(1, 7)), replace=False)
+        if rng.random() < 0.25:
+            words = np.append(words, rng.integers(n_words))
+        columns.append(np.where(has_word[:, words].any(axis=1), label, -1))
+    votes = np.column_stack(columns)
+    is_kept = (votes >= 0).any(axis=1) | (rng.random() >= 0.5)  # half keep the items with no vote
+    return votes[is_kept], y[is_kept]
+
+
+def rules(_folder: Path) -> None:
+    """Points of accuracy over the majority, whose ties are shared, on generated rule sets."""
+    gains, excesses = [], []
+    for seed in range(100, 200):  # the first seeds were used in development
+        votes, y = keyword_rules(seed)
+        tallies = (votes[:, :, None] == np.arange(y.max() + 1)).sum(axis=1)
+        is_top = tallies == tallies.max(axis=1, keepdims=True)
+        majority = is_top[np.arange(len(y)), y] / is_top.sum(axis=1)
+        found = consensus(votes)
+        gains.append(100 * np.mean((found.labels == y) - majority))
+        excesses.append(100 * np.mean(found.posterior.max(axis=1) - (found.labels == y)))
+    show("mean gain", "least gain", "sets over a point behind", "mean excess of confidence")
+    show(np.mean(gains), min(gains), np.sum(np.array(gains) < -1), np.mean(excesses))
+
+
 def relabel(folder: Path) -> None:
     """Hide all but three votes an item, or one with features. Then show one more on a fifth."""
     show("set", "before", "random order", "relabel_order")
@@ -158,4 +205,4 @@ if __name__ == "__main__":
     if sys.argv[1:2] == ["--time"]:
         time_one(sys.argv[2], int(sys.argv[3]))
     else:
-        run_parts(__doc__, [accuracy, honesty, relabel, training, speed])
+        run_parts(__doc__, [accuracy, honesty, rules, relabel, training, speed])

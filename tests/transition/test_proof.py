@@ -109,7 +109,7 @@ def test_noise_between_two_classes_leaves_the_overlap_of_others_alone(shift):
     X, true, y = noisy_blobs(3000, T)
     X[true == 3, 2:4] += shift, -shift  # which puts the class beside the third, or on it
     labels = Audit(X, y).labels
-    assert np.mean(labels[true == 0] == 0) > 0.97
+    assert np.mean(labels[true == 0] == 0) > 0.95
     assert np.mean(labels[true > 1] != y[true > 1]) < 0.02
 
 

@@ -155,6 +155,10 @@ def _hash_data_and_settings(task: FitTask, reader: BatchReader) -> str:
         digest.update(class_proba.astype("<f8").tobytes())
     if (sources := task.estimated_noise.fit_params.get("sources")) is not None:
         digest.update(encode_ids(sources, "sources", len(task.labels))[1].astype("<f8").tobytes())
+    if (groups := task.estimated_noise.fit_params.get("groups")) is not None:
+        digest.update(
+            b"groups" + encode_ids(groups, "groups", len(task.labels))[1].astype("<f8").tobytes()
+        )
     targets = task.estimated_noise.targets
     if (review := targets.review) is not None:
         for per_row in (targets.given, review.true_classes, review.chances):
