@@ -87,7 +87,13 @@ class RuleModel:
         """Whether the classes in ``proba`` explain how often the rules fire together.
 
         Rules with one label are also tested by themselves, as the others would dilute an excess.
+        And EM may explain an excess away by changing what a class means, which shows as a rule that
+        fires more on another class than on its own.
         """
+        chances = self.votes.pairs.by_item.T @ proba / proba.sum(axis=0)
+        own = chances[np.arange(len(chances)), self.votes.pairs.labels]
+        if (own < chances.max(axis=1) - 1e-6).any():
+            return False
         labels, excess, n_pairs = self.votes.pairs.labels, 0.0, 0
         for block, z_scores in _excess_firing(self.votes, proba):
             is_alike = labels[block, None] == labels
