@@ -116,6 +116,7 @@ def fit_noise(
         class_proba=rows["class_proba"],
         posterior=rows["posterior"],
         estimator=estimator,
+        label_groups=rows.get("label_groups"),
         may_be_chance=rows.get("may_be_chance", False),
     )
     if "matrices" not in rows:

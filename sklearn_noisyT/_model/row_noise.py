@@ -33,6 +33,7 @@ class RowNoise:
     class_proba: "HostMatrix | None" = None  # (n, K): without the row's own label
     posterior: "HostMatrix | None" = None  # (n, K): with it
     estimator: BaseEstimator | None = None  # the fitted estimator that all this came from
+    label_groups: IntArray | None = None  # (n,): the rows that it found to share one label
     may_be_chance: bool = False  # whether right labels of an uncertain outcome would look the same
     # (n,): such a row has its true class in ``labels``, and so the identity for its matrix.
     is_verified: BoolArray | None = None

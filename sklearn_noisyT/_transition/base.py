@@ -435,6 +435,7 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
         rows = TrainingRows(
             class_proba=class_proba,
             posterior=posterior.candidates.to_matrix(posterior.proba),
+            label_groups=fit.state.groups,
             may_be_chance=fit.estimate.proof.may_be_chance,
         )
         if self._field is not None:

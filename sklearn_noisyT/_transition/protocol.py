@@ -6,7 +6,7 @@ that an estimator already has. This package's own estimators use them too.
 
 from typing import NotRequired, Protocol, Self, TypedDict
 
-from .._utils.typing import ArrayLike, FloatArray, HostMatrix, RowFunction
+from .._utils.typing import ArrayLike, FloatArray, HostMatrix, IntArray, RowFunction
 
 
 class TransitionEstimator(Protocol):
@@ -30,6 +30,8 @@ class TrainingRows(TypedDict):
     matrices: NotRequired[RowFunction]
     # (n, K): (T(x_i) - T)[:, label_i]. It saves making whole matrices.
     column_offsets: NotRequired[HostMatrix]
+    # (n,): from 0, a number that copies and near-copies share. They are then held out together.
+    label_groups: NotRequired[IntArray]
     # Whether right labels of an uncertain outcome would look the same. The default then backs off.
     may_be_chance: NotRequired[bool]
 

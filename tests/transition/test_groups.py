@@ -146,6 +146,12 @@ def test_the_classifier_holds_groups_out(backbone):
         assert model.fit(X, y, groups=GROUPS).score(test.X, test.true) > alone + 0.05
 
 
+@pytest.mark.parametrize("jitter", [0, 0.2])
+def test_the_classifier_holds_copies_out_together(jitter):
+    (X, _, y), test = repeated(400, 5, jitter, 200)[0], noisy_blobs(500, n_features=200, seed=1)
+    assert NoiseCorrectedClassifier(random_state=0).fit(X, y).score(test.X, test.true) > 0.98
+
+
 def test_an_audit_takes_groups_or_their_column(run):
     X, true, y = PATIENTS
     audit = Audit(X, y, groups=GROUPS)

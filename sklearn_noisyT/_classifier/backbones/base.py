@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import BaseEstimator
 
+from ..._features.duplicates import merge_groups
 from ..._model.row_noise import RowNoise
 from ..._utils.arrays import is_dataset
 from ..._utils.typing import ArrayLike, BoolArray, FloatArray, IntArray, Matrix, RowFunction
@@ -43,6 +44,13 @@ class FitTask:
     @property
     def source(self) -> FixedNoise | EstimatedNoise:
         return self.estimated_noise if self.given_noise is None else FixedNoise(self.given_noise)
+
+    def shuffled_groups(self, noise: RowNoise) -> IntArray:
+        """Return a random number for each row's group. A held-out copy would reward memorising."""
+        groups = self.groups
+        if noise.label_groups is not None:
+            groups = merge_groups(groups, noise.label_groups)
+        return self.rng.permutation(groups.max() + 1)[groups]
 
 
 @dataclass

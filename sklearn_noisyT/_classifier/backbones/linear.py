@@ -50,7 +50,7 @@ class LinearBackbone(Backbone):
             "Use fewer features, as from TruncatedSVD.",
         )
         noise = task.source.estimate(X, task.prefer_local)
-        shuffled_groups = task.rng.permutation(task.groups.max() + 1)[task.groups]
+        shuffled_groups = task.shuffled_groups(noise)
         device = work_device("auto", check_device(self.device, X))
         with execution_context(self.n_jobs, self.verbose, device):
             solution = self._solve(task, noise, shuffled_groups)
@@ -65,9 +65,7 @@ class LinearBackbone(Backbone):
 
     def _solve(self, task: FitTask, noise: RowNoise, shuffled_groups: IntArray) -> LinearSolution:
         solver = LinearSolver(task.X, task.sample_weight, task.rng)
-        # Overconfidence costs far more than timidity, and noise that is not there causes it.
-        columns = noise.proven_columns if task.is_cautious else noise.columns
-        validation = Validation(shuffled_groups, columns)
+        validation = Validation(shuffled_groups, noise.columns)
         if self.correction in ("none", "backward"):
             # Both are convex. With no correction, T is the identity.
             loss = LinearLoss(task.n_classes, soft_labels=noise.unmixed_labels())
@@ -118,7 +116,11 @@ class LinearBackbone(Backbone):
 
         corrected = choose_penalty(solver, loss, validation, start_loss)
         search = PenaltySearch(solver, plain_loss, plain_validation)
-        corrected_losses = search.judge(corrected.logits, noise.columns).row_losses
+        corrected_losses = corrected.held_out.row_losses
+        # Its probabilities are only as sharp as the proven noise warrants.
+        corrected = corrected._replace(
+            held_out=search.judge(corrected.logits, noise.proven_columns)
+        )
         plain = search.trial(corrected.position, corrected.parameters)
         # A plain model that is clearly behind at the same penalty is not worth a search.
         if not is_clearly_greater(plain.held_out.row_losses, corrected_losses):

@@ -170,7 +170,7 @@ def _correction_harms(
     Timid probabilities can have a fair likelihood and still favour the wrong class, so the
     backward-corrected error rates are compared too.
     """
-    folds = fold_numbers(task.rng.permutation(task.groups.max() + 1)[task.groups])
+    folds = fold_numbers(task.shuffled_groups(noise))
     held_out, kept = np.flatnonzero(folds == 0), np.flatnonzero(folds != 0)
     if len(held_out) < TRIAL_MIN_ROWS or len(np.unique(task.labels[kept])) < task.n_classes:
         return False
