@@ -170,7 +170,8 @@ def _overlap_suffices(
 
 
 def _lie_apart(scores: FloatArray, classes: IntArray) -> bool:
-    if not 1 < len(np.unique(classes)) < len(classes):
+    # The discriminant needs two classes, and rows that differ within a class.
+    if not 1 < len(np.unique(classes)) < len(np.unique(scores, axis=0)):
         return False
     proba = LinearDiscriminantAnalysis().fit(scores, classes).predict_proba(scores)
     return bool(1 - proba.max(axis=1).mean() < APART_MAX_DOUBT)
