@@ -1,5 +1,6 @@
 """Exact search in blocks of bounded size, with NumPy or with torch."""
 
+import math
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,11 +11,11 @@ from .._utils.blocks import device_blocks, map_blocks, row_blocks
 from .._utils.execution import current_context
 from .._utils.typing import Array, FloatArray, HostMatrix, IntArray, Matrix
 
-_POINTS_PER_CHUNK = 2**14
-_MAX_ROUGH_POINTS = 2**14 - 1
 if TYPE_CHECKING:
     from torch import Tensor
 
+_POINTS_PER_CHUNK = 2**14
+_MAX_ROUGH_POINTS = 2**14 - 1
 _N_SPARE = 16  # candidates that are kept beyond 2 k, in case half precision misranked them
 _HALF_ERROR = 1.5e-3  # the most that rounding two unit rows and their product can change it
 
@@ -49,7 +50,7 @@ def exact_neighbors(
             costs = to_dense(negated @ chunk)
             if half_norms is not None:
                 costs += half_norms[part]
-            columns = argsmallest(costs, k)
+            columns = _few_smallest(costs, k)
             if len(chunks) == 1:
                 return columns
             best_indices.append(columns + part.start)
@@ -61,12 +62,32 @@ def exact_neighbors(
     return np.vstack(map_blocks(search, blocks, title)).astype(np.int32)
 
 
+def _few_smallest(costs: FloatArray, k: int) -> IntArray:
+    """As ``argsmallest``, for (n, m) costs with m far above k.
+
+    The columns are dealt into groups. The k smallest costs lie in the k groups with the smallest
+    minima, and a minimum takes far less time than a partition.
+    """
+    n_rows, n_columns = costs.shape
+    size = math.isqrt(n_columns // (2 * k))
+    if k == 1 or size < 2:
+        return argsmallest(costs, k)
+    n_groups = n_columns // size
+    n_dealt = n_groups * size
+    minima = costs[:, :n_dealt].reshape(n_rows, size, n_groups).min(axis=1)
+    groups = np.argpartition(minima, k - 1, axis=1)[:, :k]
+    members = (groups[:, :, None] + n_groups * np.arange(size)).reshape(n_rows, -1)
+    left_over = np.tile(np.arange(n_dealt, n_columns), (n_rows, 1))
+    candidates = np.hstack([members, left_over])
+    return take_columns(candidates, argsmallest(take_columns(costs, candidates), k))
+
+
 def rough_neighbors(points: HostMatrix, queries: HostMatrix, k: int, metric: str) -> IntArray:
     """Search a few thousand points, with distances to about three digits.
 
     Positive floats sort as their bits do. A point's index takes the place of its distance's last
-    bits, so that NumPy's vectorised partition of integers does the work of ``argpartition``. With
-    the exact search in its place, the default fit on 50,000 rows takes 1.1 times as long.
+    bits, so that NumPy's vectorised partition of integers does the work of ``argpartition``. On
+    3,000 points, the exact search takes 1.5 times as long.
     """
     n_points = points.shape[0]
     if is_sparse(points) or not 1 < k < n_points <= _MAX_ROUGH_POINTS:

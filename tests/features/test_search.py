@@ -49,6 +49,13 @@ def test_so_does_the_search_on_a_gpu(metric, cuda):
     assert recall("torch", metric, 2000, cuda) >= 0.999
 
 
+@pytest.mark.parametrize(("n_points", "k"), [(7, 5), (997, 1), (997, 3), (997, 41), (1000, 5)])
+def test_exact_search_lists_the_nearest_in_order(n_points, k):
+    points = np.random.default_rng(0).normal(size=(n_points, 3))
+    expected = NearestNeighbors(n_neighbors=k).fit(points).kneighbors(points)[1]
+    assert np.array_equal(exact.exact_neighbors(points, points, k, "euclidean"), expected)
+
+
 def test_exact_search_merges_its_chunks(monkeypatch):
     monkeypatch.setattr(exact, "_POINTS_PER_CHUNK", 99)
     assert recall("exact", "euclidean", 300) == 1
