@@ -323,6 +323,15 @@ def test_weak_features_do_not_overrule_good_lone_votes(n_repeated):
     assert accuracy(found, true) > np.mean(votes[:, 0] == true) - 0.005
 
 
+def test_second_votes_on_the_doubtful_items_do_not_inflate_the_noise():
+    true, votes = crowd([0.85] * 2, 3000, 3)
+    X = np.random.default_rng(1).normal(size=(3000, 12)) + 1.6 * np.eye(12)[true]
+    order = transition_from_annotations(votes[:, :1], X=X).relabel_order
+    votes[order[600:], 1] = -1
+    found = transition_from_annotations(votes, X=X, unlabeled=[-1])
+    assert abs(found.annotator_noise_rates[0] - np.mean(votes[:, 0] != true)) < 0.04
+
+
 def test_rules_that_share_words_do_not_overturn_a_right_majority():
     rng = np.random.default_rng(0)
     true, topics = rng.integers(2, size=2000), rng.integers(3, size=2000)

@@ -97,17 +97,37 @@ def fit_votes(
     As for sources, what the annotators are shrunk towards is counted once, at the start. Left free,
     it drifts until a class stands for the hard items.
     """
+    is_lone = (evidence.votes.per_item > 0) & ~evidence.is_checked
+    # A lone vote says nothing of its annotator, and would only let EM drift. Features change that.
+    if scores is None:
+        return _fit_counting(evidence.is_checked, evidence, start, None)
+    with_all = _fit_counting(np.ones_like(is_lone), evidence, start, scores)
+    if evidence.unproven_share < 1 or not evidence.has_checked_votes or not is_lone.any():
+        return with_all
+
+    # Features that prove no noise may overstate it. So may the checked items, if they were picked
+    # for being doubtful. The fit that trusts the lone votes more is the safer one.
+    with_checked = _fit_counting(evidence.is_checked, evidence, start, scores)
+    lone_votes = evidence.votes.tallies().toarray() * is_lone[:, None]
+    return max(with_checked, with_all, key=lambda fit: np.sum(fit.proba * lone_votes))
+
+
+def _fit_counting(
+    is_counted: BoolArray, evidence: VoteEvidence, start: FloatArray, scores: FloatArray | None
+) -> VoteFit:
+    """Learn how the annotators and the rules err from the items that ``is_counted`` marks."""
     proba = evidence.with_facts(start)
     pooled_votes = evidence.votes if evidence.is_mostly_rules else evidence.by_others
     annotators = AnnotatorModel.pool(evidence.by_others, pooled_votes.counts(proba))
     rules = RuleModel.pool(evidence.by_rules, proba)
-    fit = _run_em(evidence, annotators, rules.as_independent(), proba, scores)
+    fit = _run_em(is_counted, evidence, annotators, rules.as_independent(), proba, scores)
     if rules.are_independent(evidence.with_facts(fit.proba)):
         return fit
-    return _run_em(evidence, annotators, rules, proba, scores, are_dependent=True)
+    return _run_em(is_counted, evidence, annotators, rules, proba, scores, are_dependent=True)
 
 
 def _run_em(
+    is_counted: BoolArray,
     evidence: VoteEvidence,
     annotators: AnnotatorModel,
     rules: RuleModel,
@@ -115,12 +135,7 @@ def _run_em(
     scores: FloatArray | None,
     are_dependent: bool = False,
 ) -> VoteFit:
-    # A lone vote says nothing of its annotator, and would only let EM drift. Features change that
-    # if they prove the noise, or if there is nothing else to go by.
     has_vote = evidence.votes.per_item > 0
-    is_counted = evidence.is_checked
-    if scores is not None and (evidence.unproven_share < 1 or not evidence.has_checked_votes):
-        is_counted = np.ones_like(is_counted)
     uncounted_sizes = (has_vote & ~is_counted) @ proba
     counted = proba * is_counted[:, None]
 
