@@ -23,7 +23,7 @@ from .._utils.blocks import read_columns
 from .._utils.threads import one_openmp_thread
 from .._utils.typing import BoolArray, FloatArray, IntArray, Matrix
 from .bounds import NoiseBounds, plausible_range
-from .diagnostics import MIN_CLASS_SIZE, is_clearly_greater, is_informative
+from .diagnostics import CLEAR_ERRORS, MIN_CLASS_SIZE, MIN_SIGNAL, excess_signal, is_informative
 from .posterior import ClassPosterior
 
 # Under the first of these noise rates, a correction changes next to nothing. Over the second, one
@@ -88,13 +88,16 @@ def find_proof(
     if label_proba is None or not (low > 0 or has_much_noise):
         return Proof((low, high))
     scores = linear_scores(slice(PAIR_ROWS))
-    if _overlap_suffices(scores[rows], labels[rows], predicted[rows], label_proba[rows]):
+    signal = _noise_signal(scores[rows], labels[rows], predicted[rows], label_proba[rows])
+    if signal <= CLEAR_ERRORS:
         return Proof((0.0, high), may_be_chance=has_much_noise)
 
     shares = posterior.counts(labels, np.full(len(labels), 1 / len(labels), dtype=np.float32))
     rows = slice(len(scores))
+    # A faint signal in all the rows is proof only for the pairs that have a strong one.
+    least_signal = CLEAR_ERRORS if is_informative(signal) else MIN_SIGNAL
     overlapping = _overlapping_pairs(
-        scores, labels[rows], predicted[rows], label_proba[rows], shares
+        scores, labels[rows], predicted[rows], label_proba[rows], shares, least_signal
     )
     return Proof((max(low - float(shares[overlapping].sum()), 0.0), high), overlapping=overlapping)
 
@@ -105,6 +108,7 @@ def _overlapping_pairs(
     predicted: IntArray,
     label_proba: FloatArray,
     shares: FloatArray,
+    least_signal: float,
 ) -> BoolArray:
     """Mark the pairs of classes for whose rows alone overlap suffices.
 
@@ -117,8 +121,9 @@ def _overlapping_pairs(
         rows = np.flatnonzero(np.isin(labels, pair) & np.isin(predicted, pair))
         margins, proba = np.diff(scores[rows][:, pair]), label_proba[rows][:, pair]
         own, likeliest = (np.searchsorted(pair, values[rows]) for values in (labels, predicted))
-        overlapping[*pair] = not _are_related(own, likeliest) or _overlap_suffices(
-            margins, own, likeliest, normalize_rows(proba)
+        overlapping[*pair] = (
+            not _are_related(own, likeliest)
+            or _noise_signal(margins, own, likeliest, normalize_rows(proba)) <= least_signal
         )
     return overlapping | overlapping.T
 
@@ -149,10 +154,10 @@ def _noise_if_classes_hide(posterior: ClassPosterior, labels: IntArray) -> float
     return float(np.mean(classes != labels)) if is_hiding else 0.0
 
 
-def _overlap_suffices(
+def _noise_signal(
     scores: FloatArray, labels: IntArray, predicted: IntArray, label_proba: FloatArray
-) -> bool:
-    """Whether the classes touch, and a model without noise is not clearly worse than ours.
+) -> float:
+    """Return by how many standard errors a model without noise is worse than ours.
 
     That model is a softmax regression on the linear ``scores``. Its K x K weights let a
     class lie between two others, as ordered ones do. ``predicted`` holds the likeliest classes, and
@@ -163,10 +168,9 @@ def _overlap_suffices(
         proba = model.fit(scores, labels).predict_proba(scores)
     rows = np.arange(len(labels))
     without_noise = proba[rows, np.searchsorted(model.classes_, labels)]
-    if is_clearly_greater(-np.log(without_noise + 1e-12), -np.log(label_proba[rows, labels])):
-        return False
-    # Between classes that lie far apart, both models give the same level share.
-    return not _lie_apart(scores, predicted)
+    signal = excess_signal(-np.log(without_noise + 1e-12), -np.log(label_proba[rows, labels]))
+    # Between classes that lie far apart, both models give the same level share, which is noise.
+    return np.inf if not is_informative(signal) and _lie_apart(scores, predicted) else signal
 
 
 def _lie_apart(scores: FloatArray, classes: IntArray) -> bool:

@@ -8,8 +8,8 @@ from .._utils.messages import first_few
 from .._utils.typing import BoolArray, FloatArray, IntArray
 from .posterior import ClassPosterior
 
-# The standard errors above chance at which the features count as informative. By judgement:
-# shuffled labels should next to never pass.
+# The standard errors above chance at which the features count as informative, and noise as proven.
+# By judgement: chance should next to never pass.
 MIN_SIGNAL = 3.5
 # Two labels can't be told apart if their scores differ by fewer standard errors than this, though
 # each has this many rows. Set by judgement.
@@ -61,13 +61,17 @@ def is_informative(signal: float) -> bool:
     return signal >= MIN_SIGNAL
 
 
-def is_clearly_greater(row_losses: FloatArray, other_losses: FloatArray) -> bool:
-    """Compare two models' (n,) losses on the same rows, by a paired z test.
+def excess_signal(row_losses: FloatArray, other_losses: FloatArray) -> float:
+    """Return the paired z statistic of two models' (n,) losses on the same rows.
 
     The variance counts one more row that differs by 1, so that a trifle is never clear.
     """
     excess = row_losses - other_losses
-    return bool(excess.sum() > CLEAR_ERRORS * np.sqrt(excess @ excess + 1))
+    return float(excess.sum() / np.sqrt(excess @ excess + 1))
+
+
+def is_clearly_greater(row_losses: FloatArray, other_losses: FloatArray) -> bool:
+    return excess_signal(row_losses, other_losses) > CLEAR_ERRORS
 
 
 def looks_memorized(agreement: float, own_agreement: float) -> bool:

@@ -181,15 +181,18 @@ def proven_share(state: State) -> float:
 def proven_errors(state: State, issues: LabelIssues) -> IntArray:
     """Return the listed rows whose suggestion beats their label even at the range's low end.
 
-    There, the odds of every error are taken to be ``proven_share`` times what they are. The copy of
-    an answered row is certain, and so needs no such proof.
+    There, the odds of every error are taken to be ``proven_share`` times what they are. At most
+    twice as many rows are returned as are proven wrong: with more, changing them all could add more
+    errors than it removes. The copy of an answered row is certain, and so needs no such proof.
     """
-    rows = issues.rows
+    rows, share, is_known = issues.rows, proven_share(state), _is_known(state)
     suggested = state.posterior[rows].chance_of(issues.suggested_classes[rows])
-    is_proven = proven_share(state) * suggested > 1 - issues.error_proba[rows]
+    is_proven = ~is_known[rows] & (share * suggested > 1 - issues.error_proba[rows])
     if state.overlapping is not None and not (state.review and state.review.has_guarantee):
         is_proven &= ~state.overlapping[issues.suggested_classes[rows], state.labels[rows]]
-    return rows[is_proven | _is_known(state)[rows]]
+    n_proven = share * issues.error_proba[state.is_labeled & ~is_known].sum(dtype=float)
+    is_proven &= np.cumsum(is_proven) <= 2 * n_proven
+    return rows[is_proven | is_known[rows]]
 
 
 def best_threshold(state: State) -> float:

@@ -19,6 +19,7 @@ from sklearn_noisyT import (
     metrics,
     noise,
 )
+from sklearn_noisyT._model import chance
 
 N = 2000
 
@@ -94,6 +95,21 @@ def test_a_level_share_among_rows_that_differ_is_proof(n_classes, gap):
     assert f"Changed {audit.summary['n_changed']} labels" in audit._repr_html_()
 
 
+def test_no_more_labels_change_than_the_proven_errors_can_pay_for(monkeypatch):
+    X, true, y = noisy_blobs(1000, noise.symmetric_matrix(3, 0.3), gap=40)
+    monkeypatch.setattr(chance, "plausible_range", lambda *_: (0.05, 0.4))
+    labels = Audit(X, y).labels
+    assert 95 <= np.sum(labels != y) <= 100
+    assert_array_equal(labels[labels != y], true[labels != y])
+
+
+@pytest.mark.parametrize(("signal", "is_proof"), [(2.5, False), (4, True)])
+def test_proof_takes_more_than_the_usual_level_of_a_test(signal, is_proof, monkeypatch):
+    X, _, y = noisy_blobs(1500, noise.symmetric_matrix(2, 0.15), gap=3, n_features=30)
+    monkeypatch.setattr(chance, "_noise_signal", lambda *_: signal)
+    assert (fit(X, y).noise_rate_range_[0] > 0) == is_proof
+
+
 def test_many_discrete_columns_are_proof():
     rng = np.random.default_rng(0)
     true = rng.integers(4, size=N)
@@ -108,8 +124,11 @@ def test_noise_between_two_classes_leaves_the_overlap_of_others_alone(shift):
     T[0, :2] = 0.6, 0.4
     X, true, y = noisy_blobs(3000, T)
     X[true == 3, 2:4] += shift, -shift  # which puts the class beside the third, or on it
-    labels = Audit(X, y).labels
-    assert np.mean(labels[true == 0] == 0) > 0.95
+    audit = Audit(X, y)
+    labels, n_proven = audit.labels, len(y) * audit.summary["noise_rate_range"][0]
+    # The overlap lowers the range's low end, and at most twice the proven errors are changed.
+    n_corrected = np.sum(labels[true == 0] == 0) - np.sum(y[true == 0] == 0)
+    assert n_corrected > 0.9 * min(np.sum(y != true), 2 * n_proven) > 50
     assert np.mean(labels[true > 1] != y[true > 1]) < 0.02
 
 
