@@ -26,7 +26,7 @@ from sklearn_noisyT import (
     NoiseCorrectedClassifier,
 )
 from sklearn_noisyT._estimate import refined
-from sklearn_noisyT._features import projection
+from sklearn_noisyT._features import near_copies, projection
 from sklearn_noisyT._features.exact import exact_neighbors, torch_neighbors
 from sklearn_noisyT._labels.candidates import SampledClasses
 from sklearn_noisyT._training.linear import solver
@@ -153,18 +153,16 @@ def test_no_more_than_a_sample_of_the_embeddings_leaves_the_device(estimator, mo
         if hasattr(fitted, "metric"):
             fitted.set_params(metric="euclidean")
         row_noise(fitted.fit(tensor, y), tensor)
-    # Two samples of 2,000 rows at most, and a few matrices of weights.
-    assert (
-        2000
-        <= sum(shape[0] for shape in gpu.downloads if shape[1:] == (77,) and shape[0] > 256)
-        <= 4000
-    )
+    # Two samples of 2,000 rows at most, the one that near-copies are sought in, and some weights.
+    n_rows = sum(shape[0] for shape in gpu.downloads if shape[1:] == (77,) and shape[0] > 256)
+    assert 2000 <= n_rows <= 4000 + near_copies.SAMPLE_FACTOR * 5000**0.5
 
 
 @pytest.mark.slow
 def test_the_trial_of_models_takes_a_sample_of_a_bounded_size(monkeypatch):
     monkeypatch.setattr(projection, "_SAMPLE_SIZE", 0)
     monkeypatch.setattr("sklearn_noisyT._scores.automatic.TRIAL_ROWS", (1000, 1000))
+    monkeypatch.setattr(near_copies, "SAMPLE_FACTOR", 40)  # so that this sample is at its bound too
 
     def downloaded_rows(n_rows):
         X, _, y = noisy_blobs(n_rows, n_features=77)
