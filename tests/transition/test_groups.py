@@ -137,13 +137,21 @@ def test_groups_on_dask():
 
 
 @allow_doubts
-@pytest.mark.parametrize("backbone", ["linear", pytest.param("mlp", marks=pytest.mark.slow)])
-def test_the_classifier_holds_groups_out(backbone):
+@pytest.mark.parametrize(
+    ("backbone", "n_seeds"), [("linear", 1), pytest.param("mlp", 5, marks=pytest.mark.slow)]
+)
+def test_the_classifier_holds_groups_out(backbone, n_seeds):
+    """A network stops early on a dozen patients, so its gain varies by 0.02 between seeds."""
     (X, _, y), test = PATIENTS, noisy_blobs(1000, n_features=40, seed=1)
-    model = make_pipeline(StandardScaler(), NoiseCorrectedClassifier(backbone, random_state=0))
-    alone = model.fit(X, y).score(test.X, test.true)
-    with sklearn.config_context(enable_metadata_routing=True):
-        assert model.fit(X, y, groups=GROUPS).score(test.X, test.true) > alone + 0.05
+
+    def gain(seed):
+        classifier = NoiseCorrectedClassifier(backbone, random_state=seed)
+        model = make_pipeline(StandardScaler(), classifier)
+        alone = model.fit(X, y).score(test.X, test.true)
+        with sklearn.config_context(enable_metadata_routing=True):
+            return model.fit(X, y, groups=GROUPS).score(test.X, test.true) - alone
+
+    assert np.mean([gain(seed) for seed in range(n_seeds)]) > 0.05
 
 
 @pytest.mark.parametrize("jitter", [0, 0.2])
