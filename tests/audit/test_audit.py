@@ -192,10 +192,12 @@ def test_labels_keep_their_type(labels):
     found.tell([0], labels[:1])
     assert type(found.labels.tolist()[0]) is type(labels.tolist()[0])
     assert_array_equal(found.estimator.classes_, np.unique(labels))
-    assert (
-        np.mean(found.estimator.predict_label_errors(X, labels).suggested_labels == found.labels)
-        > 0.98
-    )
+    suggested = found.estimator.suggested_labels_
+    anew = found.estimator.predict_label_errors(X, labels).suggested_labels
+    assert np.mean(anew == suggested) > 0.98
+    is_changed = found.labels != labels
+    assert is_changed.sum() == found.summary["n_changed"] > 0
+    assert_array_equal(found.labels[is_changed], suggested[is_changed])
 
 
 def test_a_number_is_no_answer_for_text():
