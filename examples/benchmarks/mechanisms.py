@@ -116,6 +116,11 @@ def generated(seed: int) -> Iterator[tuple[str, np.ndarray, np.ndarray, np.ndarr
     X = own.standard_normal((3000, 50)) + 1.5 * np.eye(50)[true]
     yield "weak features", X, true, noise.flip_symmetric(true, 0.4, random_state=seed), {}
 
+    true = own.integers(20, size=3000)
+    centres = own.standard_normal((10, 128)).repeat(2, axis=0) + own.normal(0, 0.1, (20, 128))
+    X = centres[true] + own.standard_normal((3000, 128))
+    yield "pairs of closer classes", X, true, noise.flip_symmetric(true, 0.2, random_state=seed), {}
+
     X, true = load_digits(return_X_y=True)
     y = noise.flip_pairs(true, 0.3, random_state=seed)
     proba = cross_val_predict(LogisticRegression(max_iter=500), X / 16, y, method="predict_proba")
