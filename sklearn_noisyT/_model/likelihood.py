@@ -19,8 +19,8 @@ BIAS_PRECISION = 0.25
 # The pseudo-count that a class's wrong labels share, beside 1 for its right one. Set by judgement.
 FLIP_PSEUDO_COUNT = 1.0
 # The scale of the Cauchy prior on the shift between a class's share and its label's. Set on
-# generated data: it steadies the class sizes where the features are weak. On real sets it changes
-# next to nothing.
+# generated data, to steady the class sizes where the features are weak. Its measured gain is small,
+# and is in doc/method.rst.
 BALANCE_SCALE = 0.07
 # Each class's flip rate is shrunk towards the overall one by this many rows. Checked by the
 # benchmark defaults.py.
