@@ -115,9 +115,9 @@ def estimate_accuracy(
         The test set's features.
     y : array-like of shape (n_samples,)
         The test set's noisy labels.
-    verified : array-like of shape (n_samples,), default=None
+    verified : array-like of shape (n_samples,) or Audit, default=None
         The true class of each row that a person has :doc:`checked </verified>`, and None, NaN or
-        pd.NA for the others.
+        pd.NA for the others, or an :class:`~sklearn_noisyT.Audit` of y.
     review_proba : array-like of shape (n_samples,) or "uniform", default=None
         How those rows were chosen, as in :meth:`sklearn_noisyT.HOCTransitionEstimator.fit`.
     random_state : int, Generator or RandomState, default=None
@@ -127,8 +127,9 @@ def estimate_accuracy(
     -------
     Bunch
         ``accuracy`` is the estimated share of these rows that the model gets right. With
-        ``review_proba``, ``accuracy_range`` is a 95% confidence interval for it. Otherwise that is
-        a plausible range, which misses the errors that the model and the labels share.
+        ``review_proba`` or an audit's random rows, ``accuracy_range`` is a 95% confidence interval
+        for it. Otherwise that is a plausible range, which misses the errors that the model and the
+        labels share.
 
     Examples
     --------

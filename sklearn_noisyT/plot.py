@@ -1,4 +1,4 @@
-"""Plots of a transition matrix, of where the noise lies, and of training.
+"""Plots of a transition matrix, of where the noise lies, of training, and of cleaning.
 
 They need the ``plot`` extra.
 """
@@ -23,7 +23,12 @@ from ._utils.arrays import to_host
 from ._utils.blocks import row_blocks
 from ._utils.messages import first_few, import_optional
 
-__all__ = ["NoiseMapDisplay", "TrainingHistoryDisplay", "TransitionMatrixDisplay"]
+__all__ = [
+    "ErrorsLeftDisplay",
+    "NoiseMapDisplay",
+    "TrainingHistoryDisplay",
+    "TransitionMatrixDisplay",
+]
 
 _MAX_CLASSES_WITH_VALUES = 15
 _MAX_TICKS = 30
@@ -423,6 +428,88 @@ class TrainingHistoryDisplay:
         top = ax.secondary_xaxis("top")
         top.set_xticks([*middles], [*middles.values()], rotation=30, ha="left")
         ax.locator_params(axis="x", integer=True)
+        ax.legend()
+        self.ax_, self.figure_ = ax, ax.figure
+        return self
+
+
+class ErrorsLeftDisplay:
+    """The errors left against the reviews: measured so far, and expected from here.
+
+    Parameters
+    ----------
+    so_far, expected : array-like of shape (n_points, 4)
+        Each point has the number of reviews, the share of wrong labels, and the two ends of its
+        range.
+    max_error : float, default=None
+        The target.
+
+    Attributes
+    ----------
+    lines_ : dict of matplotlib.lines.Line2D
+        The lines "so far", "expected" and "target", so far as there are any.
+    ax_ : matplotlib.axes.Axes
+        The axes.
+    figure_ : matplotlib.figure.Figure
+        The figure.
+    """
+
+    def __init__(self, so_far: Any, expected: Any, *, max_error: float | None = None) -> None:
+        self.so_far = np.reshape(so_far, (-1, 4))
+        self.expected = np.reshape(expected, (-1, 4))
+        self.max_error = max_error
+
+    @classmethod
+    def from_audit(cls, audit: Any, *, ax: Any = None, **kwargs: Any) -> Self:
+        """Plot an audit's progress.
+
+        Parameters
+        ----------
+        audit : Audit
+            The audit, with or without answers.
+        ax : matplotlib.axes.Axes, default=None
+            Where to draw. None makes a new figure.
+        **kwargs : dict
+            Passed to :meth:`plot`.
+
+        Returns
+        -------
+        ErrorsLeftDisplay
+            The display.
+        """
+        summary = audit.summary
+        return cls(**summary["errors_left_curve"], max_error=summary["max_error"]).plot(
+            ax, **kwargs
+        )
+
+    def plot(self, ax: Any = None, **kwargs: Any) -> Self:
+        """Draw the curves, each within its range.
+
+        Parameters
+        ----------
+        ax : matplotlib.axes.Axes, default=None
+            Where to draw. None makes a new figure.
+        **kwargs : dict
+            Passed to matplotlib's ``plot``.
+
+        Returns
+        -------
+        self
+            The display.
+        """
+        ax, self.lines_ = _axes(ax), {}
+        curves = {"so far": (self.so_far, ".-"), "expected": (self.expected, "--")}
+        for name, (points, style) in curves.items():
+            if len(points):
+                n_reviews, estimate, low, high = points.T
+                options = {"label": name, "color": "C0", **kwargs}
+                (self.lines_[name],) = ax.plot(n_reviews, estimate, style, **options)
+                color = self.lines_[name].get_color()
+                ax.fill_between(n_reviews, low, high, color=color, alpha=0.15, linewidth=0)
+        if self.max_error is not None:
+            self.lines_["target"] = ax.axhline(self.max_error, color="C3", lw=1, label="target")
+        ax.set(xlabel="Reviews", ylabel="Share of wrong labels")
+        ax.set_ylim(bottom=0)
         ax.legend()
         self.ax_, self.figure_ = ax, ax.figure
         return self

@@ -1,6 +1,6 @@
 """Time and memory of a whole audit of a CSV file, beside pandas.read_csv and a fit.
 
-python examples/benchmarks/audit.py [--rows N] [--columns N] [--answers]
+python examples/benchmarks/audit.py [--rows N] [--columns N] [--answers [--max-error SHARE]]
 
 With --answers, it times instead a round of Audit.tell and Audit.ask, beside a fit.
 """
@@ -36,7 +36,7 @@ def write_table(path: Path, n_rows: int, n_columns: int) -> None:
     pd.DataFrame(X).add_prefix("x").assign(label=labels).to_csv(path, index=False)
 
 
-def time_answers(n_rows: int, n_columns: int) -> None:
+def time_answers(n_rows: int, n_columns: int, max_error: float | None) -> None:
     """The true classes stand in for a reviewer."""
     from sklearn_noisyT import Audit, HOCTransitionEstimator
 
@@ -48,16 +48,18 @@ def time_answers(n_rows: int, n_columns: int) -> None:
         HOCTransitionEstimator(random_state=0).fit(X, labels)
         fits.append(time.perf_counter() - start)
 
-    audit, rounds = Audit(X, labels), []
+    audit, rounds = Audit(X, labels, max_error=max_error), []
     rows = audit.ask(N_ANSWERS)
     for _ in range(N_ROUNDS):
         start = time.perf_counter()
         audit.tell(rows, classes[rows])
         rows = audit.ask(N_ANSWERS)
         rounds.append(time.perf_counter() - start)
+        if not len(rows):
+            break
     ratios = np.array(rounds) / np.median(fits)
     print(f"fit {np.median(fits):.2f} s; each round over the fit: {ratios.round(3)}")
-    print(f"median {np.median(ratios):.3f}, greatest {ratios.max():.3f}")
+    print(f"median {np.median(ratios):.3f}, greatest {ratios.max():.3f}; {peak_megabytes():.0f} MB")
 
 
 def run(name: str, path: Path) -> None:
@@ -80,13 +82,14 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=100_000)
     parser.add_argument("--columns", type=int, default=100)
     parser.add_argument("--answers", action="store_true")
+    parser.add_argument("--max-error", type=float)
     parser.add_argument("--run", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.run:
         run(arguments.run[0], Path(arguments.run[1]))
         return
     if arguments.answers:
-        time_answers(arguments.rows, arguments.columns)
+        time_answers(arguments.rows, arguments.columns, arguments.max_error)
         return
 
     costs: dict[str, list[tuple[float, float]]] = {"audit": [], "pandas": []}

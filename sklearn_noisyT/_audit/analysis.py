@@ -59,15 +59,36 @@ class Analysis:
     fitted: Fitted
 
     @cached_property
+    def label_codes(self) -> tuple[IntArray, list[str]]:
+        """Each row's label as a position among the distinct labels, and those."""
+        codes, names = pd.factorize(np.array(self.data.labels, dtype=object))
+        return codes, names.tolist()
+
+    @cached_property
     def label_keys(self) -> IntArray:
         """A hash of each row's label and id."""
-        codes, names = pd.factorize(np.array(self.data.labels, dtype=object))
+        codes, names = self.label_codes
         keys = _hash_texts(names)[codes]
         return 3 * keys + _hash_texts(self.data.ids) if self.data.ids else keys
 
     @cached_property
     def row_keys(self) -> IntArray:
         return self.label_keys + self.content_keys
+
+    def labels_digest(self, n_rows: int | None = None) -> str:
+        """Return a hash of the labels and ids of the first rows, or of all."""
+        if n_rows in (None, len(self.data)):
+            return self._labels_digest
+        return _digest(self.label_keys[:n_rows])
+
+    @cached_property
+    def _labels_digest(self) -> str:
+        return _digest(self.label_keys)
+
+    @cached_property
+    def rows_digest(self) -> str:
+        """A hash of all rows' labels, ids and content."""
+        return _digest(self.row_keys)
 
     @cached_property
     def first_places(self) -> IntArray:
@@ -326,6 +347,10 @@ def _content_keys(data: Dataset, rows: IntArray, feature_keys: IntArray) -> IntA
     elif data.features is not None:
         keys[rows] = feature_keys
     return keys
+
+
+def _digest(keys: IntArray) -> str:
+    return hashlib.sha256(keys.astype("<i8").tobytes()).hexdigest()
 
 
 def _hash_column(column: pd.Series) -> IntArray:

@@ -2,8 +2,10 @@
 
 import numpy as np
 
-from .._model.sampling import contradicts_chances
+from .._model.sampling import contradicts_chances, review_weights
 from .._utils.typing import BoolArray, FloatArray, IntArray
+from .batches import with_first_batch
+from .progress import Progress
 from .readers.answers import Answers
 from .record import RecordedDraw
 from .review import Review
@@ -15,26 +17,28 @@ _MIN_CHECKED_SHARE = 0.9  # of the top of the list, as a few rows may have been 
 _MAX_ERRORS = 4  # the standard errors by which a whole sample may miss the number of rows
 
 
-def with_file_answers(review: Review, found: Answers, sample_size: int, notes: list[str]) -> Review:
-    record, listed = review.record, list(found.drawn)
+def with_file_answers(
+    progress: Progress, found: Answers, batch_size: int, notes: list[str]
+) -> Review:
+    review, listed = progress.review, list(found.drawn)
+    record = review.record
     recorded = [row for draw in record.draws for row in draw.rows.tolist()]
-    if listed and np.isin(listed, recorded).mean() < _MIN_KNOWN_SHARE:
-        draw = review.first_draw(sample_size)
-        if not (draw and len(listed) > len(draw.rows) / 2 and np.isin(listed, draw.rows).all()):
-            draw = _listed_draw(review, found)
-        if draw is None:
+    if not listed:
+        record = with_first_batch(progress, found.labels, batch_size).review.record
+    elif np.isin(listed, recorded).mean() < _MIN_KNOWN_SHARE:
+        if draw := _listed_draw(review, found):
+            record = record.adding([draw])
+        else:
             notes.append(
                 "The rows with a review_proba are not a whole sample of this data, and count as "
                 "picked by hand. Keep the rows that have no answer in the file."
             )
-        else:
-            record = record.with_draw(draw)
 
     for file in dict.fromkeys(found.files.values()):
         # What a file said before is no new answer, and must not undo a later one.
         said_before = review.answers_of(file)
-        own = {row: name for row, name in found.true_labels.items() if found.files[row] == file}
-        new = {row: name for row, name in own.items() if said_before.get(row) != name}
+        own = {row: name for row, name in found.labels.items() if found.files[row] == file}
+        new = {row: name for row, name in own.items() if said_before.get(row, "") != name}
         record = record.with_answers(new, review.analysis.row_keys, reviewer=file)
         if n_replaced := sum(review.answers[row] != own[row] for row in own.keys() - new):
             notes.append(
@@ -45,15 +49,18 @@ def with_file_answers(review: Review, found: Answers, sample_size: int, notes: l
 
 
 def _listed_draw(review: Review, found: Answers) -> RecordedDraw | None:
-    """Rebuild a draw from the rows that files list, unless those can't be all of one.
+    """Rebuild a draw from the rows with a review_proba, unless those can't be all of one.
 
     The files have the chances of the drawn rows, on which the estimate rests. The others' only set
     the margin for what the sample missed, and follow from the weights that make a draw.
     """
-    used, (error_proba, weights) = review.analysis.used, review.doubts()
+    used, state = review.analysis.used, review.state.before_answers
+    error_proba = state.posterior.error_proba(state.labels)
+    weights = review_weights(error_proba, state.is_labeled)
+    answered = [row for row, name in found.labels.items() if name is not None]
     stated = np.array([found.drawn.get(row, 0) for row in used.tolist()])
     is_picked = np.isin(used, list(found.hand_picked))
-    is_picked[_checked_top(error_proba, np.isin(used, list(found.true_labels)), is_picked)] = True
+    is_picked[_checked_top(error_proba, np.isin(used, answered), is_picked)] = True
     is_drawn = (stated > 0) & ~is_picked
     if not (rows := np.flatnonzero(is_drawn & review.is_counted[used])).size:
         return None
@@ -71,7 +78,10 @@ def _listed_draw(review: Review, found: Answers) -> RecordedDraw | None:
         return None
     if contradicts_chances(np.where(chances > 0, chances, 1), is_drawn, error_proba):
         return None
-    return review.as_recorded(np.flatnonzero(is_drawn), chances, is_ordered=False)
+    all_chances = np.zeros(len(review.analysis.data), dtype=np.float32)
+    all_chances[used] = chances
+    digest = review.analysis.labels_digest()
+    return RecordedDraw(used[is_drawn], all_chances, digest, is_ordered=False)
 
 
 def _checked_top(error_proba: FloatArray, is_verified: BoolArray, is_picked: BoolArray) -> IntArray:

@@ -57,6 +57,18 @@ def as_seed(random_state: RandomState) -> int:
     return int(random_state)
 
 
+def check_max_error(max_error: Any) -> float | None:
+    if max_error is None:
+        return None
+    is_number = isinstance(max_error, numbers.Real) and not isinstance(max_error, bool)
+    if not (is_number and 0 <= max_error < 1):
+        raise ValueError(
+            "max_error or --max-error must be a share of at least 0 and below 1, such as 0.02 for "
+            f"2%; got {max_error!r:.60}."
+        )
+    return float(max_error)
+
+
 def as_answer_files(verified: Any) -> list[Path]:
     files = as_list(verified)
     if not all(map(is_path, files)) or hasattr(verified, "shape"):

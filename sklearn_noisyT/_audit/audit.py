@@ -14,6 +14,7 @@ from .. import unpickle_estimator
 from .._estimate.inputs import check_class_model
 from .._inputs.labels import positions_in
 from .._inputs.parameters import check_flag, check_number
+from .._inputs.verified import AuditAnswers
 from .._stored.audit_folder import read_first_folder
 from .._transition.hoc import HOCTransitionEstimator
 from .._utils.devices import check_device
@@ -31,6 +32,7 @@ from .arguments import (
     as_path,
     as_seed,
     check_embeddings_file,
+    check_max_error,
     explaining_flags,
     is_path,
     origin_of_files,
@@ -38,10 +40,13 @@ from .arguments import (
     read_data,
     read_told,
 )
+from .batches import next_batch, with_first_batch
 from .categories import label_key
 from .dataset import RECORD, REVIEW_SIZE, Request, shorten
 from .findings import Findings
 from .folder import continue_record, write_folder
+from .outlook import why_no_certificate
+from .progress import Progress
 from .readers.answers import read_answers
 from .readers.table import as_text
 from .record import Record, read_record
@@ -54,7 +59,7 @@ from .writers.wording import describe
 
 
 class Audit:
-    """Find the wrong labels in a data set, and improve on that with a person's answers.
+    """Clean the labels of a data set with the fewest reviews, and prove how good they are.
 
     The class scores are made once, here. After that, :meth:`ask` and :meth:`tell` are quick. Each
     flag of :doc:`noisyt audit </audit>` is a keyword, and data in memory is read by the same rules
@@ -67,6 +72,9 @@ class Audit:
         that the command takes. It may be None if there is a ``class_proba``.
     labels : array-like of shape (n_samples,) or path, default=None
         The labels, with None or NaN for a row without one. None means that ``data`` has them.
+    max_error : float, default=None
+        The share of wrong labels that is acceptable, in [0, 1). :meth:`ask` then steers to a
+        :ref:`certificate <certificate>` that :attr:`labels` has no more.
     random_state : int, Generator or RandomState, default=0
         This seeds the fit and the draws, as ``--seed`` does.
     label_column, text_column, image_column, id_column, source_column, group_column : str
@@ -86,7 +94,8 @@ class Audit:
     save_embeddings : path, default=None
         A .npy file in which to keep the embeddings, and from which to resume.
     review_size : int, default=None
-        The number of random rows to check. None is 200, or a quarter of a small set.
+        The number of rows in review.csv and in the report's form. None is 200, or a quarter of
+        a small set.
     verified : path or list of paths, default=()
         Files of answers, such as a filled-in review.csv. Other answers go to :meth:`tell`.
     out : path, default=None
@@ -112,10 +121,10 @@ class Audit:
     >>> from sklearn.datasets import load_digits
     >>> from sklearn_noisyT import Audit, noise
     >>> X, y = load_digits(return_X_y=True)
-    >>> audit = Audit(X, noise.flip_pairs(y, 0.2, random_state=0))
-    >>> rows = audit.ask(200)
-    >>> audit.tell(rows, y[rows])  # the true labels stand in for a person
-    >>> audit.summary["has_guarantee"], bool((audit.labels == y).mean() > 0.97)
+    >>> audit = Audit(X, noise.flip_pairs(y, 0.2, random_state=0), max_error=0.02)
+    >>> while len(rows := audit.ask(50)):
+    ...     audit.tell(rows, y[rows])  # the true labels stand in for a person
+    >>> audit.is_certified, bool((audit.labels != y).mean() <= 0.02)
     (True, True)
     """
 
@@ -124,6 +133,7 @@ class Audit:
         data: ArrayLike,
         labels: ArrayLike = None,
         *,
+        max_error: float | None = None,
         random_state: RandomState = 0,
         label_column: str | None = None,
         text_column: str | None = None,
@@ -151,6 +161,7 @@ class Audit:
         verbose: bool = False,
     ) -> None:
         check_number(review_size, "review_size or --review-size", 0, integer=True, optional=True)
+        max_error = check_max_error(max_error)
         check_flag(exact_labels, "exact_labels")
         check_device(device)
         check_class_model(class_model)
@@ -194,7 +205,9 @@ class Audit:
             declared = dataset.label_values or {}
             if len(set(map(label_key, declared))) < len(declared):  # as a ClassLabel's "a" and "A"
                 request = replace(request, exact_labels=True)
-            self._settings = Settings(list(request.unlabeled), request.exact_labels, review_size)
+            self._settings = Settings(
+                list(request.unlabeled), request.exact_labels, review_size, max_error
+            )
             self._origin = origin or origin_of_labels(dataset)
             prepared = prepare(dataset, request, notes)
             found = read_answers(
@@ -204,7 +217,8 @@ class Audit:
 
             if out is not None:
                 review = continue_record(review, self._destination(out, overwrite, self._origin))
-            self._show(with_file_answers(review, found, self._sample_size(review.analysis), notes))
+            progress, size = Progress(review, max_error), self._batch_size(review.analysis)
+            self._show(with_file_answers(progress, found, size, notes))
             if out is not None:
                 self.save(out, overwrite=overwrite)
         for message in self.summary["warnings"]:
@@ -216,31 +230,31 @@ class Audit:
 
     def _show(self, review: Review) -> None:
         """Make this the audit's state. If it can't be computed, the earlier one stays."""
-        findings = Findings(review)
+        findings = Findings(Progress(review, self._settings.max_error))
         findings.issues  # noqa: B018
         self._findings = findings
-        self._saved: tuple[Path, dict[str, Any]] | None = None  # the folder, and the summary there
+        # The folder, the summary there, and the number of rows that it asks.
+        self._saved: tuple[Path, dict[str, Any], int] | None = None
 
     def _destination(self, folder: Any, overwrite: bool, origin: str | None) -> Destination:
         check_flag(overwrite, "overwrite")
         return Destination(as_path(folder), overwrite, origin, self._inputs, self._has_answer_files)
 
-    def _sample_size(self, analysis: Analysis) -> int:
+    def _batch_size(self, analysis: Analysis) -> int:
         size = self._settings.review_size
         return min(REVIEW_SIZE, len(analysis.used) // 4) if size is None else int(size)
 
-    def _sample(self, size: int) -> list[int]:
-        """A new draw changes no result, so only the review is exchanged."""
-        review, rows = self._review.with_sample(size)
-        self._findings.review = review
+    def _next_batch(self, size: int) -> list[int]:
+        """Asking changes no result, so only the record is exchanged."""
+        self._findings.progress, rows = next_batch(self._findings.progress, size)
         return rows
 
     def ask(self, n: int) -> np.ndarray:
         """Return the rows that a person should check next.
 
-        First comes a random sample of ``review_size`` rows, and then the list of issues, worst
-        first. Answer them in order, and show the person no suggestion. Until they are answered,
-        the same rows are returned.
+        They are the rows whose answers are expected to remove the most errors, mixed with random
+        ones, and no two are copies. Answer them in order, and show the person no suggestion. Until
+        there is a new answer, the same rows are returned.
 
         Parameters
         ----------
@@ -250,15 +264,16 @@ class Audit:
         Returns
         -------
         ndarray of int
-            Up to n positions in ``data``. It is empty when the work is done.
+            Up to n positions in ``data``. It is empty when the work is done: once the labels are
+            certified, or without a ``max_error``, once under 1% are shown to be wrong and no row is
+            in doubt. It is also empty, with a warning, if so many rows could not be told that no
+            certificate is possible.
         """
         check_number(n, "n", 1, integer=True)
-        analysis = self._review.analysis
-        n_wanted = self._sample_size(analysis) - self._review.n_drawn_and_asked()
-        sample = self._sample(n_wanted) if n_wanted > 0 else []
-        listed = self._findings.open_issues()[: n + len(sample)].tolist()
-        rows = list(dict.fromkeys([*sample, *listed]))[:n]
-        return analysis.first_places[rows]
+        rows = self._next_batch(n)
+        if not rows and (obstacle := why_no_certificate(self._findings.progress)):
+            warn_caller(obstacle)
+        return self._review.analysis.first_places[rows]
 
     def tell(self, rows: ArrayLike, answers: ArrayLike, *, reviewer: str | None = None) -> None:
         """Record the true classes of some rows, whether or not they were asked, and update all.
@@ -277,12 +292,10 @@ class Audit:
         """
         if not isinstance(reviewer, str | None):
             raise ValueError(f"reviewer must be a name or None; got {reviewer!r:.60}.")
-        analysis, record = self._review.analysis, self._review.record
+        analysis = self._review.analysis
         if told := read_told(rows, answers, self._review, self._settings):
-            # The rows may have been asked by an equal audit, as before a notebook's restart.
-            draw = self._review.first_draw(self._sample_size(analysis))
-            if draw and told.keys() >= set(draw.rows[: len(told)].tolist()):
-                record = record.with_draw(draw)
+            size = self._batch_size(analysis)
+            record = with_first_batch(self._findings.progress, told, size).review.record
             reviewer = reviewer and shorten(reviewer, 255)
             self._show(Review(analysis, record.with_answers(told, analysis.row_keys, reviewer)))
 
@@ -304,9 +317,9 @@ class Audit:
             review = continue_record(self._review, destination)
             if review is not self._review:
                 self._show(review)
-            sample = self._sample(self._sample_size(review.analysis))
-            summary = write_folder(self._findings, sample, self._settings, destination)
-        self._saved = destination.out, summary
+            batch = self._next_batch(self._batch_size(review.analysis))
+            summary = write_folder(self._findings, batch, self._settings, destination)
+        self._saved = destination.out, summary, len(batch)
 
     @classmethod
     def load(cls, folder: Any) -> Self:
@@ -332,8 +345,10 @@ class Audit:
         )
         audit._restore(stored, record)
         if first:  # whose figures stand until there is a new answer
-            vars(audit._findings).update(
-                summary=first.summary, transition=first.transition, changed=first.changed
+            findings = audit._findings
+            vars(findings.progress)["guesses"] = findings.progress.codes_of(first.labels)
+            vars(findings).update(
+                summary=findings.summary | first.summary, transition=first.transition
             )
         return audit
 
@@ -349,7 +364,7 @@ class Audit:
 
     def __setstate__(self, plain: dict[str, Any]) -> None:
         stored = storage.unpack_analysis(io.BytesIO(plain["state"]), "This Audit")
-        self._restore(stored, Record.from_plain(plain))
+        self._restore(stored, Record.from_plain(plain, "This Audit"))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """An analysis and a review never change, so copies may share them."""
@@ -362,11 +377,39 @@ class Audit:
         """The label to use for each row of ``data``, of the type of the given labels.
 
         It is the person's answer, or else the given label. Our suggestion takes that label's place
-        only where the data :ref:`proves the noise <proof>`, and where there is no label. For votes,
-        each row has the consensus of its item.
+        only where :ref:`that is shown to help <relabelling>`, and where there is no label. For
+        votes, each row has the consensus of its item.
         """
         best = np.append(self._findings.best_labels(), "")
         return self._as_values(best[self._review.analysis.places])
+
+    @property
+    def errors_left(self) -> float:
+        """The estimated share of :attr:`labels` that is wrong. For votes, it is of the items."""
+        return self._findings.progress.errors_left[0]
+
+    @property
+    def errors_left_range(self) -> tuple[float, float]:
+        """A 95% confidence interval for :attr:`errors_left`.
+
+        Until ten of the random rows of :meth:`ask` have an answer, it is only a plausible range.
+        ``summary["errors_left_is_measured"]`` says which it is.
+        """
+        return self._findings.progress.errors_left[1:]
+
+    @property
+    def is_certified(self) -> bool:
+        """Whether at most ``max_error`` of :attr:`labels` is wrong, with 95% confidence."""
+        return self._findings.progress.labelling.is_certified
+
+    @property
+    def reviews_needed(self) -> int | None:
+        """A forecast of the answers still to give until the certificate.
+
+        It is None without a ``max_error``, and if no certificate is possible.
+        """
+        plan = self._findings.progress.labelling.plan
+        return None if plan is None else plan.n_reviews
 
     @property
     def table(self) -> pd.DataFrame:
@@ -411,6 +454,15 @@ class Audit:
             estimator._set_attributes(replace(state, classes=values))
         return estimator
 
+    def __noisyt_answers__(self) -> AuditAnswers:
+        """Serve as an estimator's ``verified``."""
+        findings, review = self._findings, self._review
+        if review.state.votes is not None:
+            raise ValueError("verified can't be an audit of votes. Use its labels as y instead.")
+        answers = np.where(review.is_verified, findings.best_labels(), "")
+        given, verified = self._as_values(findings.given), self._as_values(answers)
+        return AuditAnswers(given, verified, review.reached_draws(), review.is_asked)
+
     def _as_values(self, names: np.ndarray) -> np.ndarray:
         """Give classes the type of the given labels. A row without one gets None."""
         codes, distinct = pd.factorize(names)
@@ -428,8 +480,8 @@ class Audit:
         return pd.DataFrame(columns)
 
     def __str__(self) -> str:
-        folder = self._saved[0] if self._saved else None
-        lines = describe(self.summary, len(self._findings.open_issues()), folder)
+        folder, _, n_next = self._saved or (None, None, 0)
+        lines = describe(self.summary, len(self._findings.open_issues()), folder, n_next)
         return "\n".join(shorten(line, 600) for line in lines)
 
     def __repr__(self) -> str:
@@ -438,8 +490,8 @@ class Audit:
 
     def _repr_html_(self) -> str:
         """A frame of its own keeps the report's style and script apart from the notebook's."""
-        sample = self._sample(self._sample_size(self._review.analysis))
-        page = render_report(self._findings, self.summary, sample, self._origin).decode()
+        batch = self._next_batch(self._batch_size(self._review.analysis))
+        page = render_report(self._findings, self.summary, batch, self._origin).decode()
         return (
             f'<iframe srcdoc="{html.escape(page)}" title="Label audit" width="100%" height="700" '
             'sandbox="allow-scripts allow-downloads" style="border: 0"></iframe>'

@@ -15,17 +15,17 @@ from .._model.results import (
     find_issues,
     noise_rate,
     noise_rate_range,
-    proven_errors,
     unreliability_warning,
 )
 from .._stored import FORMAT_VERSIONS
 from .._utils.execution import execution_context
 from .._utils.typing import FloatArray, IntArray
 from .dataset import FREE_NAMES, Dataset, counted
+from .outlook import certificate, outlook, rounded
+from .progress import Progress
 from .review import Review
 
 _N_PAIRS = 20
-_DIGITS = 6
 _MAX_MATRIX_CLASSES = 2000  # beyond, the matrix would make the file too large to load
 _MAX_DUPLICATES = 10_000  # in the summary
 
@@ -34,7 +34,11 @@ _MAX_DUPLICATES = 10_000  # in the summary
 class Findings:
     """Rows are those of ``data``. An empty text or NaN says that a row has no such value."""
 
-    review: Review
+    progress: Progress
+
+    @property
+    def review(self) -> Review:
+        return self.progress.review
 
     @property
     def data(self) -> Dataset:
@@ -56,7 +60,7 @@ class Findings:
     @property
     def has_estimate(self) -> bool:
         """Without one, no row gets a suggestion."""
-        return self.review.state.has_signal or self.has_guarantee
+        return self.review.state.has_estimate
 
     @cached_property
     def _found(self) -> LabelIssues:
@@ -103,22 +107,12 @@ class Findings:
 
     @cached_property
     def changed(self) -> IntArray:
-        """The rows whose label gives way to our suggestion, though no person has seen them."""
-        state, used = self.review.state, self.review.analysis.used
-        if not self.has_estimate:
-            return np.empty(0, dtype=int)
-        if state.votes is not None:  # whose disagreement is proof
-            rows = self.issues
-        else:
-            with execution_context(None):
-                rows = used[proven_errors(state, self._found)]
-        return rows[~self.review.is_verified[rows]]
+        """The rows whose label gives way to another, though no person has seen them."""
+        is_changed = (self.best_labels() != self.given) & (self.given != "")
+        return np.flatnonzero(is_changed & ~self.review.is_verified)
 
     def best_labels(self) -> np.ndarray:
-        """Return a person's answer, or else our suggestion for a changed or an unlabelled row."""
-        is_replaced = self.review.is_verified | (self.given == "")
-        is_replaced[self.changed] = True
-        return np.where(is_replaced, self.suggested, self.given)
+        return self.progress.names_of(self.progress.labelling.labels)
 
     @property
     def outliers(self) -> dict[int, float]:
@@ -161,20 +155,22 @@ class Findings:
         return {
             "format_version": FORMAT_VERSIONS["audit summary"],
             "sklearn_noisyT_version": __version__,
+            **outlook(self.progress),
+            "certificate": certificate(self.progress),
             **about,
             "warnings": [*about["warnings"], *filter(None, [unreliability_warning(state)])],
             "notes": [*about["notes"], *self._notes()],
             **self._review_counts(),
             "has_estimate": self.has_estimate,
             "has_guarantee": self.has_guarantee,
-            "noise_rate": _rounded(noise_rate(state)),
-            "noise_rate_range": _rounded(rate_range),
+            "noise_rate": rounded(noise_rate(state)),
+            "noise_rate_range": rounded(rate_range),
             "confused_pairs": pairs if self.has_estimate else [],
             "sources": self._by_source() if self.has_estimate else [],
             "classes": self.names,
             "class_counts": counts.tolist(),
-            "class_prior": _rounded(prior),
-            "transition_matrix": _rounded(T) if len(T) <= _MAX_MATRIX_CLASSES else None,
+            "class_prior": rounded(prior),
+            "transition_matrix": rounded(T) if len(T) <= _MAX_MATRIX_CLASSES else None,
             "n_label_issues": len(self.issues),
             "n_changed": len(self.changed),
             "n_outliers": len(self.outliers),
@@ -191,12 +187,14 @@ class Findings:
         begun = [draw for draw, reached in pairs if len(reached)]
         reached = {row for rows in review.reached for row in rows.tolist()}
         drawn = {row for draw in begun for row in draw.rows.tolist()}
+        n_unreachable = [review.n_unreachable(draw, review.is_counted) for draw in begun]
         return {
             "n_verified": len(self.true_labels),
+            "n_cannot_tell": len(review.answers) - len(self.true_labels),
             "n_drawn": len(reached & set(self.true_labels)),
             "n_unanswered": len(drawn - set(self.true_labels)),
             "n_passed_over": len(reached - set(self.true_labels)),
-            "n_unreachable": max(map(review.n_unreachable, begun), default=0),
+            "n_unreachable": max(n_unreachable, default=0),
         }
 
     def _notes(self) -> list[str]:
@@ -231,14 +229,10 @@ class Findings:
             return []
         counts = np.bincount(codes, minlength=len(names))
         return [
-            {"name": str(names[i]), "n_labels": int(counts[i]), "noise_rate": _rounded(rates[i])}
+            {"name": str(names[i]), "n_labels": int(counts[i]), "noise_rate": rounded(rates[i])}
             for i in np.argsort(-rates, kind="stable")
             if counts[i]
         ]
-
-
-def _rounded(values: Any) -> Any:
-    return np.round(np.asarray(values, dtype=float), _DIGITS).tolist()
 
 
 def largest_cells(matrix: FloatArray, least: float, limit: int) -> list[tuple[int, int]]:
@@ -260,7 +254,7 @@ def _confused_pairs(T: FloatArray, sizes: FloatArray, names: list[str]) -> list[
         {
             "true_class": names[true],
             "given_label": names[given],
-            "rate": _rounded(T[true, given]),
+            "rate": rounded(T[true, given]),
             "n_rows": round(flips[true, given]),
         }
         for true, given in largest_cells(flips, 0.5, _N_PAIRS)

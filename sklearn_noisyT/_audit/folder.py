@@ -42,18 +42,17 @@ def continue_record(review: Review, destination: Destination) -> Review:
     if not _is_about(record, review, destination):
         return review
     merged = record.merged(review.record)
-    sizes = [(len(one.draws), len(one.answers)) for one in (merged, review.record)]
-    return review if sizes[0] == sizes[1] else Review(review.analysis, merged)
+    return review if merged.sizes == review.record.sizes else Review(review.analysis, merged)
 
 
 def write_folder(
-    findings: Findings, sample: list[int], settings: storage.Settings, destination: Destination
+    findings: Findings, batch: list[int], settings: storage.Settings, destination: Destination
 ) -> dict[str, Any]:
     """Return the summary as it was written, with the files' names and any notes about them."""
     review, origin, out = findings.review, destination.origin, destination.out
     assert origin is not None
     notes = list(findings.summary["notes"])
-    review_csv = spreadsheets.table_csv(spreadsheets.review_table(findings, sample))
+    review_csv = spreadsheets.table_csv(spreadsheets.review_table(findings, batch))
     names = choose_names(destination, review_csv, notes)
     record = out / RECORD
     is_other = record.exists() and not _is_about(read_record(record), review, destination)
@@ -70,7 +69,7 @@ def write_folder(
         names[LABELS]: spreadsheets.table_csv(spreadsheets.labels_table(findings)),
         names[REVIEW]: review_csv,
         names[OUTLIERS]: spreadsheets.table_csv(spreadsheets.outliers_table(findings)),
-        REPORT: render_report(findings, summary, sample, origin),
+        REPORT: render_report(findings, summary, batch, origin),
         STATE: storage.analysis_bytes(review.analysis, settings, origin),
     }
 

@@ -1,6 +1,7 @@
 """Reading a record against today's data: which answers apply, and what the draws may prove."""
 
 import hashlib
+import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,20 +11,16 @@ import numpy as np
 from .._labels import NO_LABEL
 from .._model.evidence import Evidence, update
 from .._model.evidence.answers import Answers, with_copies
+from .._model.evidence.answers.training import MIN_CHECKED_SHARE
 from .._model.intervals import Draw
-from .._model.sampling import MAX_DRAWN_CHANCE, draw_rows, review_weights
 from .._model.state import State
 from .._utils.execution import execution_context
 from .._utils.typing import BoolArray, FloatArray, IntArray
 from .analysis import Analysis
-from .record import Record, RecordedDraw
+from .record import Record, RecordedBatch, RecordedDraw, RecordedTest
 
 # With fewer answers, a draw's first rows may have been reached through the list, by chance.
 _MIN_DRAWN_ANSWERS = 10
-
-
-def labels_digest(analysis: Analysis, n_rows: int) -> str:
-    return hashlib.sha256(analysis.label_keys[:n_rows].astype("<i8").tobytes()).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -32,6 +29,17 @@ class Review:
 
     analysis: Analysis
     record: Record
+
+    def with_record(self, record: Record) -> "Review":
+        """For a record that has the same answers, and so the same state."""
+        review = Review(self.analysis, record)
+        vars(review)["state"] = self.state
+        return review
+
+    def generator(self, *purpose: object) -> np.random.Generator:
+        """Return a repeatable generator, unlike any that may have made or shuffled the data."""
+        key = json.dumps([self.analysis.about["seed"], self.analysis.labels_digest(), *purpose])
+        return np.random.default_rng(list(hashlib.sha256(key.encode()).digest()))
 
     # What the record says of this data
 
@@ -82,8 +90,19 @@ class Review:
         Rows may have been added after them. Any other change may have followed the answers.
         """
         sizes = {len(draw.chances) for draw in self.record.draws}
-        digests = {size: labels_digest(self.analysis, size) for size in sizes}
+        digests = {size: self.analysis.labels_digest(size) for size in sizes}
         return [d for d in self.record.draws if d.labels_digest == digests[len(d.chances)]]
+
+    @cached_property
+    def batches(self) -> list[RecordedBatch]:
+        """The batches whose rows are all still there, as for the draws."""
+        digests = {self.analysis.labels_digest(), *(draw.labels_digest for draw in self.draws)}
+        return [batch for batch in self.record.batches if batch.labels_digest in digests]
+
+    @cached_property
+    def tests(self) -> list[RecordedTest]:
+        """The tests of exactly these rows."""
+        return [test for test in self.record.tests if test.rows_digest == self.analysis.rows_digest]
 
     def chances_of(self, draw: RecordedDraw) -> FloatArray:
         """Return every row's chance. One that was added after the draw had none."""
@@ -99,6 +118,30 @@ class Review:
         return self._marks(self.true_labels)
 
     @cached_property
+    def is_open(self) -> BoolArray:
+        """Whether each row has neither an answer, nor a "can't tell"."""
+        return ~self._marks(self.answers)
+
+    @cached_property
+    def is_offered(self) -> BoolArray:
+        """Whether each row has been in a batch."""
+        return self._marks(row for batch in self.batches for row in batch.rows.tolist())
+
+    @cached_property
+    def is_asked(self) -> BoolArray:
+        """Mark each batch as far as it was gone through.
+
+        Where many rows were left blank, the others may have been picked for their answers.
+        """
+        is_asked = self._marks(())
+        for batch in self.batches:
+            is_done = ~self.is_open[batch.rows]
+            shares = np.cumsum(is_done) / np.arange(1, len(is_done) + 1)
+            ends = np.flatnonzero(is_done & (shares >= MIN_CHECKED_SHARE)) + 1
+            is_asked[batch.rows[: ends.max(initial=0)]] = True
+        return is_asked
+
+    @cached_property
     def is_counted(self) -> BoolArray:
         """Whether each row's label is among those that the noise rate is about."""
         is_counted = self._marks(())
@@ -107,14 +150,23 @@ class Review:
 
     @cached_property
     def reached(self) -> list[IntArray]:
-        """For each draw, the rows that the interval rests on: the first so many in its order.
+        """For each draw, the rows that the noise rate's interval rests on."""
+        return self._reached_among(self.is_counted)
+
+    def reached_draws(self) -> list[Draw]:
+        """Return the draws as far as they show anything of all rows, labelled or not."""
+        pairs = zip(self.draws, self._reached_among(~self._marks(())), strict=True)
+        return [Draw(rows, self.chances_of(draw)) for draw, rows in pairs if len(rows)]
+
+    def _reached_among(self, is_counted: BoolArray) -> list[IntArray]:
+        """For each draw, return the rows that an interval rests on: the first so many in its order.
 
         Any first rows of a draw are a random sample. One of them without an answer may have been
         passed over for its label, so the interval assumes the worst of it, as it does of a row
         that the draw could not reach. The lengths are those that make it narrowest, by the rough
         width ``unknown / n + 1 / sqrt(n)`` of n rows. What the answers say plays no part.
         """
-        options = [self._options(draw) for draw in self.draws]
+        options = [self._options(draw, is_counted) for draw in self.draws]
         lengths = np.zeros(len(options), dtype=int)
         for index in 2 * list(reversed(range(len(options)))):
             lengths[index] = 0
@@ -124,30 +176,22 @@ class Review:
             lengths[index] = np.argmin((others + unknown) / n_rows + 1 / np.sqrt(n_rows))
         return [rows[:length] for (rows, _), length in zip(options, lengths, strict=True)]
 
-    def _options(self, draw: RecordedDraw) -> tuple[IntArray, FloatArray]:
+    def _options(self, draw: RecordedDraw, is_counted: BoolArray) -> tuple[IntArray, FloatArray]:
         """Return the rows that count, and how many are unknown among the first 0, 1, 2 and so on.
 
         That is infinite where those rows are no sample: too few, or mostly without an answer.
         """
-        rows = draw.rows[self.is_counted[draw.rows]]
+        rows = draw.rows[is_counted[draw.rows]]
         lengths = np.arange(len(rows) + 1)
         n_answered = np.append(0, np.cumsum(self.is_verified[rows]))
         is_sample = n_answered >= np.maximum(min(_MIN_DRAWN_ANSWERS, len(rows)), lengths / 2)
         is_sample &= draw.is_ordered | (lengths == len(rows))
-        unreachable_share = self.n_unreachable(draw) / self.is_counted.sum()
+        unreachable_share = self.n_unreachable(draw, is_counted) / np.count_nonzero(is_counted)
         unknown = lengths - n_answered + lengths * unreachable_share
         return rows, np.where(is_sample | (lengths == 0), unknown, np.inf)
 
-    def n_unreachable(self, draw: RecordedDraw) -> int:
-        return int((self.is_counted & ~self.is_verified & (self.chances_of(draw) == 0)).sum())
-
-    def chances(self) -> FloatArray:
-        """Return each row's chance of being in any draw, or 1 if it was picked by hand."""
-        never_drawn = np.ones(len(self.analysis.data))
-        for draw in self.draws:
-            never_drawn *= 1 - self.chances_of(draw)
-        is_drawn = self._marks(row for draw in self.draws for row in draw.rows.tolist())
-        return np.where(is_drawn, np.minimum(1 - never_drawn, MAX_DRAWN_CHANCE), 1)
+    def n_unreachable(self, draw: RecordedDraw, is_counted: BoolArray) -> int:
+        return int(np.count_nonzero(is_counted & ~self.is_verified & (self.chances_of(draw) == 0)))
 
     # The state
 
@@ -172,10 +216,10 @@ class Review:
         draws = [
             Draw(np.searchsorted(used, reached), self.chances_of(draw)[used])
             for draw, reached in zip(self.draws, self.reached, strict=True)
+            if len(reached)
         ]
-        return Answers(np.array(names, dtype=object), true_classes, draws)
-
-    # What to ask
+        classes = np.array(names, dtype=object)
+        return Answers(classes, true_classes, draws, is_asked=self.is_asked[used])
 
     def is_settled(self) -> BoolArray:
         """Mark the rows that were asked about, and the copies of those that have an answer."""
@@ -184,52 +228,3 @@ class Review:
             known = with_copies(review.true_classes, self.state.copies)
             is_settled[self.analysis.used[known != NO_LABEL]] = True
         return is_settled
-
-    def _drawn_rows(self) -> list[int]:
-        """Return the rows of the draws that could reach all of today's rows, in order."""
-        n_rows = len(self.analysis.data)
-        draws = [draw for draw in self.draws if len(draw.chances) == n_rows]
-        rows = np.concatenate([draw.rows for draw in draws] or [np.empty(0, dtype=int)])
-        return list(dict.fromkeys(rows[np.isin(rows, self.analysis.used)].tolist()))
-
-    def n_drawn_and_asked(self) -> int:
-        return sum(row in self.answers for row in self._drawn_rows())
-
-    def with_sample(self, size: int) -> tuple["Review", list[int]]:
-        """Return the next ``size`` random rows. More are drawn only if too few are waiting."""
-        waiting = [row for row in self._drawn_rows() if row not in self.answers]
-        is_open = ~self._marks([*self.answers, *waiting])[self.analysis.used]
-        n_more = min(size - len(waiting), int(is_open.sum()))
-        if n_more <= 0:
-            return self, waiting[:size]
-        draw = self.new_draw(n_more, is_open)
-        review = Review(self.analysis, self.record.with_draw(draw))
-        vars(review)["state"] = self.state  # which a draw without answers does not change
-        return review, [*waiting, *draw.rows.tolist()]
-
-    def doubts(self) -> tuple[FloatArray, FloatArray]:
-        """Return the used rows' chances of an error before the answers, and their draw weights."""
-        state = self.state.before_answers
-        error_proba = state.posterior.error_proba(state.labels)
-        return error_proba, review_weights(error_proba, state.is_labeled)
-
-    def first_draw(self, size: int) -> RecordedDraw | None:
-        """Return the draw that any audit of this data and seed begins with, if this one is new."""
-        if self.record.draws or self.record.answers or not size:
-            return None
-        is_open = np.ones(len(self.analysis.used), dtype=bool)
-        return self.new_draw(min(size, len(is_open)), is_open)
-
-    def new_draw(self, size: int, is_open: BoolArray) -> RecordedDraw:
-        """Draw among the used rows. Each draw is a fresh one, though all have one seed."""
-        seeds = self.analysis.about["seed"], len(self.record.draws), len(self.true_labels)
-        classes, rng = self.state.posterior.likeliest_classes(), np.random.default_rng(seeds)
-        rows, chances = draw_rows(size, self.doubts()[1], is_open, classes, rng)
-        return self.as_recorded(rows, chances * is_open, is_ordered=True)
-
-    def as_recorded(self, rows: IntArray, chances: FloatArray, *, is_ordered: bool) -> RecordedDraw:
-        """``rows`` and ``chances`` are by position among the used rows."""
-        all_chances = np.zeros(len(self.analysis.data), dtype=np.float32)
-        all_chances[self.analysis.used] = chances
-        digest = labels_digest(self.analysis, len(all_chances))
-        return RecordedDraw(self.analysis.used[rows], all_chances, digest, is_ordered)

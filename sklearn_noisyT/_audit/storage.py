@@ -23,7 +23,6 @@ from .analysis import Analysis, Fitted
 from .dataset import STATE, Dataset, shorten
 from .readers.memory import as_texts
 from .record import Record, RecordedDraw
-from .review import labels_digest
 
 _TEXT_LENGTH = 3000  # all that a report shows
 _DATA_LISTS = ("labels", "ids", "sources", "spreadsheet_rows", "row_numbers")
@@ -38,6 +37,7 @@ class Settings(NamedTuple):
     unlabeled: list[str]
     exact_labels: bool
     review_size: int | None
+    max_error: float | None
 
 
 def _fields(instance: Any) -> dict[str, Any]:
@@ -102,7 +102,7 @@ def first_record(first: FirstFolder, *, has_own_state: bool) -> Record:
     state, which has already learnt from those answers. The draw is then recorded as of other data.
     """
     analysis = restore_analysis(first.stored)
-    state, digest = analysis.fitted.state, labels_digest(analysis, len(analysis.data))
+    state, digest = analysis.fitted.state, analysis.labels_digest()
     weights = np.zeros(len(analysis.data))
     weights[analysis.used] = review_weights(
         state.posterior.error_proba(state.labels), state.is_labeled

@@ -102,6 +102,9 @@ def fit_noise(
 ) -> RowNoise:
     """Fit an estimator, and return the noise of its training rows."""
     classes, labels, y = targets.classes, targets.labels, targets.given_values()
+    audit = targets.review and targets.review.audit
+    if audit and not isinstance(estimator, BaseTransitionEstimator):
+        fit_params = fit_params | {"verified": audit.verified}
     if not has_hook(estimator, "__noisyt_fit__"):
         fitted = estimator.fit(to_host(features), y, **_accepted(fit_params, estimator.fit))
         return read_noise(fitted, features, classes, labels)

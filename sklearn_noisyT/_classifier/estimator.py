@@ -319,10 +319,10 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         class_proba : array-like of shape (n_samples, n_classes), default=None
             Probabilities that were made without each row's own label. They go to the transition
             estimator, wherever one is fitted. The columns follow ``classes_``, or their names.
-        verified : array-like of shape (n_samples,), default=None
+        verified : array-like of shape (n_samples,) or Audit, default=None
             The true class of each row that a person has :doc:`checked </verified>`, and None, NaN
-            or pd.NA for the others. Such a row trains on its true class, and may be missing from
-            y. The transition estimator gets them too.
+            or pd.NA for the others, or an :class:`Audit` of y. Such a row trains on its true class,
+            and may be missing from y. The transition estimator gets them too.
         review_proba : array-like of shape (n_samples,) or "uniform", default=None
             How those rows were chosen, as in :meth:`HOCTransitionEstimator.fit`.
         sources : array-like of shape (n_samples,), default=None

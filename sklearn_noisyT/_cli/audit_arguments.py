@@ -12,7 +12,7 @@ examples:
   noisyt audit photos/ --out audit
   noisyt audit tickets.xlsx --text-column message --label-column topic --out audit
   noisyt audit embeddings.npy labels.npy --out audit
-  noisyt audit photos/ --out audit --verified audit/review.csv
+  noisyt audit photos/ --out audit --max-error 0.02 --verified audit/review.csv
 
 limits:
 {textwrap.fill(LIMITS, initial_indent="  ", subsequent_indent="  ")}
@@ -30,7 +30,7 @@ def add_audit_command(commands: Any) -> None:
         "audit",
         help="find the confused classes and the wrong labels in a data set",
         description="Estimate the label noise in a data set, and write report.html, the labels\n"
-        "to use, the likeliest errors, and a random sample to check.",
+        "to use, the likeliest errors, and the next rows to check.",
         usage="%(prog)s INPUT [LABELS] --out DIR [options]",
         epilog=_EPILOG,
         formatter_class=argparse.RawDescriptionHelpFormatter,
@@ -66,6 +66,12 @@ def add_audit_command(commands: Any) -> None:
     repeatable = {"action": "append", "default": []}
     add = parser.add_argument_group("checking labels").add_argument
     add(
+        "--max-error",
+        metavar="SHARE",
+        type=float,
+        help="choose the rows to check so as to prove that at most this share is wrong, as 0.02",
+    )
+    add(
         "--verified",
         metavar="FILE",
         type=_path,
@@ -76,7 +82,7 @@ def add_audit_command(commands: Any) -> None:
         "--review-size",
         metavar="N",
         type=int,
-        help=f"the rows to draw for review.csv (default: {REVIEW_SIZE}, or a quarter of all)",
+        help=f"the rows to check in review.csv (default: {REVIEW_SIZE}, or a quarter of all)",
     )
 
     add = parser.add_argument_group("columns of a table, or arrays of a file").add_argument

@@ -26,8 +26,8 @@ from .dask_driver import dask_half_points
 from .estimate import Estimate
 from .inputs import Inputs
 
-# The leading principal components that the correction reads. Nearby values do as well.
-CORRECTION_COMPONENTS = 32
+# The leading principal components that the correction reads. A bound on cost.
+CORRECTION_COMPONENTS = 128
 
 
 class FitParams(NamedTuple):

@@ -1,6 +1,8 @@
 """Validation of ``verified`` and ``review_proba``."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,6 +17,15 @@ _HOW_TO_LEAVE_OUT = "Rows that were not checked must hold None, NaN or pd.NA."
 _ENCODED_Y = "If y was encoded, as cross_val_predict does for probabilities, encode verified alike."
 
 
+class AuditAnswers(NamedTuple):
+    """What an audit's ``__noisyt_answers__`` returns. The arrays are (n,)."""
+
+    given: np.ndarray  # its labels, with None for a row without one
+    verified: np.ndarray  # its answers, likewise
+    draws: Sequence[tuple[IntArray, FloatArray]]  # each one's reached rows, and all rows' chances
+    is_asked: BoolArray
+
+
 @dataclass(frozen=True)
 class VerifiedRows:
     """The rows that a person checked, of which there is at least one."""
@@ -23,15 +34,11 @@ class VerifiedRows:
     # (n,): each row's chance of being checked. It is 1 for a row that was picked by hand.
     # None means that all were.
     chances: FloatArray | None
+    audit: AuditAnswers | None = None  # if one chose the rows, in place of those chances
 
     @property
     def is_verified(self) -> BoolArray:
         return self.true_classes != NO_LABEL
-
-    def __getitem__(self, rows: IntArray) -> "VerifiedRows":
-        return VerifiedRows(
-            self.true_classes[rows], None if self.chances is None else self.chances[rows]
-        )
 
 
 def add_verified(
@@ -50,6 +57,11 @@ def add_verified(
         if review_proba is not None:
             raise ValueError("review_proba describes the verified rows, but verified is None.")
         return classes, labels, None
+    if is_audit(verified):
+        audit = verified.__noisyt_answers__()
+        _check_audit(audit, classes, labels, review_proba)
+        classes, labels, review = add_verified(classes, labels, audit.verified, None, unlabeled)
+        return classes, labels, review and replace(review, audit=audit)
     found, codes = encode_labels(
         verified, len(labels), unlabeled=[None, *unlabeled], name="verified"
     )
@@ -65,6 +77,31 @@ def add_verified(
         extended = np.union1d(classes, found[is_new].astype(int) if is_whole else found[is_new])
         classes, labels = extended, recode(labels, classes, extended)
     return classes, labels, VerifiedRows(recode(codes, found, classes), chances)
+
+
+def is_audit(verified: ArrayLike) -> bool:
+    return hasattr(verified, "__noisyt_answers__")
+
+
+def _check_audit(
+    audit: AuditAnswers, classes: np.ndarray, labels: IntArray, review_proba: ArrayLike
+) -> None:
+    if review_proba is not None:
+        raise ValueError("An audit knows how its rows were chosen, so review_proba must be None.")
+    if len(audit.given) != len(labels):
+        raise ValueError(
+            f"verified is an audit of {len(audit.given):,} rows, but y has {len(labels):,}. For a "
+            "part of its rows, as in cross-validation, pass its answers as an array: "
+            "audit.table.label.where(audit.table.verified)."
+        )
+    # In labels that the answers have already mended, the random rows would show no noise.
+    is_labeled = (labels != NO_LABEL) & ~missing_mask(audit.given)
+    rows = np.flatnonzero(is_labeled)
+    if len(rows := rows[classes[labels[rows]].astype(object) != audit.given[rows].astype(object)]):
+        raise ValueError(
+            f"verified is an audit of other labels than y: rows {first_few(rows)} differ. Pass the "
+            "labels as they were given to it, which audit.table.given_label has."
+        )
 
 
 def warn_if_reordered(y: ArrayLike, verified: ArrayLike) -> None:

@@ -22,7 +22,7 @@ from .labels import (
     positions_in,
     unlabeled_mask,
 )
-from .verified import add_verified
+from .verified import add_verified, is_audit
 
 _USUAL_COLUMNS = ("task", "worker", "label")
 _SAMPLED_ROWS = 2000
@@ -247,6 +247,8 @@ def add_gold_items(
     unknown = np.full(len(table.item_ids), NO_LABEL)
     if verified is None:
         return table, unknown
+    if is_audit(verified):
+        raise ValueError("An audit of votes already has their consensus, in its labels and table.")
     if isinstance(verified, Mapping) or _names_items(verified, table.item_ids):
         verified = _list_by_item(verified, table.item_ids)
     verified = in_item_order(verified, table.item_ids, "verified")

@@ -47,17 +47,23 @@ class Sample:
     is_drawn: BoolArray
 
     @classmethod
-    def of(cls, draws: Sequence[Draw], is_counted: BoolArray) -> Self | None:
-        """Return the sample of the rows that count, or None if none of them was drawn."""
+    def of(
+        cls, draws: Sequence[Draw], is_counted: BoolArray, precisions: Sequence[float] | None = None
+    ) -> Self | None:
+        """Return the sample of the rows that count, or None if none of them was drawn.
+
+        ``precisions`` has a factor on each draw's share of the average.
+        """
         sizes = [np.count_nonzero(is_counted[draw.rows]) for draw in draws]
         if not sum(sizes):
             return None
         direct, weights, spreads, possible_spreads = np.zeros((4, len(is_counted)))
         never_drawn, is_drawn = np.ones(len(is_counted)), np.zeros(len(is_counted), dtype=bool)
-        for draw, size in zip(draws, sizes, strict=True):
+        shares = np.multiply(sizes, precisions or 1)
+        for draw, size, share in zip(draws, sizes, shares / shares.sum(), strict=True):
             if not size:
                 continue
-            share, rows = size / sum(sizes), draw.rows[is_counted[draw.rows]]
+            rows = draw.rows[is_counted[draw.rows]]
             # Scaled to the rows that were reached, so that a review may stop early.
             scale = size / draw.chances[is_counted].sum(dtype=float)
             chances = np.minimum(scale * draw.chances.astype(float), _BELOW_ONE)

@@ -183,16 +183,15 @@ def proven_errors(state: State, issues: LabelIssues) -> IntArray:
 
     There, the odds of every error are taken to be ``proven_share`` times what they are. At most
     twice as many rows are returned as are proven wrong: with more, changing them all could add more
-    errors than it removes. The copy of an answered row is certain, and so needs no such proof.
+    errors than it removes. The state must have no answers.
     """
-    rows, share, is_known = issues.rows, proven_share(state), _is_known(state)
+    rows, share = issues.rows, proven_share(state)
     suggested = state.posterior[rows].chance_of(issues.suggested_classes[rows])
-    is_proven = ~is_known[rows] & (share * suggested > 1 - issues.error_proba[rows])
-    if state.overlapping is not None and not (state.review and state.review.has_guarantee):
+    is_proven = share * suggested > 1 - issues.error_proba[rows]
+    if state.overlapping is not None:
         is_proven &= ~state.overlapping[issues.suggested_classes[rows], state.labels[rows]]
-    n_proven = share * issues.error_proba[state.is_labeled & ~is_known].sum(dtype=float)
-    is_proven &= np.cumsum(is_proven) <= 2 * n_proven
-    return rows[is_proven | is_known[rows]]
+    n_proven = share * issues.error_proba.sum(dtype=float)
+    return rows[is_proven & (np.cumsum(is_proven) <= 2 * n_proven)]
 
 
 def best_threshold(state: State) -> float:

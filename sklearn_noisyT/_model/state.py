@@ -69,6 +69,11 @@ class State:
         return self.labels != NO_LABEL
 
     @property
+    def has_estimate(self) -> bool:
+        """Whether the labels or a random sample show anything of the noise."""
+        return self.has_signal or (self.review is not None and self.review.has_guarantee)
+
+    @property
     def before_answers(self) -> "State":
         return self if self.review is None else self.review.before
 
@@ -138,8 +143,9 @@ class Answered:
     before: State  # the state that they corrected
     true_classes: IntArray  # (n,): NO_LABEL for a row without an answer
     sample: Sample | None  # None unless some labelled rows were drawn at random
-    # The answered rows that had a chance of being drawn, and their posterior without their answers.
-    # That takes five more fits of the correction, and so waits until an interval is asked for.
+    learnt_rows: IntArray  # the answered rows that can't have been picked for their answers
+    # The answered rows, and their posterior without their answers. That takes five more fits of the
+    # correction, and so waits until it is asked for.
     held_out_rows: IntArray
     held_out: Callable[[], ClassPosterior]
     has_false_chances: bool  # whether all rows were taken as hand-picked, against review_proba

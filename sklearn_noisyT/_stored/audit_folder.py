@@ -25,7 +25,7 @@ class FirstFolder(NamedTuple):
     summary: dict[str, Any]
     transition: np.ndarray
     answers: dict[int, str]
-    changed: np.ndarray  # the rows whose label was replaced without an answer
+    labels: list[str]  # the one to use for each row
     # The chances of the drawn rows that have an answer, and in their order of those that wait.
     answered_draw: dict[int, float]
     waiting_draw: dict[int, float]
@@ -76,9 +76,8 @@ def read_first_folder(folder: Path) -> FirstFolder | None:
     stored = _stored_state(table, texts, outliers, summary, transition)
     stored["origin"] = checksums["origin"]
     is_whole = summary["has_guarantee"] and not summary["n_unanswered"]
-    return FirstFolder(
-        stored, summary, transition, answers, changed, answered_draw, waiting_draw, is_whole
-    )
+    draws = answered_draw, waiting_draw
+    return FirstFolder(stored, summary, transition, answers, table["label"], *draws, is_whole)
 
 
 def _read_csv(content: bytes) -> list[list[str]]:
@@ -142,7 +141,12 @@ def _stored_state(
         "outliers": np.searchsorted(used, np.array(odd_rows, dtype=int)),
         "outlier_distances": np.array(list(outliers.values()), dtype=float),
         "duplicates": np.searchsorted(used, np.array(pairs, dtype=int).reshape(-1, 2)),
-        "settings": {"unlabeled": [], "exact_labels": False, "review_size": None},
+        "settings": {
+            "unlabeled": [],
+            "exact_labels": False,
+            "review_size": None,
+            "max_error": None,
+        },
     }
 
 

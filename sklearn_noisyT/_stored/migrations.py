@@ -54,6 +54,18 @@ def _transition_estimator_1(stored: Stored) -> Stored:
     return stored | {"_scores": scores, "_learnt": learnt, "_threshold": old["threshold"]}
 
 
+def _transition_estimator_2(stored: Stored) -> Stored:
+    """The answers' correction had no refitted class scores."""
+    answers = stored.get("_learnt", {}).get("answers")
+    if not (answers and (correction := answers["correction"])):
+        return stored
+    coefficients = correction["coefficients"]
+    shape = correction["landmarks"]["points"].shape[1], coefficients["coef"].shape[1]
+    correction = correction | {"coefficients": coefficients | {"refit": np.zeros(shape, "f4")}}
+    learnt = stored["_learnt"] | {"answers": answers | {"correction": correction}}
+    return stored | {"_learnt": learnt}
+
+
 def _classifier_1(stored: Stored) -> Stored:
     """Version 1 gained keys as it went. Its first networks pooled features by their shape alone."""
     if "_model" not in stored:
@@ -80,16 +92,27 @@ def _embedding_record_1(stored: Stored) -> Stored:
     return stored | {"image_decoding": {"draft": None, "deep_colour": False} if is_first else {}}
 
 
+def _audit_state_1(stored: Stored) -> Stored:
+    """An audit had no target."""
+    return stored | {"settings": stored["settings"] | {"max_error": None}}
+
+
+def _audit_record_1(stored: Stored) -> Stored:
+    """A record had only answers and draws, none of which belonged to a test."""
+    draws = [(*draw, None, None) for draw in stored["draws"]]
+    return stored | {"draws": draws, "batches": [], "tests": []}
+
+
 MIGRATIONS: dict[str, list[Callable[[Stored], Stored]]] = {
-    "transition estimator": [_transition_estimator_1],
+    "transition estimator": [_transition_estimator_1, _transition_estimator_2],
     "classifier": [_classifier_1],
     "embedder": [],
     "scorer": [],
     "checkpoint": [_checkpoint_1],
     "embedding record": [_embedding_record_1],
     "audit summary": [],
-    "audit state": [],
-    "audit record": [],
+    "audit state": [_audit_state_1],
+    "audit record": [_audit_record_1],
 }
 
 

@@ -147,9 +147,10 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
         class_proba : array-like of shape (n_samples, n_classes), default=None
             Probabilities that were made without each row's own label, such as out-of-fold or
             zero-shot ones. The columns follow ``classes_``, or a DataFrame's names.
-        verified : array-like of shape (n_samples,), default=None
+        verified : array-like of shape (n_samples,) or Audit, default=None
             The true class of each row that a person has :doc:`checked </verified>`, and None, NaN
-            or pd.NA for the others.
+            or pd.NA for the others. An :class:`Audit` of y gives its answers, and how their rows
+            were chosen.
         review_proba : array-like of shape (n_samples,) or "uniform", default=None
             How those rows were chosen: each row's chance of being drawn, as from
             :meth:`sample_for_review`, with 1 for a row that was picked by hand. "uniform" means a
@@ -352,7 +353,7 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
             sources = Sources(*encode_ids(params.sources, "sources", n_rows))
             require_source_memory(len(sources.names), n_classes)
         if review is not None:
-            answers = Answers(self.classes_, review.true_classes, claimed_chances=review.chances)
+            answers = Answers.of(self.classes_, review)
         self._require_memory_for(features, n_rows, n_classes)
 
         if seeks_leaks and (cleaned := without_leaks(X, encoding, labels)) is not encoding:

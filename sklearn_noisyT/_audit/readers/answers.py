@@ -24,9 +24,10 @@ _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 # What is read as a number, a date or a formula, and saved in another form.
 _CONVERTED = re.compile(rf"(?i)([-+$€£(\d\s.,:/%)]|(?<=\d)[et]|{_MONTH})+|[=+@-].*")
 _ANSWER_NAMES = ("truelabel", "trueclass", "correctlabel", "correctedlabel", "verifiedlabel")
+_CANNOT_TELL = re.compile(r"\?|(can.?t|cannot) tell")
 _REMARK = re.compile(
     r"[\W_]*|ok(ay)?|y|n|yes|no|x|true|false|correct|right|wrong|incorrect|keep|same|skip|unsure"
-    r"|not sure|unknown|unclear|n/?a|nan|none|null|idk|dunno|(i )?don.?t know|can.?t tell"
+    r"|not sure|unknown|unclear|n/?a|nan|none|null|idk|dunno|(i )?don.?t know"
     r"|maybe|ambiguous|blurry|unreadable|duplicate|delete|remove"
 )
 
@@ -55,7 +56,7 @@ def may_have_become(original: str, cell: str) -> bool:
 class Answers:
     """Rows are numbered as in the dataset."""
 
-    true_labels: dict[int, str] = field(default_factory=dict)
+    labels: dict[int, str | None] = field(default_factory=dict)  # None for "can't tell"
     hand_picked: set[int] = field(default_factory=set)
     drawn: dict[int, float] = field(default_factory=dict)  # each one's chance, answered or not
     files: dict[int, str] = field(default_factory=dict)  # the name of each answer's file
@@ -150,7 +151,7 @@ class _ClassNames:
     def key(self, text: str) -> str:
         return label_key(unguarded(text), exact=self.is_exact)
 
-    def find(self, typed: str, saved_as: dict[str, set[str]], place: str) -> str:
+    def find(self, typed: str, saved_as: dict[str, set[str]], place: str) -> str | None:
         """``saved_as`` has the classes behind each spelling in the file's column given_label."""
         key = self.key(typed)
         found = saved_as.get(key) or ({self.by_key[key]} if key in self.by_key else set())
@@ -161,6 +162,8 @@ class _ClassNames:
                 f"{place} has {typed!r}, which may be {first_few(sorted(found))}. Format the "
                 "column as text, and type it again."
             )
+        if not found and _CANNOT_TELL.fullmatch(key.casefold()):
+            return None
         return next(iter(found)) if found else self._add(typed.strip(), key, place)
 
     def _add(self, typed: str, key: str, place: str) -> str:
@@ -170,7 +173,7 @@ class _ClassNames:
             raise ValueError(f"{start} Write one class alone, or leave the cell empty.")
         if _REMARK.fullmatch(key.casefold()) or is_error_value(typed):
             raise ValueError(
-                f"{start} Write the class even where the label is right, or leave the cell empty."
+                f"{start} Write the class even where the label is right, or ? if you can't tell."
             )
         lower = {other.casefold(): name for other, name in self.by_key.items()}
         for close in difflib.get_close_matches(key.casefold(), lower, n=1, cutoff=0.65):
@@ -212,10 +215,10 @@ def _read_file(table: Table, data: Dataset, classes: _ClassNames, request: Reque
     answers = Answers(drawn={row: chances[i] for i, row in rows.items() if chances[i] < 1})
     for index in answered:
         row, name = rows[index], classes.find(typed[index], saved_as, table.locate(index))
-        if answers.true_labels.setdefault(row, name) != name:
+        if answers.labels.setdefault(row, name) != name:
             raise ValueError(
                 f"{table.locate(index)} has the true_label {name!r}, but an earlier one gives that "
-                f"row {answers.true_labels[row]!r}."
+                f"row {answers.labels[row]!r}."
             )
         answers.files[row] = shorten(table.path.name, 255)
         if chances[index] == 1:
@@ -243,12 +246,12 @@ def read_answers(
     for path in files:
         with reading(path):
             found = _read_file(_open(path, notes), data, classes, request)
-        earlier = answers.true_labels
-        if not found.true_labels:
+        earlier = answers.labels
+        if not found.labels:
             notes.append(f"{path.name} has no answers yet in its column 'true_label'.")
-        if n := sum(earlier.get(row, name) != name for row, name in found.true_labels.items()):
+        if n := sum(earlier.get(row, name) != name for row, name in found.labels.items()):
             notes.append(f"{path.name} changes {counted(n, 'answer')} of an earlier file.")
-        answers.true_labels |= found.true_labels
+        answers.labels |= found.labels
         answers.hand_picked |= found.hand_picked
         answers.drawn |= found.drawn
         answers.files |= found.files

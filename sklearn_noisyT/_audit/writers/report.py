@@ -15,8 +15,9 @@ from ..._utils.typing import FloatArray
 from ...embedding._images import open_image
 from ..dataset import Dataset, counted, shorten
 from ..findings import Findings, count_flips, largest_cells
+from .chart import chart
 from .spreadsheets import as_cells, as_inert, review_table
-from .wording import basis, changes, headline, noun, percent, range_name
+from .wording import basis, changes, errors_left, given_noise, headline, percent, target
 
 _REVIEW_PICTURE, _REVIEW_TEXT_LENGTH = 320, 3000
 _N_ISSUES = 100
@@ -71,12 +72,8 @@ def describe_row(findings: Findings, row: int, *, size: int, length: int) -> dic
     }
 
 
-def review_form(
-    findings: Findings, sample: list[int], listed: list[int], origin: str
-) -> dict[str, Any]:
-    """Give the sample first, and then the listed rows that are not in it, with suggestions."""
-    drawn, ranks = set(sample), {row: rank for rank, row in enumerate(listed)}
-    rows = [*sample, *(row for row in listed if row not in drawn)]
+def review_form(findings: Findings, rows: list[int], origin: str) -> dict[str, Any]:
+    """No row has a suggestion, which would sway the answers and show which rows are random."""
     columns = as_cells(review_table(findings, rows))
     records = [list(map(str, record)) for record in zip(*columns.values(), strict=True)]
     classes = findings.summary["classes"]
@@ -84,9 +81,6 @@ def review_form(
         {
             **describe_row(findings, row, size=_REVIEW_PICTURE, length=_REVIEW_TEXT_LENGTH),
             "cells": cells,
-            "isDrawn": row in drawn,
-            "suggested": None if row in drawn else findings.suggested[row],
-            "rank": ranks.get(row),
         }
         for row, cells in zip(rows, cells_of(findings.data, rows), strict=True)
     ]
@@ -151,7 +145,7 @@ def _lists(findings: Findings, listed: list[int]) -> dict[str, Any]:
 
 
 def render_report(
-    findings: Findings, summary: dict[str, Any], sample: list[int], origin: str
+    findings: Findings, summary: dict[str, Any], batch: list[int], origin: str
 ) -> bytes:
     loader = jinja2.PackageLoader(__package__, "page")
     environment = jinja2.Environment(
@@ -175,11 +169,12 @@ def render_report(
         style=style,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        form=review_form(findings, sample, listed, origin),
-        n_sample=len(sample),
+        form=review_form(findings, batch, origin),
+        chart=chart(summary),
         headline=headline(summary),
-        noun=noun(summary),
-        range_name=range_name(summary),
+        errors_left_text=errors_left(summary),
+        target=target(summary),
+        given_noise=given_noise(summary),
         basis=basis(summary),
         changes=changes(summary),
         has_spreadsheet_rows=bool(findings.data.spreadsheet_rows),

@@ -19,7 +19,7 @@ Columns = dict[str, Any]
 
 LABEL_COLUMNS = ("given_label", "suggested_label", "label", "true_label", "other_label")
 _TEXT_COLUMNS = (*LABEL_COLUMNS, "id", "source", "text")
-_NUMBER_FORMATS = {"probability": ".4f", "review_proba": ".6g", "distance": ".3f"}
+_NUMBER_FORMATS = {"probability": ".4f", "distance": ".3f"}
 
 _TEXT_LENGTH = 1000
 _NUMBER = re.compile(r"[-+]\d+(\.\d+)?")
@@ -112,10 +112,7 @@ def labels_table(findings: Findings) -> Columns:
 def review_table(findings: Findings, asked: Sequence[int]) -> Columns:
     """The answers so far follow the rows that are asked, so that one file always holds them all."""
     rows = np.array([*asked, *findings.true_labels], dtype=int)
-    own = {
-        "true_label": [findings.true_labels.get(row, "") for row in rows.tolist()],
-        "review_proba": findings.review.chances()[rows],
-    }
+    own = {"true_label": [findings.true_labels.get(row, "") for row in rows.tolist()]}
     return _about_rows(findings, rows, own)
 
 

@@ -16,14 +16,54 @@ def noun(summary: dict[str, Any]) -> str:
 
 
 def headline(summary: dict[str, Any]) -> str:
-    rate, labels = summary["noise_rate"], f"{noun(summary)}s"
-    if not summary["has_estimate"]:
-        return f"The share of wrong {labels} can't be estimated"
+    """Say how many of the labels to use are wrong."""
+    share, is_measured = summary["errors_left"], summary["errors_left_is_measured"]
+    if not (summary["has_estimate"] or is_measured):
+        return "The share of wrong labels can't be estimated"
+    verb = "are" if is_measured else "look"
+    doubt = ", but see the warning" if summary["warnings"] and not is_measured else ""
+    amount = "Hardly any" if share < 0.0005 else f"About {percent(share)}"
+    return f"{amount} of the labels to use {verb} wrong{doubt}"
+
+
+def errors_left(summary: dict[str, Any]) -> str:
+    is_measured = summary["errors_left_is_measured"]
+    if not (summary["has_estimate"] or is_measured):
+        return ""
+    low, high = map(percent, summary["errors_left_range"])
+    name = "95% confidence interval" if is_measured else "plausible range"
+    rows = counted(summary["n_errors_left"], "row")
+    return f"That is roughly {rows}. The {name} is {low} to {high}."
+
+
+def target(summary: dict[str, Any]) -> str:
+    """Say whether the labels are certified, or else how far that is."""
+    if summary["max_error"] is None:
+        return ""
+    if summary["is_certified"]:
+        return f"Certified: {summary['certificate']['claim']}"
+    start = f"Not certified to have at most {100 * summary['max_error']:.6g}% wrong"
+    if summary["reviews_needed"] is None:
+        return (
+            f"{start}, and that can't be done: nobody could tell the class of "
+            f"{counted(summary['n_cannot_tell'], 'row')}. Answer those, or allow more errors."
+        )
+    low, high = summary["reviews_needed_range"]
+    spread = f", or anything from {low:,} to {high:,}" if low < high else ""
+    if not (summary["has_estimate"] or summary["errors_left_is_measured"]):
+        return f"{start}. That takes from {low:,} to {counted(high, 'review')}."
+    return f"{start}. Expect {counted(summary['reviews_needed'], 'more review')}{spread}."
+
+
+def given_noise(summary: dict[str, Any]) -> str:
+    """Say how many of the labels were wrong as they were given."""
+    rate, (low, high) = summary["noise_rate"], map(percent, summary["noise_rate_range"])
     verb = "are" if summary["has_guarantee"] else "look"
-    doubt = ", but see the warning" if summary["warnings"] and verb == "look" else ""
-    if rate < 0.0005:
-        return f"Hardly any {labels} {verb} wrong{doubt}"
-    return f"About {percent(rate)} of the {labels} {verb} wrong{doubt}"
+    amount = "hardly any" if rate < 0.0005 else f"about {percent(rate)}"
+    return (
+        f"Of the {counted(sum(summary['class_counts']), noun(summary))} as given, {amount} {verb} "
+        f"wrong. The {range_name(summary)} is {low} to {high}."
+    )
 
 
 def range_name(summary: dict[str, Any]) -> str:
@@ -38,33 +78,33 @@ def basis(summary: dict[str, Any], *, has_files: bool = True) -> list[str]:
         if n_verified:
             said.append(
                 f"{counted(n_verified, 'checked row')} counted as picked by hand, which proves "
-                "nothing about the others. A sample counts if it is answered from the top."
+                "nothing about the others. A batch's random rows count if it is answered from the "
+                "top, once ten of them have an answer."
             )
         if not has_files:
             return [*said, "To find out, check the rows of ask, and give their classes to tell."]
         return [
             *said,
-            "To find out, check the random sample, in the report or in "
+            "To find out, check the next batch, in the report or in "
             f"{summary['files'][REVIEW]}, and run the audit again with --verified and that file.",
         ]
     if not n_drawn:
         return ["Every label was checked, so that share was counted."]
     said = [
-        f"It rests on {counted(n_drawn, 'checked row')} of a random sample, each weighted by its "
-        "chance of being drawn. So it holds whatever the noise and the features, if those answers "
-        "are right."
+        f"The intervals rest on {counted(n_drawn, 'checked row')} that were drawn at random. So "
+        "they hold whatever the noise and the features, if the answers are right."
     ]
     if n_verified > n_drawn:
         said.append(f"The other {counted(n_verified - n_drawn, 'checked row')} counted as facts.")
     if n_passed_over := summary["n_passed_over"]:
         said.append(
-            f"It allows for any class in {counted(n_passed_over, 'drawn row')} without an answer. "
-            "Answering those would narrow it."
+            f"They allow for any class in {counted(n_passed_over, 'drawn row')} without an answer. "
+            "Answering those would narrow them."
         )
     if n_unreachable := summary["n_unreachable"]:
         said.append(
-            f"It allows for any class in {counted(n_unreachable, 'row')} that a draw could not "
-            "reach, such as those added later. Checking the next sample would narrow it."
+            f"They allow for any class in {counted(n_unreachable, 'row')} that a draw could not "
+            "reach, such as those added later. Checking more batches would narrow them."
         )
     return said
 
@@ -75,9 +115,14 @@ def changes(summary: dict[str, Any]) -> str:
     if summary["n_votes"]:
         return f"The consensus differs from the commonest vote on {counted(n_changed, 'item')}."
     others = " besides those that were checked" if summary["n_verified"] else ""
+    if n_changed and summary["n_verified"]:
+        return (
+            f"Changed {counted(n_changed, 'label')}{others}, as the answers or the data show that "
+            "such changes help."
+        )
     if n_changed:
         return (
-            f"Changed {counted(n_changed, 'label')}{others}, as the data shows that at least "
+            f"Changed {counted(n_changed, 'label')}, as the data shows that at least "
             f"{percent(low)} are wrong, and our suggestion for these rows is likelier even then."
         )
     if summary["n_verified"] or low > 0:
@@ -88,24 +133,29 @@ def changes(summary: dict[str, Any]) -> str:
     )
 
 
-def describe(summary: dict[str, Any], n_open_issues: int, folder: Path | None) -> Iterator[str]:
-    """Yield the lines of the screen. They name the files if there is a folder."""
+def describe(
+    summary: dict[str, Any], n_open_issues: int, folder: Path | None, n_next: int
+) -> Iterator[str]:
+    """Yield the lines of the screen. They name the files if there is a folder.
+
+    ``n_next`` is the number of rows that its review.csv asks.
+    """
 
     def naming(name: str) -> str:
         return "." if folder is None else f": {folder / summary['files'].get(name, name)}"
 
+    yield f"{headline(summary)}. {errors_left(summary)}".strip()
+    if summary["max_error"] is not None:
+        yield target(summary)
     yield (
         f"{counted(summary['n_rows'], 'item' if summary['n_votes'] else 'row')}, "
         f"{len(summary['classes']):,} classes, {counted(summary['n_features'], 'feature')}."
     )
-    yield from (f"Note: {note}" for note in summary["notes"])
-    low, high = map(percent, summary["noise_rate_range"])
-    rate_range = (
-        f" The {range_name(summary)} is {low} to {high}." if summary["has_estimate"] else ""
-    )
-    yield f"{headline(summary)}.{rate_range}"
+    if summary["has_estimate"]:
+        yield given_noise(summary)
     yield from basis(summary, has_files=folder is not None)
     yield from (f"Warning: {warning}" for warning in summary["warnings"])
+    yield from (f"Note: {note}" for note in summary["notes"])
     if summary["has_estimate"]:
         yield changes(summary)
     unit = "vote" if summary["n_votes"] else "row"
@@ -119,8 +169,11 @@ def describe(summary: dict[str, Any], n_open_issues: int, folder: Path | None) -
     if n_outliers := summary["n_outliers"]:
         yield f"{counted(n_outliers, 'outlier')}{naming(OUTLIERS)}"
     if summary["has_estimate"]:
-        yield f"{counted(n_open_issues, 'row')} to check{naming(ISSUES)}"
+        labels = counted(n_open_issues, "unchecked label")
+        yield f"{labels} more likely wrong than right{naming(ISSUES)}"
     if folder is not None:
-        if summary["has_estimate"]:
+        if n_next:
+            yield f"The next {counted(n_next, 'row')} to check{naming(REVIEW)}"
+        if summary["has_estimate"] or summary["n_verified"]:
             yield f"The labels to use{naming(LABELS)}"
         yield f"Report{naming(REPORT)}"

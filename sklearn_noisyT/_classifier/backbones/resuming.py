@@ -161,7 +161,8 @@ def _hash_data_and_settings(task: FitTask, reader: BatchReader) -> str:
         )
     targets = task.estimated_noise.targets
     if (review := targets.review) is not None:
-        for per_row in (targets.given, review.true_classes, review.chances):
+        is_asked = None if review.audit is None else review.audit.is_asked
+        for per_row in (targets.given, review.true_classes, review.chances, is_asked):
             digest.update(b"" if per_row is None else per_row.astype("<f8").tobytes())
     return digest.hexdigest()[:16]
 

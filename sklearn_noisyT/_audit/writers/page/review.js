@@ -3,11 +3,11 @@
 
 const byId = (id) => document.getElementById(id);
 const form = JSON.parse(byId("form-data").textContent);
-const nDrawn = form.items.filter((item) => item.isDrawn).length;
 
 // ---- Progress. It is a list of steps, [item, class], so that undoing drops the last one.
 
 const SKIP = -1; // in place of a class
+const CANNOT_TELL = -2; // likewise
 const AGAIN = -1; // in place of an item: the skipped rows are asked again
 const stepsKey = `noisyt:${form.origin}:steps:${form.key}`;
 // Answers stay here until they are saved, since another audit may replace this report.
@@ -64,19 +64,11 @@ function answer(classIndex) {
 function toCsv() {
   const given = answers();
   const labelColumn = form.header.indexOf("true_label");
-  const chanceColumn = form.header.indexOf("review_proba");
-  const listed = [...given.keys()].map((index) => form.items[index]).filter((item) => !item.isDrawn);
-  const lastRank = Math.max(-1, ...listed.map((item) => item.rank));
-
-  const records = form.records.flatMap((original, index) => {
-    const item = form.items[index];
-    const record = [...original];
-    if (!item) return [record]; // an answer from an earlier round
-    if (!given.has(index)) return item.isDrawn ? [record] : [];
-    record[labelColumn] = form.savedClasses[given.get(index)];
-    // A drawn row that the list has reached would have been checked anyway.
-    if (item.rank !== null && item.rank <= lastRank) record[chanceColumn] = "1";
-    return [record];
+  // The records after those of the items are the answers of earlier rounds.
+  const records = form.records.map((record, index) => {
+    if (!given.has(index)) return record;
+    const label = given.get(index) === CANNOT_TELL ? "can't tell" : form.savedClasses[given.get(index)];
+    return record.with(labelColumn, label);
   });
   const quote = (cell) => `"${cell.replaceAll('"', '""')}"`;
   return "\ufeff" + [form.header, ...records].map((row) => row.map(quote).join(",") + "\r\n").join("");
@@ -127,18 +119,13 @@ function showItem(item) {
   byId("cells").replaceChildren(...cells);
   const place = item ? [`Row ${item.row}`, item.id, item.source] : [];
   byId("place").textContent = place.filter(Boolean).join(" · ");
-  byId("choices").hidden = byId("skip").hidden = !item;
+  byId("choices").hidden = byId("skip").hidden = byId("unknown").hidden = !item;
   byId("keep").hidden = !item?.given;
-  byId("take").hidden = !item?.suggested;
   showName(byId("keep").lastElementChild, item?.given ?? "");
-  showName(byId("take").lastElementChild, item?.suggested ?? "");
 }
 
 function showProgress(index, nAnswers) {
-  const isDrawn = index < nDrawn;
-  const [number, total] = isDrawn ? [index + 1, nDrawn] : [index + 1 - nDrawn, form.items.length - nDrawn];
-  byId("stage").textContent = index < 0 ? "Done" : isDrawn ? "Random sample" : "Likeliest errors";
-  byId("position").textContent = index < 0 ? "" : `${number} of ${total}`;
+  byId("position").textContent = index < 0 ? "Done" : `${index + 1} of ${form.items.length}`;
   byId("progress").value = nAnswers / form.items.length;
   byId("end").textContent = index < 0 ? "Save the answers, and pass that file to the same command with --verified." : "";
   byId("again").hidden = index >= 0 || nAnswers === form.items.length;
@@ -146,7 +133,7 @@ function showProgress(index, nAnswers) {
   byId("start").textContent = steps.length ? "Go on checking" : "Check the labels";
 
   const [item, label] = steps.at(-1) ?? [AGAIN];
-  const outcome = label === SKIP ? "was skipped" : `is “${form.classes[label]}”`;
+  const outcome = label === SKIP ? "was skipped" : label === CANNOT_TELL ? "can't be told" : `is “${form.classes[label]}”`;
   byId("last").textContent = item === AGAIN ? "" : `Row ${form.items[item].row} ${outcome}.`;
 }
 
@@ -226,7 +213,7 @@ function onSearchKey(event) {
 
 // ---- Buttons and keys.
 
-const KEYS = { k: "keep", s: "take", c: "search", n: "skip", u: "undo", arrowright: "skip", arrowleft: "undo" };
+const KEYS = { k: "keep", t: "unknown", c: "search", n: "skip", u: "undo", arrowright: "skip", arrowleft: "undo" };
 
 function onKey(event) {
   if (event.target === byId("search")) return onSearchKey(event);
@@ -241,7 +228,7 @@ function onKey(event) {
 byId("start").onclick = () => byId("form").showModal();
 byId("close").onclick = () => byId("form").close();
 byId("keep").onclick = () => answer(form.classes.indexOf(form.items[currentItem()].given));
-byId("take").onclick = () => answer(form.classes.indexOf(form.items[currentItem()].suggested));
+byId("unknown").onclick = () => answer(CANNOT_TELL);
 byId("skip").onclick = () => answer(SKIP);
 byId("undo").onclick = () => change(steps.slice(0, -1));
 byId("again").onclick = () => change([...steps, [AGAIN, SKIP]]);

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...._inputs.verified import VerifiedRows
 from ...._labels import NO_LABEL
 from ...._utils.blocks import map_blocks
-from ...._utils.typing import FloatArray, HostMatrix, IntArray
+from ...._utils.typing import BoolArray, FloatArray, HostMatrix, IntArray
 from ...intervals import Draw, Sample
 from ...posterior import ClassPosterior
 from ...sampling import contradicts_chances, lacks_confirmations
@@ -30,6 +31,14 @@ class Answers(NamedTuple):
     # How the rows were chosen: by the draws on record, or as ``review_proba`` claims, or by hand.
     draws: Sequence[Draw] = ()
     claimed_chances: FloatArray | None = None
+    is_asked: BoolArray | None = None  # (n,): the rows that an audit chose, besides the drawn ones
+
+    @classmethod
+    def of(cls, classes: np.ndarray, review: VerifiedRows) -> "Answers":
+        if review.audit is None:
+            return cls(classes, review.true_classes, claimed_chances=review.chances)
+        draws = [Draw(*draw) for draw in review.audit.draws]
+        return cls(classes, review.true_classes, draws, is_asked=review.audit.is_asked)
 
     @classmethod
     def none(cls, classes: np.ndarray, n_rows: int) -> "Answers":
@@ -49,18 +58,19 @@ def with_answers(state: State, answers: Answers) -> State:
     draws = answers.draws if answers.claimed_chances is None else _claimed_draws(state, answers)
     sample = Sample.of(draws or (), state.is_labeled)
 
-    is_drawn = np.zeros_like(is_verified) if sample is None else sample.is_drawn
-    trainer = CorrectionTrainer(rows, true_classes, is_drawn & state.is_labeled, state.shuffled)
+    is_asked = np.zeros_like(is_verified) if sample is None else sample.is_drawn
+    if answers.is_asked is not None:
+        is_asked = is_asked | answers.is_asked
+    trainer = CorrectionTrainer(rows, true_classes, is_asked & state.is_labeled, state.shuffled)
     correction = trainer.fit()
     corrected = correct(correction, rows)
 
-    needs_residual = is_verified & state.is_labeled & (sample is not None and sample.chances > 0)
-    held_out_rows = state.shuffled[needs_residual[state.shuffled]]
-
+    held_out_rows = state.shuffled[is_verified[state.shuffled]]
     review = Answered(
         before=state,
         true_classes=true_classes,
         sample=sample,
+        learnt_rows=trainer.used,
         held_out_rows=held_out_rows,
         held_out=cache(partial(_cross_fit, state, trainer, held_out_rows)),
         has_false_chances=draws is None,

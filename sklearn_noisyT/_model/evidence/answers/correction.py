@@ -3,11 +3,11 @@
 For a row with the label y, the class probabilities p and the posterior q::
 
     logits[c] = log q[c] + weights . ([c = y], log q[c], log p[c], log g[c])
-                + pairs[y, c] + Σ_j kernel(row, landmark j) coef[j, c]
+                + pairs[y, c] + Σ_j kernel(row, landmark j) coef[j, c] + point . refit[:, c]
     corrected = q + support (softmax(logits) - q)
 
 There is a g for each of the user's models or given probabilities, which may know more than the
-labels could show.
+labels could show. The last term is the class scores as refitted to the answers, times their weight.
 
 The kernel compares the rows' leading principal components, and their p. The support is near 0 for
 a row if none that was about as doubtful has been verified, and otherwise near 1.
@@ -38,7 +38,7 @@ PROBA_PRIOR_SCALE = 1.0
 class Landmarks(TypedDict):
     """The verified rows with which others are compared. It is stored, so its keys stay."""
 
-    points: FloatArray  # (r, d)
+    points: FloatArray  # (r, d): their first components
     root_proba: FloatArray  # (r, K): the square root of p
     gamma: float  # of the Gaussian kernel on the points
 
@@ -49,6 +49,7 @@ class Coefficients(TypedDict):
     weights: FloatArray  # (n_scores,)
     pairs: FloatArray  # (K + 1, K): the last row, for no label, is zero
     coef: FloatArray  # (r, K)
+    refit: FloatArray  # (n_components, K)
 
 
 class Correction(TypedDict):
@@ -102,7 +103,8 @@ def root_proba(posterior: ClassPosterior) -> FloatArray:
 
 def kernel(landmarks: Landmarks, rows: CorrectionInput) -> FloatArray:
     """Return the (n, r) prior covariance between a class's logit in the rows and the landmarks."""
-    by_point = _gaussian(rows.points, landmarks["points"], landmarks["gamma"], POINT_PRIOR_SCALE)
+    points = rows.points[:, : landmarks["points"].shape[1]]
+    by_point = _gaussian(points, landmarks["points"], landmarks["gamma"], POINT_PRIOR_SCALE)
     by_point += _gaussian(
         root_proba(rows.posterior),
         landmarks["root_proba"],
@@ -159,12 +161,14 @@ def correct(correction: Correction | None, rows: CorrectionInput) -> ClassPoster
 
     def correct_block(block: slice) -> ClassPosterior:
         part = rows.select(block)
+        part = part._replace(points=part.points.astype(np.float32))
         class_shifts = np.vstack(
             [
                 kernel(landmarks, part.select(few)) @ coefficients["coef"]
                 for few in row_blocks(len(part.labels), len(landmarks["points"]), 2**18)
             ]
         )
+        class_shifts += part.points @ coefficients["refit"]
         part = part.with_candidate(class_shifts.argmax(axis=1))
         posterior, candidates = part.posterior, part.posterior.candidates
         scores = correction_scores(part)

@@ -26,12 +26,18 @@ from .correction import (
     kernel,
     root_proba,
 )
+from .refit import refit_scores
 
 # The prior standard deviations of the correction's weights on the label and on a log probability,
 # and of its term for a pair of a label and a class. Nearby values do as well.
 LABEL_PRIOR_SCALE = 1.0
 LOG_PROBA_PRIOR_SCALE = 0.5
 PAIR_PRIOR_SCALE = 0.5
+# That of the weight on the refitted class scores, which lie about between 0 and 1. Nearby values do
+# as well.
+REFIT_PRIOR_SCALE = 3.0
+# The principal components that the kernel reads. Nearby values do as well.
+KERNEL_COMPONENTS = 32
 # The correction learns from at most this many verified rows, compares each row with so many of
 # them, and is solved to this relative tolerance. A bound on cost.
 CORRECTION_ROWS = 10_000
@@ -54,9 +60,15 @@ class Regression:
 
     With the landmarks' kernel ``V diag(s) V'``, the features ``kernel V diag(s)^(-1/2)`` turn the
     Gaussian process into a linear model (the Nyström method).
+
+    The refitted class scores are one more term. Each row has those that were fitted without it, so
+    they get weight only so far as they predict other answers.
     """
 
-    def __init__(self, rows: CorrectionInput, true_classes: IntArray, landmarks: Landmarks) -> None:
+    def __init__(
+        self, rows: CorrectionInput, true_classes: IntArray, landmarks: Landmarks, variance: float
+    ) -> None:
+        self.points, self.true_classes, self.variance = rows.points, true_classes, variance
         covariance = kernel(landmarks, rows)
         eigenvalues, vectors = np.linalg.eigh(covariance[: covariance.shape[1]].astype(float))
         kept = eigenvalues > _MIN_EIGENVALUE
@@ -78,13 +90,12 @@ class Regression:
         self.cells, cell_numbers = np.unique(cells.ravel(), return_inverse=True)
         self.cell_numbers = cell_numbers.reshape(cells.shape)
         self.pair_scales = np.where(self.cells < 0, 0, PAIR_PRIOR_SCALE)
-        self.units = self._rough_errors()
 
-    def _rough_errors(self) -> FloatArray:
+    def _rough_errors(self, scores: FloatArray) -> FloatArray:
         """Return the parameters' rough standard errors. In these units, L-BFGS needs few steps."""
         proba = (softmax(self.base_logits) + self.targets) / 2
         variances = proba * (1 - proba)
-        centered = self.scores - (self.scores * proba).sum(axis=2, keepdims=True)
+        centered = scores - (scores * proba).sum(axis=2, keepdims=True)
         curvatures = [
             np.tensordot(centered**2, proba),
             np.bincount(self.cell_numbers.ravel(), variances.ravel()) * self.pair_scales**2,
@@ -93,15 +104,18 @@ class Regression:
         return 1 / np.sqrt(1 + np.concatenate([part.ravel() for part in curvatures]))
 
     def _unpack(self, parameters: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
-        first, second = len(self.scores), len(self.scores) + len(self.cells)
+        first = len(self.scores) + 1
+        second = first + len(self.cells)
         coef = parameters[second:].reshape(-1, self.n_classes).astype(np.float32)
         return parameters[:first], parameters[first:second] * self.pair_scales, coef
 
-    def loss(self, scaled: FloatArray, is_used: BoolArray) -> tuple[float, FloatArray]:
+    def loss(
+        self, scaled: FloatArray, units: FloatArray, scores: FloatArray, is_used: BoolArray
+    ) -> tuple[float, FloatArray]:
         """Return ``|parameters|^2 / 2 - Σ log softmax(logits)[true class]``, and its gradient."""
-        parameters = scaled * self.units
+        parameters = scaled * units
         weights, pairs, coef = self._unpack(parameters)
-        logits = self.base_logits + np.tensordot(weights, self.scores, axes=1)
+        logits = self.base_logits + np.tensordot(weights, scores, axes=1)
         logits += pairs[self.cell_numbers]
         logits += to_host(self.candidates.select(self.features @ coef))
         proba = softmax(to_host(column_major(logits)))
@@ -110,47 +124,62 @@ class Regression:
         logit_gradient = (proba - self.targets) * is_used[:, None]
         by_cell = np.bincount(self.cell_numbers.ravel(), logit_gradient.ravel())
         gradients = [
-            np.tensordot(self.scores, logit_gradient),
+            np.tensordot(scores, logit_gradient),
             by_cell * self.pair_scales,
             self.features.T @ self.candidates.scatter(logit_gradient.astype(np.float32)),
         ]
         gradient = np.concatenate([part.ravel() for part in gradients])
-        return parameters @ parameters / 2 - log_likelihood, (parameters + gradient) * self.units
+        return parameters @ parameters / 2 - log_likelihood, (parameters + gradient) * units
 
     def solve(self, is_used: BoolArray) -> Coefficients:
         """Fit to some of the rows."""
-        start = np.zeros_like(self.units)  # as one that had seen all rows would leave their trace
+        refit = refit_scores(
+            self.points[is_used], self.true_classes[is_used], self.n_classes, self.variance
+        )
+        refitted = np.zeros_like(self.base_logits)
+        refitted[is_used] = to_host(self.candidates[is_used].select(refit.left_out))
+        scores = np.concatenate([self.scores, [REFIT_PRIOR_SCALE * refitted]])
+
+        units = self._rough_errors(scores)
+        start = np.zeros_like(units)  # as one that had seen all rows would leave their trace
         options = {"ftol": CORRECTION_TOLERANCE, "maxcor": 5}
         result = minimize(
-            self.loss, start, (is_used,), jac=True, method="L-BFGS-B", options=options
+            self.loss, start, (units, scores, is_used), jac=True, method="L-BFGS-B", options=options
         )
-        weights, pairs, coef = self._unpack(result.x * self.units)
+        weights, pairs, coef = self._unpack(result.x * units)
         table = np.zeros((self.n_classes + 1, self.n_classes), dtype=np.float32)
         table.flat[self.cells] = pairs
         return Coefficients(
-            weights=(weights * self.score_scales).astype(np.float32),
+            weights=(weights[:-1] * self.score_scales).astype(np.float32),
             pairs=table,
             coef=self.whitening @ coef,
+            refit=(weights[-1] * REFIT_PRIOR_SCALE * refit.coef).astype(np.float32),
         )
 
 
 class CorrectionTrainer:
-    """Fits the correction to the answers, or to all but some."""
+    """Fits the correction to the answers, or to all but some.
+
+    ``is_asked`` marks the rows that were drawn, or otherwise chosen without their answers.
+    """
 
     def __init__(
-        self, rows: CorrectionInput, true_classes: IntArray, is_drawn: BoolArray, shuffled: IntArray
+        self, rows: CorrectionInput, true_classes: IntArray, is_asked: BoolArray, shuffled: IntArray
     ) -> None:
         self.rows, self.true_classes = rows, true_classes
         all_doubts = doubts(rows.posterior, rows.labels)
-        is_learnable = _learnable_rows(all_doubts, rows.labels, true_classes, is_drawn)
+        is_learnable = _learnable_rows(all_doubts, rows.labels, true_classes, is_asked)
         self.used = shuffled[is_learnable[shuffled]][:CORRECTION_ROWS]
         if not len(self.used):
             return
         self.quantiles = np.quantile(np.sort(all_doubts), np.linspace(0, 1, _N_QUANTILES))
         self.support = _support(self.quantiles, all_doubts[self.used])
         training_rows = rows.select(self.used)
-        self.landmarks = _choose_landmarks(training_rows, rows.points[shuffled[:_SCALE_ROWS]])
-        self.regression = Regression(training_rows, true_classes[self.used], self.landmarks)
+        variances = rows.points[shuffled[:_SCALE_ROWS]].var(axis=0, dtype=float)
+        self.landmarks = _choose_landmarks(training_rows, variances)
+        self.regression = Regression(
+            training_rows, true_classes[self.used], self.landmarks, variances.sum() or 1
+        )
 
     def fit(self, without: IntArray | None = None) -> Correction | None:
         """Return None if no answer can be learnt from."""
@@ -165,12 +194,12 @@ class CorrectionTrainer:
         )
 
 
-def _choose_landmarks(verified: CorrectionInput, sample_points: FloatArray) -> Landmarks:
+def _choose_landmarks(verified: CorrectionInput, variances: FloatArray) -> Landmarks:
     """Take the first verified rows. Two typical points have a kernel of about exp(-2)."""
     first = verified.select(slice(N_LANDMARKS))
-    variance = sample_points.var(axis=0, dtype=float).sum()
+    variance = variances[:KERNEL_COMPONENTS].sum()
     return Landmarks(
-        points=first.points.astype(np.float32),
+        points=first.points[:, :KERNEL_COMPONENTS].astype(np.float32),
         root_proba=root_proba(first.posterior),
         gamma=float(1 / (variance or 1)),
     )
@@ -191,17 +220,17 @@ def _support(quantiles: FloatArray, verified_doubts: FloatArray) -> FloatArray:
 
 
 def _learnable_rows(
-    all_doubts: FloatArray, labels: IntArray, true_classes: IntArray, is_drawn: BoolArray
+    all_doubts: FloatArray, labels: IntArray, true_classes: IntArray, is_asked: BoolArray
 ) -> BoolArray:
     """Mark the verified rows that are unlikely to have been picked for their answers.
 
     People often record only their corrections, or only the rows that they trust. Those are facts,
     but would teach that all labels are wrong, or none. The top of the list is safe if it was
-    checked without gaps. Other hand-picked rows are learnt from if no row was drawn, and if their
+    checked without gaps. Other hand-picked rows are learnt from if no row was asked, and if their
     answers are mixed.
     """
     is_verified = true_classes != NO_LABEL
-    picked = np.flatnonzero(is_verified & (labels != NO_LABEL) & ~is_drawn)
+    picked = np.flatnonzero(is_verified & (labels != NO_LABEL) & ~is_asked)
     is_wrong = true_classes[picked] != labels[picked]
 
     def count_as_doubtful(among: FloatArray) -> IntArray:
@@ -213,6 +242,6 @@ def _learnable_rows(
     is_mixed = is_wrong.any() and not is_wrong.all()
     is_scattered = n_checked < (MIN_CHECKED_SHARE if is_mixed else 1) * n_listed
     n_wrong = is_wrong[is_scattered].sum()
-    if is_drawn.any() or not 0 < n_wrong <= MAX_WRONG_SHARE * is_scattered.sum():
+    if is_asked.any() or not 0 < n_wrong <= MAX_WRONG_SHARE * is_scattered.sum():
         is_verified[picked[is_scattered]] = False
     return is_verified

@@ -1,0 +1,41 @@
+"""The order in which doubtful rows remove the most errors."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..._utils.algebra import squared_norms
+from ..._utils.typing import FloatArray, IntArray
+
+# Only this many of the most doubtful rows are compared with one another. A bound on cost.
+N_CANDIDATES = 1000
+# Two typical candidates have a similarity of about exp(-2 gamma). Nearby values do as well.
+SIMILARITY_GAMMA = 2.0
+
+
+def rank_rows(values: FloatArray, copies: IntArray) -> IntArray:
+    """Return the rows whose (n,) values are above 0, the greatest first, and one of any copies."""
+    ranking = np.argsort(-values)[: np.count_nonzero(values)]
+    first_places = np.full(copies.max() + 1, len(ranking))
+    np.minimum.at(first_places, copies[ranking], np.arange(len(ranking)))
+    return ranking[first_places[copies[ranking]] == np.arange(len(ranking))]
+
+
+def varied_order(values: FloatArray, points: FloatArray) -> Iterator[int]:
+    """Yield positions among m candidates, by their (m,) descending values and (m, d) points.
+
+    An answer also teaches about similar rows, so these are then worth less. After each choice::
+
+        values *= 1 - exp(-gamma |points - chosen point|^2 / the points' variance)
+    """
+    points, values = points.astype(np.float32), values.astype(float)
+    points -= points.mean(axis=0)
+    norms: FloatArray = squared_norms(points)
+    gamma = SIMILARITY_GAMMA / (float(norms.mean()) or 1)
+    is_taken = np.zeros(len(values), dtype=bool)
+    for _ in values:
+        best = int(np.where(is_taken, -1, values).argmax())
+        yield best
+        is_taken[best] = True
+        distances = np.maximum(norms + norms[best] - 2 * points @ points[best], 0)
+        values *= 1 - np.exp(-gamma * distances)

@@ -1,0 +1,35 @@
+"""Class scores that are fitted to the answers alone, and so owe nothing to the labels' errors."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import solve
+
+from ...._utils.typing import FloatArray, IntArray
+
+# The ridge penalty, in units of the points' total variance. Nearby values do as well.
+REFIT_PENALTY = 0.5
+
+
+class Refit(NamedTuple):
+    coef: FloatArray  # (d, K): another row's scores are ``point @ coef``
+    left_out: FloatArray  # (m, K): each answered row's scores without its own answer
+
+
+def refit_scores(
+    points: FloatArray, true_classes: IntArray, n_classes: int, variance: float
+) -> Refit:
+    """Regress the centred one-hot answers Y on the (m, d) points P.
+
+    With the leverages ``h = diag(P (P'P + penalty I)^-1 P')``::
+
+        left_out = (P coef - h Y) / (1 - h)
+    """
+    points = points.astype(float)
+    targets = (true_classes[:, None] == np.arange(n_classes)).astype(np.float32)
+    targets -= targets.sum(axis=0) / max(len(targets), 1)
+    gram = points.T @ points + REFIT_PENALTY * variance * np.eye(points.shape[1])
+    solved = solve(gram, points.T, assume_a="pos", check_finite=False)
+    leverages = np.einsum("ij,ji->i", points, solved)[:, None]
+    coef = solved @ targets
+    return Refit(coef, (points @ coef - leverages * targets) / (1 - leverages))
