@@ -18,6 +18,8 @@ from .._features.outliers import find_conflicting_duplicates, find_outliers
 from .._features.search import work_device
 from .._inputs.tables import describe_columns
 from .._labels import NO_LABEL
+from .._model.cleaning.guesses import proven_labels
+from .._model.evidence import Evidence, update
 from .._model.evidence.votes import Voting
 from .._model.state import State
 from .._transition.hoc import HOCTransitionEstimator
@@ -95,6 +97,17 @@ class Analysis:
         """For each row of ``data``, its first row of the input."""
         rows, firsts = np.unique(self.places, return_index=True)
         return firsts[rows >= 0]
+
+    @cached_property
+    def unanswered(self) -> State:
+        """The state before any answer."""
+        with execution_context(None):
+            return update(self.fitted.state, Evidence(votes=self.fitted.voting))
+
+    @cached_property
+    def proven(self) -> IntArray:
+        """The used rows' labels with the changes that need no answer, in that state's classes."""
+        return proven_labels(self.unanswered)
 
     def values(self, names: list[str]) -> np.ndarray:
         """Return some classes as the caller has them."""

@@ -230,9 +230,8 @@ class Audit:
 
     def _show(self, review: Review) -> None:
         """Make this the audit's state. If it can't be computed, the earlier one stays."""
-        findings = Findings(Progress(review, self._settings.max_error))
-        findings.issues  # noqa: B018
-        self._findings = findings
+        review.state  # noqa: B018
+        self._findings = Findings(Progress(review, self._settings.max_error))
         # The folder, the summary there, and the number of rows that it asks.
         self._saved: tuple[Path, dict[str, Any], int] | None = None
 

@@ -53,17 +53,17 @@ class Progress:
     @cached_property
     def guesses(self) -> IntArray:
         """By all answers so far. A row that was left out of the fit keeps its label."""
-        codes, names = self.review.analysis.label_codes
+        analysis, (codes, names) = self.review.analysis, self.review.analysis.label_codes
         guesses = self.codes_of(names)[codes]
+        proven = self.codes_of([*analysis.unanswered.classes, ""])[analysis.proven]
         with execution_context(None):
-            guesses[self.review.analysis.used] = guess_labels(self.review.state)
+            guesses[analysis.used] = guess_labels(self.review.state, proven)
         return guesses
 
     def _doubts(self, guesses: IntArray) -> FloatArray:
         """A row that was left out of the fit is as doubtful as the others are on average."""
         used = self.review.analysis.used
-        with execution_context(None):
-            used_doubts = doubts_of(self.review.state, guesses[used])
+        used_doubts = doubts_of(self.review.state, guesses[used])
         doubts = np.full(len(guesses), used_doubts.mean())
         doubts[used] = used_doubts
         return np.where(guesses == NO_LABEL, 1, doubts)

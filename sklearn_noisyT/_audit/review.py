@@ -197,9 +197,11 @@ class Review:
 
     @cached_property
     def state(self) -> State:
-        fitted = self.analysis.fitted
+        fitted, answers = self.analysis.fitted, self._evidence()
+        if answers is None:
+            return self.analysis.unanswered
         with execution_context(None):
-            return update(fitted.state, Evidence(votes=fitted.voting, answers=self._evidence()))
+            return update(fitted.state, Evidence(votes=fitted.voting, answers=answers))
 
     def _evidence(self) -> Answers | None:
         analysis, used = self.analysis, self.analysis.used

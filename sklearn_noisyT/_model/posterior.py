@@ -46,8 +46,8 @@ class ClassPosterior:
 
     def chance_of(self, classes: IntArray) -> FloatArray:
         """Return the chance that each row's true class is the one in (n,) ``classes``."""
-        chances = (self.proba * self.candidates.one_hot(classes)).sum(axis=1, dtype=float)
-        return np.minimum(chances, 1)
+        chances = self.candidates.at_label(self.proba, classes).astype(float)
+        return np.where(classes == NO_LABEL, 0, np.minimum(chances, 1))
 
     def likeliest_classes(self) -> IntArray:
         return to_host(self.candidates.argmax(self.proba))

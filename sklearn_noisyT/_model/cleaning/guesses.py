@@ -15,25 +15,29 @@ from ..state import State
 RELABEL_EVIDENCE = 2.0
 
 
-def guess_labels(state: State) -> IntArray:
+def proven_labels(state: State) -> IntArray:
+    """Return the (n,) labels with the changes that a state without answers proves."""
+    if state.has_signal and state.votes is not None:  # whose disagreement is proof
+        return state.posterior.likeliest_classes()
+    labels = state.labels.copy()
+    if state.has_signal:
+        issues = find_issues(state, threshold=0.5)
+        rows = proven_errors(state, issues)
+        labels[rows] = issues.suggested_classes[rows]
+    return labels
+
+
+def guess_labels(state: State, proven: IntArray) -> IntArray:
     """Return the (n,) guesses. A label gives way to the row's likeliest class in four cases.
 
     1. The row has no label.
     2. A copy of the row has an answer.
-    3. The labels alone had proven that change.
+    3. It is the ``proven`` label, from before the answers.
     4. Changes with as great an expected gain have helped among the answered rows.
 
     For votes, the consensus before any answer takes the place of the label.
     """
-    before, labels = state.before_answers, state.labels
-    proven = labels.copy()
-    if before.has_signal and state.votes is not None:  # whose disagreement is proof
-        labels = proven = before.posterior.likeliest_classes()
-    elif before.has_signal:
-        issues = find_issues(before, threshold=0.5)
-        rows = proven_errors(before, issues)
-        proven[rows] = issues.suggested_classes[rows]
-
+    labels = state.labels if state.votes is None else proven
     likeliest = _without_own_answer(state, lambda posterior, _: posterior.likeliest_classes())
     is_changed = likeliest == proven
     if state.has_estimate:

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
-from scipy.special import expit, logit
 
 from ..._labels import NO_LABEL
 from ..._utils.typing import BoolArray, FloatArray, IntArray
@@ -117,12 +116,15 @@ class Labelling:
             return doubts
         n_open_errors = n_errors * len(doubts) / (len(doubts) + self.n_unknown)
         n_open_errors = np.clip(n_open_errors, 1e-3, len(doubts) - 1e-3)
-        log_odds = logit(doubts)
+        odds_against = (1 - doubts) / doubts
+
+        def shifted(shift: float) -> FloatArray:
+            return 1 / (1 + odds_against * np.exp(-shift))
 
         def excess(shift: float) -> float:
-            return expit(log_odds + shift).sum() - n_open_errors
+            return np.log(shifted(shift).sum() / n_open_errors)
 
-        return expit(log_odds + brentq(excess, -_MAX_SHIFT, _MAX_SHIFT, xtol=1e-2))
+        return shifted(brentq(excess, -_MAX_SHIFT, _MAX_SHIFT, xtol=1e-3))
 
     @cached_property
     def _sorted_doubts(self) -> FloatArray:

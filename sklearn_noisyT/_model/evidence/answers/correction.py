@@ -134,7 +134,8 @@ def _gaussian(
         [2 * gamma * others, np.full_like(other_norms, -gamma), log_variance - gamma * other_norms]
     )
     exponents = left @ right.T
-    np.minimum(exponents, log_variance, out=exponents)  # as rounding may leave far points above it
+    if not are_unit:  # as rounding may leave far points above it
+        np.minimum(exponents, log_variance, out=exponents)
     return np.exp(exponents, out=exponents)
 
 

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import solve
 
 from ...._utils.typing import FloatArray, IntArray
 
@@ -25,11 +24,10 @@ def refit_scores(
 
         left_out = (P coef - h Y) / (1 - h)
     """
-    points = points.astype(float)
+    points = points.astype(float) / np.sqrt(variance)
     targets = (true_classes[:, None] == np.arange(n_classes)).astype(np.float32)
     targets -= targets.sum(axis=0) / max(len(targets), 1)
-    gram = points.T @ points + REFIT_PENALTY * variance * np.eye(points.shape[1])
-    solved = solve(gram, points.T, assume_a="pos", check_finite=False)
-    leverages = np.einsum("ij,ji->i", points, solved)[:, None]
-    coef = solved @ targets
-    return Refit(coef, (points @ coef - leverages * targets) / (1 - leverages))
+    solved = points @ np.linalg.inv(points.T @ points + REFIT_PENALTY * np.eye(points.shape[1]))
+    leverages = np.einsum("ij,ij->i", points, solved)[:, None]
+    coef = solved.T @ targets
+    return Refit(coef / np.sqrt(variance), (points @ coef - leverages * targets) / (1 - leverages))

@@ -41,7 +41,7 @@ KERNEL_COMPONENTS = 32
 # The correction learns from at most this many verified rows, compares each row with so many of
 # them, and is solved to this relative tolerance. A bound on cost.
 CORRECTION_ROWS = 10_000
-N_LANDMARKS = 256
+N_LANDMARKS = 128
 CORRECTION_TOLERANCE = 1e-4
 # It applies to a row so far as this many verified rows are near it: within about this share of the
 # list's length, and so many log odds of an error. Set on the sets of doc/benchmarks.rst.
@@ -68,7 +68,8 @@ class Regression:
     def __init__(
         self, rows: CorrectionInput, true_classes: IntArray, landmarks: Landmarks, variance: float
     ) -> None:
-        self.points, self.true_classes, self.variance = rows.points, true_classes, variance
+        self.points, self.variance = rows.points.astype(np.float32), variance
+        self.true_classes = true_classes
         covariance = kernel(landmarks, rows)
         eigenvalues, vectors = np.linalg.eigh(covariance[: covariance.shape[1]].astype(float))
         kept = eigenvalues > _MIN_EIGENVALUE
@@ -79,9 +80,9 @@ class Regression:
         self.candidates = rows.posterior.candidates
         self.n_classes = self.candidates.n_classes
         self.targets = self.candidates.one_hot(true_classes)
-        scores = correction_scores(rows).astype(float)
+        scores = correction_scores(rows)
         self.base_logits = self.candidates.without_repeats(scores[1])
-        self.score_scales = np.full(len(scores), LOG_PROBA_PRIOR_SCALE)
+        self.score_scales = np.full(len(scores), LOG_PROBA_PRIOR_SCALE, dtype=np.float32)
         self.score_scales[0] = LABEL_PRIOR_SCALE
         self.scores = scores * self.score_scales[:, None, None]
 
@@ -89,7 +90,7 @@ class Regression:
         cells = rows.labels[:, None] * self.n_classes + self.candidates.column_classes()
         self.cells, cell_numbers = np.unique(cells.ravel(), return_inverse=True)
         self.cell_numbers = cell_numbers.reshape(cells.shape)
-        self.pair_scales = np.where(self.cells < 0, 0, PAIR_PRIOR_SCALE)
+        self.pair_scales = np.where(self.cells < 0, 0, PAIR_PRIOR_SCALE).astype(np.float32)
 
     def _rough_errors(self, scores: FloatArray) -> FloatArray:
         """Return the parameters' rough standard errors. In these units, L-BFGS needs few steps."""
@@ -99,15 +100,16 @@ class Regression:
         curvatures = [
             np.tensordot(centered**2, proba),
             np.bincount(self.cell_numbers.ravel(), variances.ravel()) * self.pair_scales**2,
-            (self.features**2).T @ self.candidates.scatter(variances.astype(np.float32)),
+            (self.features**2).T @ self.candidates.scatter(variances),
         ]
         return 1 / np.sqrt(1 + np.concatenate([part.ravel() for part in curvatures]))
 
     def _unpack(self, parameters: FloatArray) -> tuple[FloatArray, FloatArray, FloatArray]:
         first = len(self.scores) + 1
         second = first + len(self.cells)
-        coef = parameters[second:].reshape(-1, self.n_classes).astype(np.float32)
-        return parameters[:first], parameters[first:second] * self.pair_scales, coef
+        values = parameters.astype(np.float32)
+        coef = values[second:].reshape(-1, self.n_classes)
+        return values[:first], values[first:second] * self.pair_scales, coef
 
     def loss(
         self, scaled: FloatArray, units: FloatArray, scores: FloatArray, is_used: BoolArray
@@ -119,14 +121,14 @@ class Regression:
         logits += pairs[self.cell_numbers]
         logits += to_host(self.candidates.select(self.features @ coef))
         proba = softmax(to_host(column_major(logits)))
-        log_likelihood = np.log((proba * self.targets).sum(axis=1)) @ is_used
+        log_likelihood = np.log(np.einsum("ij,ij->i", proba, self.targets), dtype=float) @ is_used
 
         logit_gradient = (proba - self.targets) * is_used[:, None]
         by_cell = np.bincount(self.cell_numbers.ravel(), logit_gradient.ravel())
         gradients = [
             np.tensordot(scores, logit_gradient),
             by_cell * self.pair_scales,
-            self.features.T @ self.candidates.scatter(logit_gradient.astype(np.float32)),
+            self.features.T @ self.candidates.scatter(logit_gradient),
         ]
         gradient = np.concatenate([part.ravel() for part in gradients])
         return parameters @ parameters / 2 - log_likelihood, (parameters + gradient) * units
