@@ -391,7 +391,7 @@ class Audit:
     def errors_left_range(self) -> tuple[float, float]:
         """A 95% confidence interval for :attr:`errors_left`.
 
-        Until ten of the random rows of :meth:`ask` have an answer, it is only a plausible range.
+        Until the first random row of :meth:`ask` has an answer, it is only a plausible range.
         ``summary["errors_left_is_measured"]`` says which it is.
         """
         return self._findings.progress.errors_left[1:]

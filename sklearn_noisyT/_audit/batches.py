@@ -5,7 +5,7 @@ from itertools import count
 
 import numpy as np
 
-from .._model.cleaning.picking import N_CANDIDATES, rank_rows, varied_order
+from .._model.cleaning.picking import N_CANDIDATES, like_corrections, rank_rows, varied_order
 from .._utils.typing import IntArray
 from .progress import Progress
 from .record import RecordedBatch, RecordedDraw, RecordedTest
@@ -29,17 +29,19 @@ def next_batch(progress: Progress, n: int) -> tuple[Progress, list[int]]:
     """
     labelling, review = progress.labelling, progress.review
     n_random = int(np.count_nonzero(~review.is_open[_drawn_rows(progress)]))
+    suspects = review.analysis.used[like_corrections(review.state)]
+    has_suspects = review.is_open[suspects].any()
     random_share = None  # to follow RANDOM_ROWS
     if progress.max_error is None:
         doubts = labelling.open_doubts(labelling.errors_left.estimate)
-        if doubts.max(initial=0) < MIN_DOUBT:
+        if doubts.max(initial=0) < MIN_DOUBT and not has_suspects:
             is_clean = labelling.is_measured and progress.errors_left[2] <= CLEAN_ENOUGH
             n, random_share = 0 if is_clean else n, 1.0
     elif (plan := labelling.plan) is None or labelling.is_certified:
         n = 0
     elif progress.test is not None:
         n, random_share = min(n, max(plan.n_reviews, FEW_ROWS)), plan.n_drawn / plan.n_reviews
-    elif plan.n_picked > plan.n_drawn:
+    elif plan.n_picked > plan.n_drawn or has_suspects:
         # A test begins before the picks end, so that its draws can show how many more are needed.
         n = min(n, max(plan.n_picked - plan.n_drawn, 2 * FEW_ROWS))
     elif n_random < FEW_ROWS:
@@ -51,7 +53,7 @@ def next_batch(progress: Progress, n: int) -> tuple[Progress, list[int]]:
     if not n:
         return progress, []
     sampler = _Sampler(progress)
-    rows = _mix(progress, sampler, _random_places(progress, n, n_random, random_share))
+    rows = _mix(progress, sampler, suspects, _random_places(progress, n, n_random, random_share))
     batch = RecordedBatch(
         np.array(rows), review.analysis.labels_digest(), len(review.answers), progress.errors_left
     )
@@ -131,11 +133,13 @@ class _Sampler:
             rows, n_drawn = draw.rows.tolist(), n_drawn + size
 
 
-def _picks(progress: Progress, copies: IntArray) -> Iterator[int]:
+def _picks(progress: Progress, copies: IntArray, suspects: IntArray) -> Iterator[int]:
     """A row's value is the number of errors that its answer is expected to mend directly."""
     review, labelling = progress.review, progress.labelling
     used, points = review.analysis.used, review.state.points
-    values = (labelling.doubts + 1e-9) * review.is_open
+    values = labelling.doubts + 1e-9
+    values[suspects] = np.maximum(values[suspects], 0.5)
+    values *= review.is_open
     # Whoever could not tell a row can't tell its copies.
     values[np.isin(copies, copies[~review.is_open & ~review.is_verified])] *= 1e-3
     is_learning = progress.test is None  # fixed labels follow neither copies nor similar rows
@@ -151,21 +155,22 @@ def _picks(progress: Progress, copies: IntArray) -> Iterator[int]:
     yield from map(int, ranking)
 
 
-def _mix(progress: Progress, sampler: _Sampler, random_places: list[bool]) -> list[int]:
+def _mix(
+    progress: Progress, sampler: _Sampler, suspects: IntArray, random_places: list[bool]
+) -> list[int]:
     used, n_rows = progress.review.analysis.used, len(progress.review.is_open)
     copies = n_rows + np.arange(n_rows)
     copies[used] = progress.review.state.copies
-    drawn, picked = iter(sampler), _picks(progress, copies)
+    drawn, picked = iter(sampler), _picks(progress, copies, suspects)
     batch: dict[int, int] = {}  # each row, by the number that it shares with its copies
 
     for is_random in random_places:
-        row = None
-        if is_random:
-            row = next((row for row in drawn if batch.get(copies[row]) != row), None)
-        if row is not None and copies[row] in batch:
-            # A draw must be answered in its order, so the rest waits for the next batch.
-            row, drawn = None, iter(())
-        if row is None:
+        row = (
+            next((row for row in drawn if batch.get(copies[row]) != row), None)
+            if is_random
+            else None
+        )
+        if row is None or copies[row] in batch:  # in which case it waits for the next batch
             row = next((row for row in picked if copies[row] not in batch), None)
         if row is not None:
             batch[copies[row]] = row

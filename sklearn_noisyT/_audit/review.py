@@ -19,7 +19,7 @@ from .._utils.typing import BoolArray, FloatArray, IntArray
 from .analysis import Analysis
 from .record import Record, RecordedBatch, RecordedDraw, RecordedTest
 
-# With fewer answers, a draw's first rows may have been reached through the list, by chance.
+# With fewer answers, a draw says less of the noise rate than the labels' plausible range does.
 _MIN_DRAWN_ANSWERS = 10
 
 
@@ -151,14 +151,14 @@ class Review:
     @cached_property
     def reached(self) -> list[IntArray]:
         """For each draw, the rows that the noise rate's interval rests on."""
-        return self._reached_among(self.is_counted)
+        return self._reached_among(self.is_counted, _MIN_DRAWN_ANSWERS)
 
     def reached_draws(self) -> list[Draw]:
         """Return the draws as far as they show anything of all rows, labelled or not."""
-        pairs = zip(self.draws, self._reached_among(~self._marks(())), strict=True)
+        pairs = zip(self.draws, self._reached_among(~self._marks(()), 1), strict=True)
         return [Draw(rows, self.chances_of(draw)) for draw, rows in pairs if len(rows)]
 
-    def _reached_among(self, is_counted: BoolArray) -> list[IntArray]:
+    def _reached_among(self, is_counted: BoolArray, min_answers: int) -> list[IntArray]:
         """For each draw, return the rows that an interval rests on: the first so many in its order.
 
         Any first rows of a draw are a random sample. One of them without an answer may have been
@@ -166,7 +166,7 @@ class Review:
         that the draw could not reach. The lengths are those that make it narrowest, by the rough
         width ``unknown / n + 1 / sqrt(n)`` of n rows. What the answers say plays no part.
         """
-        options = [self._options(draw, is_counted) for draw in self.draws]
+        options = [self._options(draw, is_counted, min_answers) for draw in self.draws]
         lengths = np.zeros(len(options), dtype=int)
         for index in 2 * list(reversed(range(len(options)))):
             lengths[index] = 0
@@ -176,7 +176,9 @@ class Review:
             lengths[index] = np.argmin((others + unknown) / n_rows + 1 / np.sqrt(n_rows))
         return [rows[:length] for (rows, _), length in zip(options, lengths, strict=True)]
 
-    def _options(self, draw: RecordedDraw, is_counted: BoolArray) -> tuple[IntArray, FloatArray]:
+    def _options(
+        self, draw: RecordedDraw, is_counted: BoolArray, min_answers: int
+    ) -> tuple[IntArray, FloatArray]:
         """Return the rows that count, and how many are unknown among the first 0, 1, 2 and so on.
 
         That is infinite where those rows are no sample: too few, or mostly without an answer.
@@ -184,7 +186,7 @@ class Review:
         rows = draw.rows[is_counted[draw.rows]]
         lengths = np.arange(len(rows) + 1)
         n_answered = np.append(0, np.cumsum(self.is_verified[rows]))
-        is_sample = n_answered >= np.maximum(min(_MIN_DRAWN_ANSWERS, len(rows)), lengths / 2)
+        is_sample = n_answered >= np.maximum(min(min_answers, len(rows)), lengths / 2)
         is_sample &= draw.is_ordered | (lengths == len(rows))
         unreachable_share = self.n_unreachable(draw, is_counted) / np.count_nonzero(is_counted)
         unknown = lengths - n_answered + lengths * unreachable_share

@@ -143,7 +143,7 @@ class Answered:
     before: State  # the state that they corrected
     true_classes: IntArray  # (n,): NO_LABEL for a row without an answer
     sample: Sample | None  # None unless some labelled rows were drawn at random
-    learnt_rows: IntArray  # the answered rows that can't have been picked for their answers
+    fair_rows: IntArray  # the answered rows that were not picked for their answers
     # The answered rows, and their posterior without their answers. That takes five more fits of the
     # correction, and so waits until it is asked for.
     held_out_rows: IntArray

@@ -90,16 +90,15 @@ def test_the_results_are_those_of_the_estimator(audit):
     assert audit.estimator.noise_rate_range_ == pytest.approx(fitted.noise_rate_range_)
 
 
-def test_the_sample_and_then_the_list_are_asked_without_a_refit(audit, monkeypatch):
+def test_a_review_without_a_target_ends_and_needs_no_refit(audit, monkeypatch):
     monkeypatch.delattr(refined.RefinedModel, "fit")
     assert_array_equal(audit.ask(30), audit.ask(50)[:30])
-    asked = [*answer(audit, TRUE, 100), *answer(audit, TRUE, 50)]
-    assert (audit.summary["n_drawn"], audit.summary["has_guarantee"]) == (150, True)
-    assert_array_equal(audit.ask(10), audit.issues.query("not verified").row[:10])
+    asked = []
     while len(rows := answer(audit, TRUE, 40)):
         asked += list(rows)
-    assert len(set(asked)) == len(asked) == audit.summary["n_verified"] < 300
-    assert np.mean(audit.labels == TRUE) > 0.99
+    assert len(set(asked)) == len(asked) == audit.summary["n_verified"] < 400
+    assert np.mean(audit.labels != TRUE) <= audit.errors_left_range[1] <= 0.01
+    assert (audit.is_certified, audit.reviews_needed) == (False, None)
 
 
 def test_neither_the_batches_nor_their_order_matter(audit):
@@ -114,11 +113,13 @@ def test_neither_the_batches_nor_their_order_matter(audit):
 
 def test_a_row_that_nobody_can_tell_is_not_asked_again_and_widens_the_interval(audit):
     other, rows = copy.deepcopy(audit), answer(audit, TRUE, 150)
-    other.tell(other.ask(150), np.where(np.arange(150) % 10 == 0, None, TRUE[rows]))
+    other.tell(other.ask(150), np.where(np.arange(150) % 5 == 4, None, TRUE[rows]))
     assert not np.isin(rows, other.ask(600)).any()
-    assert (other.summary["n_verified"], other.summary["n_passed_over"]) == (135, 15)
+    assert (other.summary["n_verified"], other.summary["n_cannot_tell"]) == (120, 30)
+    assert other.summary["n_passed_over"] > 0
     widths = [np.ptp(one.summary["noise_rate_range"]) for one in (audit, other)]
     assert widths[1] > widths[0] + 0.05
+    assert other.errors_left_range[1] > audit.errors_left_range[1] + 0.05
 
 
 def skipping_errors(audit, true, is_wrong, rng):
@@ -137,15 +138,20 @@ def picking_errors_afterwards(audit, true, is_wrong, rng):
 @pytest.mark.parametrize("review", [skipping_errors, picking_errors_afterwards])
 def test_the_interval_holds_for_a_reviewer_who_breaks_the_rules(review, n_runs):
     X, true, noisy = hidden_noise(800)
-    first, rng, n_missed = Audit(X, noisy), np.random.default_rng(0), 0
+    first, rng, n_missed = Audit(X, noisy), np.random.default_rng(0), np.zeros(2)
     for seed in range(n_runs):
         audit = copy.deepcopy(first)
         audit._review.analysis.about["seed"] = seed  # for a new draw without a new fit
         review(audit, true, true != noisy, rng)
         low, high = audit.summary["noise_rate_range"]
         assert audit.summary["has_guarantee"]
-        n_missed += not low <= np.mean(true != noisy) <= high
-    assert n_missed <= 0.05 * n_runs + np.sqrt(0.05 * n_runs)
+        least, most = audit.errors_left_range
+        holds = (
+            low <= np.mean(true != noisy) <= high,
+            least <= np.mean(true != audit.labels) <= most,
+        )
+        n_missed += ~np.array(holds)
+    assert n_missed.max() <= 0.05 * n_runs + np.sqrt(0.05 * n_runs)
 
 
 @pytest.mark.parametrize(
@@ -232,13 +238,13 @@ def test_an_answer_may_name_a_new_class(sample):
         assert np.mean(found.labels == true) > 0.95
 
 
-def test_an_answer_reaches_copies_which_are_then_not_asked():
+def test_an_answer_reaches_copies_which_are_then_not_picked():
     wrong = np.flatnonzero(TRUE != NOISY)[0]
     rows = np.r_[:600, [wrong] * 5]
-    found = Audit(X[rows], NOISY[rows], review_size=0)
+    found = Audit(X[rows], NOISY[rows])
     found.tell([600], [(NOISY[wrong] + 1) % 3])
     assert set(found.labels[rows == wrong]) == {(NOISY[wrong] + 1) % 3}
-    assert wrong not in rows[found.ask(600)]
+    assert wrong not in rows[found.ask(100)]
 
 
 def test_a_users_model_or_probabilities_are_used():
@@ -326,15 +332,16 @@ def test_two_copies_of_an_audit_lose_none_of_each_others_answers(audit, tmp_path
     other.tell(rows[20:], TRUE[rows[20:]], reviewer="second")
     for one in (audit, other, audit):
         one.save(tmp_path)
-    assert audit.summary["n_drawn"] == Audit.load(tmp_path).summary["n_drawn"] == 40
+    n_drawn = audit.summary["n_drawn"]
+    assert n_drawn == Audit.load(tmp_path).summary["n_drawn"] > 10
 
     with closing(sqlite3.connect(tmp_path / "audit_record.sqlite")) as record:
         answers = pd.read_sql("SELECT * FROM answers", record)
         drawn = pd.read_sql("SELECT * FROM drawn_rows WHERE draw = 1 ORDER BY position", record)
     assert answers.reviewer.tolist() == ["first"] * 20 + ["second"] * 20
     assert (pd.Timestamp.now("UTC") - pd.to_datetime(answers.time)).max() < pd.Timedelta("1h")
-    assert_array_equal(drawn.row[:40], rows)
-    assert drawn.chance.between(0.1, 1).all()
+    assert np.isin(drawn.row[:n_drawn], rows).all()
+    assert drawn.chance.to_numpy() == pytest.approx(len(drawn) / 600)
 
 
 def test_the_answers_about_other_labels_are_kept_but_not_used(audit, tmp_path):

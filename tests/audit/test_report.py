@@ -118,8 +118,8 @@ def test_features_that_say_nothing_give_a_warning_and_no_figure(open_report):
     find = open_report("d.npz")
     assert texts(find("h1")) == ["The share of wrong labels can't be estimated"]
     assert "say little or nothing" in find(".warning")[0].text
-    assert not find("#range, #pairs, #classes, #issues, #matrix")
-    assert "check the random sample" in find("#basis")[0].text
+    assert not find("#left, #curve, #range, #pairs, #classes, #issues, #matrix")
+    assert "check the next batch" in find("#basis")[0].text
 
 
 def test_150_classes_stay_readable(open_report):
@@ -128,7 +128,7 @@ def test_150_classes_stay_readable(open_report):
     np.savez("d.npz", X=X, y=[f"a_rather_long_name_{label}" for label in true + wrong])
     find = open_report("d.npz")
 
-    assert "of 3,000 labels" in find("#range")[0].text
+    assert "Of the 3,000 labels" in find("#range")[0].text
     first_pair = ["a_rather_long_name_120", "a_rather_long_name_121"]
     assert texts(find("#pairs td"))[:2] == first_pair
     names = texts(find(".matrix th[scope=row]"))
@@ -137,7 +137,7 @@ def test_150_classes_stay_readable(open_report):
     assert int(row[names.index(first_pair[1])].text) == pytest.approx(30, abs=5)
     (cell,) = find("svg rect[x='121'][y='120'] title")
     assert "labelled “a_rather_long_name_121”" in cell.get_property("textContent")
-    assert find("body")[0].size["height"] < 3500
+    assert find("body")[0].size["height"] < 3900
 
     last_class = find("#classes bdi")[149]
     assert not last_class.is_displayed()
@@ -156,7 +156,7 @@ def test_the_whole_loop_by_keyboard_and_mouse(open_report, browser):
     names = np.array([f'=group "{code % 7}", intent_{code}' for code in range(150)])
     true, given = names[codes], names[(codes + (np.arange(3000) % 5 == 0)) % 150]
     pd.DataFrame(X).add_prefix("f").assign(label=given).to_csv("t.csv", index=False)
-    find = open_report("t.csv", "--review-size", "20")
+    find = open_report("t.csv", "--review-size", "30")
     sample = pd.read_csv("out/review.csv").row.tolist()
 
     def press(*keys):
@@ -169,9 +169,8 @@ def test_the_whole_loop_by_keyboard_and_mouse(open_report, browser):
     press("n", "c", Keys.ENTER, "nothing like it", Keys.ENTER, Keys.ESCAPE, "s")
     assert shown_row() == sample[1]
     press("k", "u", "u")
-    for row in sample:
+    for row in sample[:26]:
         assert shown_row() == row
-        assert not find("#take")[0].is_displayed()
         assert find("#cells dd")[0].text == f"{X[row, 0]:.5g}"
         if given[row] == true[row]:
             press("k")
@@ -180,22 +179,23 @@ def test_the_whole_loop_by_keyboard_and_mouse(open_report, browser):
 
     browser.refresh()
     find("#start")[0].click()
-    assert texts(find("#stage")) == ["Likeliest errors"]
-    picked = [shown_row()]
-    find("#take")[0].click()
-    picked.append(shown_row())
-    find("#search")[0].send_keys(f"intent_{codes[picked[1]]}")
-    next(item for item in find("#matches li") if item.text == true[picked[1]]).click()
+    assert texts(find("#position")) == ["27 of 30"]
+    find("#search")[0].send_keys(f"intent_{codes[sample[26]]}")
+    next(item for item in find("#matches li") if item.text == true[sample[26]]).click()
+    find("#unknown")[0].click()
     find("#skip")[0].click()
     find("#form .save")[0].click()
-    assert saved_answers(browser).row.tolist() == sample + picked
+    answers = saved_answers(browser)
+    assert answers.row.tolist() == sample
+    assert answers.true_label[27:].tolist() == ["can't tell", "", ""]
     assert browser.get_log("browser") == []
 
-    find = open_report("t.csv", "--review-size", "20", "--verified", "answers.csv")
-    assert "95% confidence interval" in find("#range")[0].text
-    assert "20 checked rows of a random sample" in find("#basis")[0].text
+    find = open_report("t.csv", "--review-size", "30", "--verified", "answers.csv")
+    assert "95% confidence interval" in find("#left")[0].text
+    assert "drawn at random" in find("#basis")[0].text
+    assert json.loads(Path("out/summary.json").read_bytes())["n_cannot_tell"] == 1
     labels = pd.read_csv("out/labels.csv").query("verified")
-    assert sorted(sample + picked) == labels.row.tolist()
+    assert sorted(sample[:27]) == labels.row.tolist()
     assert labels.label.str.lstrip("'").tolist() == true[labels.row].tolist()
 
     os.remove("answers.csv")
@@ -205,7 +205,7 @@ def test_the_whole_loop_by_keyboard_and_mouse(open_report, browser):
     find("#earlier button")[0].click()
     saved_answers(browser)
     assert main(["audit", "t.csv", "--out", "out", "--verified", "answers.csv"]) == 0
-    assert json.loads(Path("out/summary.json").read_bytes())["n_verified"] == 23
+    assert json.loads(Path("out/summary.json").read_bytes())["n_verified"] == 28
 
 
 def test_skipped_rows_can_be_asked_again(open_report, browser):
@@ -215,6 +215,6 @@ def test_skipped_rows_can_be_asked_again(open_report, browser):
     find("#start")[0].click()
     first = find("#place")[0].text
     ActionChains(browser).send_keys("nkk").perform()
-    assert texts(find("#stage")) == ["Done"]
+    assert texts(find("#position")) == ["Done"]
     find("#again")[0].click()
     assert find("#place")[0].text == first

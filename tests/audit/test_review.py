@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from sklearn.datasets import make_blobs
 
+from sklearn_noisyT import HOCTransitionEstimator
 from sklearn_noisyT._audit.answer_files import _checked_top
 
 X, CODES = make_blobs(600, n_features=4, centers=3, random_state=1)
@@ -36,7 +37,7 @@ def test_checking_the_sample_reveals_hidden_errors(run, result):
     assert "no guarantee" in before.said
     assert "--verified" in before.said
     review = result("review.csv")
-    assert list(review)[:5] == ["row", "id", "given_label", "true_label", "review_proba"]
+    assert list(review)[:4] == ["row", "id", "given_label", "true_label"]
     assert (review.row.nunique(), set(review.true_label)) == (150, {""})
 
     after = verify(run, answered(review))
@@ -51,7 +52,7 @@ def test_checking_the_sample_reveals_hidden_errors(run, result):
     second = result("review.csv")
     assert set(second.row[second.true_label != ""]) == set(review.row)
     again = verify(run, answered(second))
-    assert again.n_drawn + 30 > again.n_verified == 300
+    assert after.n_drawn < again.n_drawn < again.n_verified == 300
     assert low - 0.02 < again.noise_rate_range[0] <= RATE <= again.noise_rate_range[1] < high + 0.02
 
 
@@ -61,10 +62,10 @@ def test_a_trip_through_a_spreadsheet_changes_nothing(run, result):
     review = answered(result("review.csv"), 100)
     shutil.copytree("out", "first")
     clean = verify(run, review)
-    assert (clean.n_verified, clean.n_unanswered, clean.has_guarantee) == (100, 50, True)
+    assert (clean.n_verified, clean.has_guarantee) == (100, True)
 
     saved = review.replace({"007": "7", "1-2": "02-Jan", "'=cat": "=cat"})
-    saved = saved.assign(id=saved.id.astype(int), review_proba=saved.review_proba.astype(float))
+    saved = saved.assign(id=saved.id.astype(int))
     saved = saved.sort_values("given_label").assign(remark="fine")
     saved.replace({"=cat": "'=cat"}).to_excel("answers.xlsx", index=False)
     saved.round(3).to_csv("answers.csv", index=False, sep=";", decimal=",", encoding="utf-16")
@@ -83,7 +84,7 @@ def test_answers_are_never_overwritten(run, result):
     assert run(None, "--verified", "out/review.csv").files["review.csv"] == "review-2.csv"
     Path("out/label_issues.csv").write_text("row,true_label")
     found = run(None, "--overwrite")
-    assert (found.files["review.csv"], found.n_drawn) == ("review-2.csv", 60)
+    assert (found.files["review.csv"], found.n_verified) == ("review-2.csv", 60)
     assert Path("out/label_issues-edited.csv").read_text() == "row,true_label"
     assert Path("out/review.csv").read_bytes() == answers
 
@@ -92,7 +93,7 @@ def test_answers_are_never_overwritten(run, result):
     assert (other.n_verified, other.files["review.csv"]) == (0, "review-3.csv")
     assert "answers for 60 rows whose id, label, text or features have changed" in other.said
     assert Path("out/review-2.csv").read_bytes() == carried
-    assert run(TABLE).n_drawn == 60
+    assert run(TABLE).n_drawn == found.n_drawn > 10
 
 
 @pytest.mark.slow
@@ -148,9 +149,25 @@ def record(request):
     return lambda: shutil.rmtree("out") or ["--seed", "1"]
 
 
-def test_rows_that_were_added_after_the_draw_widen_the_interval(run, result, record):
+@pytest.fixture
+def sample(result, request):
+    """Return the rows to check. Without a record, only a file that has their chances can count."""
+
+    def to_check():
+        if request.node.callspec.params["record"] == "kept":
+            return result("review.csv")
+        labels = result("labels.csv").given_label
+        estimator = HOCTransitionEstimator(random_state=0).fit(X[: len(labels)], labels)
+        drawn = estimator.sample_for_review(len(labels) // 4, random_state=0)
+        table = labels.to_frame().assign(row=labels.index, review_proba=drawn.proba)
+        return table.iloc[drawn.rows].reset_index(drop=True)
+
+    return to_check
+
+
+def test_rows_that_were_added_after_the_draw_widen_the_interval(run, result, sample, record):
     run(TABLE[:450].assign(label=TRUE[:450]))
-    answered(result("review.csv")).to_csv("answers.csv", index=False)
+    answered(sample()).to_csv("answers.csv", index=False)
     grown = TABLE.assign(label=np.r_[TRUE[:450], NAMES[(CODES[450:] + 1) % 3]])
     found = run(grown, "--verified", "answers.csv", *record())
     assert holds(found, 0.25)
@@ -162,9 +179,9 @@ def test_rows_that_were_added_after_the_draw_widen_the_interval(run, result, rec
     assert (again.n_unreachable, again.noise_rate_range[0] > 0.15) == (0, True)
 
 
-def test_a_sorted_and_unfinished_sample_widens_the_interval(run, result, record):
+def test_a_sorted_and_unfinished_sample_widens_the_interval(run, sample, record):
     run(TABLE)
-    review = answered(result("review.csv")).sort_values("given_label")
+    review = answered(sample()).sort_values("given_label")
     review.loc[review.given_label == "'=cat", "true_label"] = ""  # where most of the errors are
     review.to_csv("answers.csv", index=False)
     found = run(None, "--verified", "answers.csv", *record())
@@ -172,17 +189,17 @@ def test_a_sorted_and_unfinished_sample_widens_the_interval(run, result, record)
     assert found.has_guarantee == ("drawn rows without an answer" in found.said)
 
 
-def test_a_sample_whose_unanswered_rows_were_deleted_is_none(run, result, record):
+def test_a_sample_whose_unanswered_rows_were_deleted_is_none(run, sample, record):
     run(TABLE)
-    review = answered(result("review.csv"))
+    review = answered(sample())
     review[review.given_label == "1-2"].to_csv("answers.csv", index=False)
     assert not run(None, "--verified", "answers.csv", *record()).has_guarantee
 
 
-def test_the_same_answers_in_one_file_or_in_four(run, result, record):
+def test_the_same_answers_in_one_file_or_in_four(run, sample, record):
     run(TABLE)
     shutil.copytree("out", "first")
-    review, parts = answered(result("review.csv")), []
+    review, parts = answered(sample()), []
     review.to_csv("all.csv", index=False)
     whole = run(None, "--verified", "all.csv", *record())
     assert holds(whole)
@@ -199,7 +216,7 @@ def test_a_begun_sample_counts_in_another_folder_of_the_same_audit(run, result):
     review = answered(result("review.csv"), 70)
     here = verify(run, review)
     shutil.rmtree("out")
-    assert (here.n_drawn, here.n_passed_over) == (70, 0)
+    assert (here.n_verified, here.has_guarantee, here.n_passed_over) == (70, True, 0)
     assert verify(run, review).noise_rate_range == here.noise_rate_range
 
 

@@ -37,9 +37,10 @@ def test_votes_get_a_consensus_and_an_interval(run, result):
     assert found.sources[0]["name"] == "w4"
     assert accuracy(result("labels.csv")) > accuracy(result("labels.csv"), "given_label") + 0.03
 
-    review = result("review.csv")
-    review.assign(true_label=true_labels(review)).to_csv("answers.csv", index=False)
-    found = run(None, "--verified", "answers.csv")
+    for _ in range(2):
+        review = result("review.csv")
+        review.assign(true_label=true_labels(review)).to_csv("answers.csv", index=False)
+        found = run(None, "--verified", "answers.csv")
     assert found.has_guarantee
     # The width is what the method settles. Where the truth lies within it is the draw's luck.
     low, high = found.noise_rate_range

@@ -8,6 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binom
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
 from samples import many_classes
 from sklearn_noisyT import metrics
@@ -15,6 +17,7 @@ from sklearn_noisyT._labels.candidates import CandidateClasses, candidates_from_
 from sklearn_noisyT._model import sampling as design
 from sklearn_noisyT._model.evidence.answers import training
 from sklearn_noisyT._model.evidence.answers.correction import CorrectionInput
+from sklearn_noisyT._model.evidence.answers.refit import REFIT_PENALTY, refit_scores
 from sklearn_noisyT._model.evidence.answers.training import Regression
 from sklearn_noisyT._model.intervals import Draw, Sample
 from sklearn_noisyT._model.posterior import ClassPosterior
@@ -58,9 +61,8 @@ def test_the_interval_and_the_standard_errors_hold(name):
         answers[drawn] = true[drawn]
         assert not design.contradicts_chances(chances, answers >= 0, error_proba)
         sample = Sample.of([Draw(drawn, chances)], ALL)
-        review = Answered(
-            before, answers, sample, drawn, partial(model.__getitem__, drawn), False, False
-        )
+        held_out = partial(model.__getitem__, drawn)
+        review = Answered(before, answers, sample, drawn, drawn, held_out, False, False)
         state = replace(before, posterior=model.with_facts(answers), review=review)
         low, high = share_range(state, lambda posterior, rows: posterior.error_proba(LABELS[rows]))
         is_near = abs(state.transition - realised) <= 1.96 * matrix_errors(state)
@@ -130,11 +132,20 @@ def test_the_corrections_gradient(n_classes):
     rows = CorrectionInput(
         ClassPosterior(candidates, proba, proba), labels, X[:, :3], (softmax(-scores),)
     )
-    regression = Regression(rows, true, training._choose_landmarks(rows, X[:, :3]))
-    point, direction = np.random.default_rng(0).standard_normal((2, len(regression.units))) / 3
-    is_used = np.arange(12) != 3
-    ahead, behind = (
-        regression.loss(point + step * direction, is_used)[0] for step in (0.01, -0.01)
-    )
-    slope = regression.loss(point, is_used)[1] @ direction
+    regression = Regression(rows, true, training._choose_landmarks(rows, np.ones(3)), 3.0)
+    terms = np.concatenate([regression.scores, [proba[:, :1] * regression.targets]])
+    units = regression._rough_errors(terms)
+    loss = partial(regression.loss, units=units, scores=terms, is_used=np.arange(12) != 3)
+    point, direction = np.random.default_rng(0).standard_normal((2, len(units))) / 3
+    ahead, behind = (loss(point + step * direction)[0] for step in (0.01, -0.01))
+    slope = loss(point)[1] @ direction
     assert (ahead - behind) / 0.02 == pytest.approx(slope, rel=0.01)
+
+
+def test_the_refitted_scores_are_those_of_a_ridge_without_each_row():
+    points, true = np.random.default_rng(0).normal(size=(30, 40)), LABELS[:30]
+    targets = np.eye(3)[true] - np.eye(3)[true].mean(axis=0)
+    ridge, refit = Ridge(40 * REFIT_PENALTY, fit_intercept=False), refit_scores(points, true, 3, 40)
+    left_out = cross_val_predict(ridge, points, targets, cv=LeaveOneOut())
+    assert refit.left_out == pytest.approx(left_out, abs=1e-5)
+    assert refit.coef == pytest.approx(ridge.fit(points, targets).coef_.T, abs=1e-5)

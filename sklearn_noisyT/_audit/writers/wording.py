@@ -75,11 +75,10 @@ def basis(summary: dict[str, Any], *, has_files: bool = True) -> list[str]:
     n_verified, n_drawn = summary["n_verified"], summary["n_drawn"]
     if not summary["has_guarantee"]:
         said = [RANGE_CAVEAT] if summary["has_estimate"] else []
-        if n_verified:
+        if n_verified and not summary["errors_left_is_measured"]:
             said.append(
                 f"{counted(n_verified, 'checked row')} counted as picked by hand, which proves "
-                "nothing about the others. A batch's random rows count if it is answered from the "
-                "top, once ten of them have an answer."
+                "nothing about the others. A batch counts if it is answered from the top."
             )
         if not has_files:
             return [*said, "To find out, check the rows of ask, and give their classes to tell."]

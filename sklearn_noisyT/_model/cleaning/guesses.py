@@ -31,7 +31,7 @@ def guess_labels(state: State, proven: IntArray) -> IntArray:
     """Return the (n,) guesses. A label gives way to the row's likeliest class in four cases.
 
     1. The row has no label.
-    2. A copy of the row has an answer.
+    2. A copy of the row has an answer, unless such changes have harmed among the answered rows.
     3. It is the ``proven`` label, from before the answers.
     4. Changes with as great an expected gain have helped among the answered rows.
 
@@ -46,11 +46,12 @@ def guess_labels(state: State, proven: IntArray) -> IntArray:
         chances = 1 - doubts_of(state, likeliest)
         is_known = _has_answered_copy(state.copies, review.is_verified) & (chances == 1)
         gains = chances - (1 - doubts_of(state, labels))
-        is_tried = (likeliest != labels) & (labels != NO_LABEL) & ~is_known
-        tried = review.learnt_rows[is_tried[review.learnt_rows]]
+        tried = review.fair_rows[((likeliest != labels) & (labels != NO_LABEL))[review.fair_rows]]
         true = review.true_classes[tried]
         outcomes = (likeliest[tried] == true).astype(int) - (labels[tried] == true)
-        is_changed |= is_known | (gains >= least_helpful_gain(gains[tried], outcomes))
+        by_copy = is_known[tried]
+        least_gain = least_helpful_gain(gains[tried[~by_copy]], outcomes[~by_copy])
+        is_changed |= np.where(is_known, outcomes[by_copy].sum() >= 0, gains >= least_gain)
     return np.where(is_changed, likeliest, labels)
 
 

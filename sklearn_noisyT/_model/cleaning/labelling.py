@@ -92,7 +92,7 @@ class Labelling:
             total_range = self.sample.total_range(self.doubts, least, most, np.ones(len(least)))
             low, high = np.array(total_range) - least.sum()
             residuals = (least - self.doubts) * is_verified
-            shift = (self.sample.direct + self.sample.weights - 1) @ residuals
+            shift = max((self.sample.direct + self.sample.weights - 1) @ residuals, -expected)
             model_variance = (MODEL_ERROR * (expected + max(shift, 0))) ** 2
             sample_variance = ((high - low) / 4) ** 2
             estimate = expected + shift * model_variance / (model_variance + sample_variance + 1e-9)

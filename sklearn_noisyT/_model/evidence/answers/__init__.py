@@ -70,7 +70,7 @@ def with_answers(state: State, answers: Answers) -> State:
         before=state,
         true_classes=true_classes,
         sample=sample,
-        learnt_rows=trainer.used,
+        fair_rows=_fair_rows(trainer.used, is_asked, true_classes == state.labels),
         held_out_rows=held_out_rows,
         held_out=cache(partial(_cross_fit, state, trainer, held_out_rows)),
         has_false_chances=draws is None,
@@ -103,6 +103,12 @@ def with_copies(true_classes: IntArray, copies: IntArray) -> IntArray:
     is_disputed = by_original[copies[answered]] != true_classes[answered]
     by_original[copies[answered[is_disputed]]] = NO_LABEL
     return np.where(true_classes == NO_LABEL, by_original[copies], true_classes)
+
+
+def _fair_rows(learnt_rows: IntArray, is_asked: BoolArray, is_confirmed: BoolArray) -> IntArray:
+    """If no hand-picked label was confirmed, the person may have recorded only corrections."""
+    is_picked = ~is_asked[learnt_rows]
+    return learnt_rows if is_confirmed[learnt_rows[is_picked]].any() else learnt_rows[~is_picked]
 
 
 def _cross_fit(state: State, trainer: CorrectionTrainer, rows: IntArray) -> ClassPosterior:

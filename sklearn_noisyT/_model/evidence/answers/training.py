@@ -215,7 +215,9 @@ def _support(quantiles: FloatArray, verified_doubts: FloatArray) -> FloatArray:
     ranks = np.arange(2 * len(quantiles) + 1)
     doubt_by_rank = np.interp(ranks, ranks[1::2], quantiles)
     floor = PROBABILITY_FLOOR
-    places = np.column_stack([ranks / len(ranks), logit(doubt_by_rank.clip(floor, 1 - floor))])
+    # Among doubts below the floor, the order is mostly rounding, so they share one place.
+    in_list = np.maximum(ranks, np.count_nonzero(doubt_by_rank < floor)) / len(ranks)
+    places = np.column_stack([in_list, logit(doubt_by_rank.clip(floor, 1 - floor))])
     nearness = rbf_kernel(places / SUPPORT_WIDTHS, gamma=0.5)
     n_verified = np.bincount(doubt_ranks(quantiles, verified_doubts), minlength=len(ranks))
     return (1 - np.exp(-nearness @ n_verified / SUPPORT_ROWS)).astype(np.float32)
