@@ -1,9 +1,13 @@
-"""Data and reviewers with which a certificate or an interval is most likely to fail."""
+"""Data and reviewers with which a certificate or an interval is most likely to fail.
+
+The tests run a few of each. For the whole simulation: python tests/cleaning_cases.py
+"""
 
 import copy
 import warnings
 
 import numpy as np
+from joblib import Parallel, delayed
 
 from sklearn_noisyT import Audit, UnreliableEstimateWarning
 
@@ -101,3 +105,18 @@ def review_to_the_end(first, true, reviewer, seed):
         holds.append(low - 1e-9 <= share <= high + 1e-9)
     assert audit.is_certified
     return share > MAX_ERROR, holds, n_reviews
+
+
+def _run(case, reviewer, seed):
+    is_false, holds, n_reviews = review_to_the_end(*first_audit(case, seed), reviewer, seed)
+    return is_false, np.mean(holds), holds[0], holds[-1], n_reviews
+
+
+if __name__ == "__main__":
+    print("case, false certificates, intervals that hold (all, first, last), reviews")
+    results = []
+    for case in CASES:
+        runs = (delayed(_run)(case, (careful, unruly)[seed % 2], seed) for seed in range(100))
+        results.append(np.mean(Parallel(n_jobs=-1)(runs), axis=0))
+        print(case.__name__, *results[-1].round(3), sep=", ", flush=True)
+    print("all", *np.mean(results, axis=0).round(3), sep=", ")

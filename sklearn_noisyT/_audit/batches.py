@@ -14,8 +14,10 @@ from .record import RecordedBatch, RecordedDraw, RecordedTest
 # 1,000. By judgement: an interval gains less from each further row.
 RANDOM_ROWS = (1.1, 0.75)
 # No test begins before so many random rows have shown whether the model is blind to many errors. It
-# is also the least size of a draw, and of a batch near the end. Set by judgement.
+# is also the least size of a draw. Set by judgement.
 FEW_ROWS = 25
+# The least size of a batch near the end, where each one may be the last. Set by judgement.
+LAST_ROWS = 10
 # Without a target, a row is worth picking if it has this doubt. The work is done once there is no
 # such row, and the interval ends below this share of the rows. Both are set by judgement.
 MIN_DOUBT = 0.05
@@ -40,7 +42,7 @@ def next_batch(progress: Progress, n: int) -> tuple[Progress, list[int]]:
     elif (plan := labelling.plan) is None or labelling.is_certified:
         n = 0
     elif progress.test is not None:
-        n, random_share = min(n, max(plan.n_reviews, FEW_ROWS)), plan.n_drawn / plan.n_reviews
+        n, random_share = min(n, max(plan.n_reviews, LAST_ROWS)), plan.n_drawn / plan.n_reviews
     elif plan.n_picked > plan.n_drawn or has_suspects:
         # A test begins before the picks end, so that its draws can show how many more are needed.
         n = min(n, max(plan.n_picked - plan.n_drawn, 2 * FEW_ROWS))

@@ -110,7 +110,8 @@ def why_no_certificate(progress: Progress) -> str | None:
     if progress.max_error is None or labelling.plan is not None:
         return None
     return (
-        f"The labels are not certified, and can't be: nobody could tell the class of "
-        f"{counted(labelling.n_unknown, 'row')}, which may all be wrong, and max_error allows "
-        f"{labelling.n_allowed:,}. Answer those rows, or allow more errors."
+        "The labels are not certified, and can't be: nobody could tell the class of "
+        f"{counted(labelling.n_unknown, 'row')} of the {len(progress.review.answers):,} so far. "
+        "Such rows count as wrong, and at that rate they alone exceed max_error. Answer them, or "
+        "allow more errors."
     )

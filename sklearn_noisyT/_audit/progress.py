@@ -91,6 +91,7 @@ class Progress:
             None if self.max_error is None else int(self.max_error * len(doubts) + 1e-9),
             self._test([], review.is_verified, len(review.tests)),
             sample,
+            review.random_rows,
             self._plausible_margins(doubts) if sample is None else (0, 0),
         )
 

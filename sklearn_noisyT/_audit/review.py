@@ -153,6 +153,12 @@ class Review:
         """For each draw, the rows that the noise rate's interval rests on."""
         return self._reached_among(self.is_counted, _MIN_DRAWN_ANSWERS)
 
+    @cached_property
+    def random_rows(self) -> IntArray:
+        """Each draw's rows up to the first that is still open."""
+        done = [draw.rows[np.cumsum(self.is_open[draw.rows]) == 0] for draw in self.draws]
+        return np.concatenate([np.empty(0, dtype=int), *done])
+
     def reached_draws(self) -> list[Draw]:
         """Return the draws as far as they show anything of all rows, labelled or not."""
         pairs = zip(self.draws, self._reached_among(~self._marks(()), 1), strict=True)

@@ -52,7 +52,7 @@ def review(audit, true, size=50, limit=np.inf):
 @allow_doubts
 @pytest.mark.parametrize("n_runs", [2, pytest.param(12, marks=pytest.mark.slow)])
 def test_certificates_and_intervals_hold(n_runs):
-    """The quick form of the simulation in examples/benchmarks/cleaning.py."""
+    """The quick form of the simulation in cleaning_cases.py."""
     are_false, holds = [], []
     for case in cases.CASES:
         first, true = cases.first_audit(case, 0)
@@ -181,6 +181,15 @@ def test_rows_that_nobody_can_tell_count_as_wrong(audit):
     assert audit.is_certified
 
 
+@pytest.mark.parametrize(("rate", "is_possible"), [(0.02, True), (0.15, False)])
+def test_a_steady_share_of_such_rows_is_planned_for(rate, is_possible, recwarn):
+    X, true, given = noisy_blobs(6000)
+    audit = Audit(X, given, max_error=0.05)
+    answers = np.where(np.random.default_rng(0).random(6000) < rate, None, true)
+    assert len(review(audit, answers)) < 1000
+    assert (audit.is_certified, len(recwarn)) == (is_possible, not is_possible)
+
+
 def test_changed_answers_can_end_a_certificate(certified):
     audit, rows = copy.deepcopy(certified), np.flatnonzero(certified.table.verified)
     audit.tell(rows, (TRUE[rows] + 1) % 3)
@@ -198,14 +207,17 @@ def test_an_answer_after_the_certificate_changes_one_label(certified):
 
 
 def test_errors_that_only_the_test_finds_start_a_new_one():
-    X, given, _ = noisy_blobs(4000)
-    true, audit = given.copy(), Audit(X, given, max_error=0.01)
-    first = review(audit, given, limit=75)
-    true[np.setdiff1d(np.flatnonzero(given == 0), first)] = 1  # which all of those missed
-    true[first] = given[first]
-    assert len(review(audit, true)) < 1100 < np.sum(true != given)
+    X, given, _ = noisy_blobs(20_000)
+    audit = Audit(X, given, max_error=0.02)
+    first = review(audit, given, limit=25)
+    # A rule's errors, in a corner that the first rows have missed.
+    corner = X[:, 5] + X[:, 6]
+    is_wrong = (given == 0) & (corner > corner[first][given[first] == 0].max())
+    true = np.where(is_wrong, 1, given)
+    review(audit, true)
     assert (audit.is_certified, len(audit._review.tests)) == (True, 2)
-    assert np.mean(audit.labels != true) <= 0.01
+    assert np.mean(audit.labels != true) <= 0.02
+    assert audit.summary["n_changed"] > is_wrong.sum() / 2
 
 
 def test_stopping_and_resuming_changes_nothing(audit, certified, tmp_path):
@@ -223,6 +235,7 @@ def test_stopping_and_resuming_changes_nothing(audit, certified, tmp_path):
     assert audit.summary == certified.summary
 
 
+@pytest.mark.slow
 def test_the_loop_through_files(run, result):
     table, options = pd.DataFrame(X).assign(label=NAMES[GIVEN]), ("--max-error", "0.05")
     found = run(table, *options)

@@ -28,14 +28,19 @@ def test_the_evidence_against_the_truth_has_the_mean_1():
             UniformDraw(rows[3:6], rows >= 3, 0.2 if is_right[:3].all() else 0.7),
         ]
         test = SequentialTest.of(draws, is_right, rows >= 6, 0.05)
-        evidence.append(np.exp(test.log_factors(np.array([3])).sum()))
+        evidence.append(np.exp(test.log_evidence(np.array([3]))[0][0]))
     assert np.mean(evidence) == pytest.approx(1)
 
 
 def test_the_bound_holds_although_it_is_looked_at_after_every_row():
     rng, is_right, n_failed = np.random.default_rng(0), ROWS >= 50, 0
     for _ in range(1500):
-        draw = UniformDraw(rng.permutation(1000)[:600], ~NONE, 0.6)
+        # Stop just when the evidence against the truth is greatest.
+        rows = rng.permutation(1000)[:600]
+        is_wrong = ~is_right[rows]
+        chances = (50 - np.cumsum(is_wrong) + is_wrong) / (1000 - np.arange(600))
+        evidence = np.cumprod(np.where(is_wrong, 0.6, (1 - 0.6 * chances) / (1 - chances)))
+        draw = UniformDraw(rows[: evidence.argmax() + 1], ~NONE, 0.6)
         n_failed += SequentialTest.of([draw], is_right, NONE, 0.05).most_errors(1000) < 50
     assert 0.025 < n_failed / 1500 < 0.06
 
@@ -53,7 +58,7 @@ def test_a_skipped_row_counts_as_wrong_and_a_repeated_draw_not_at_all():
 
 def test_a_plan_picks_the_sure_errors_and_then_draws():
     doubts = np.where(np.arange(100_000) < 5000, 1 - 1e-9, 1e-9)
-    plan = cheapest_plan(doubts, 1000, 0, SequentialTest.of([], NONE, NONE, 0.05))
+    plan = cheapest_plan(doubts, 1000, 0, SequentialTest.of([], NONE, NONE, 0.05), 0)
     assert 4000 < plan.n_picked < 5200
     assert 300 < plan.n_drawn < 600
     assert plan.n_reviews < 5000 + 1.1 * 333  # with which one could pick all, and find no error

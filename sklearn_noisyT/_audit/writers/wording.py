@@ -46,7 +46,8 @@ def target(summary: dict[str, Any]) -> str:
     if summary["reviews_needed"] is None:
         return (
             f"{start}, and that can't be done: nobody could tell the class of "
-            f"{counted(summary['n_cannot_tell'], 'row')}. Answer those, or allow more errors."
+            f"{counted(summary['n_cannot_tell'], 'row')}, and such rows count as wrong. Answer "
+            "them, or allow more errors."
         )
     low, high = summary["reviews_needed_range"]
     spread = f", or anything from {low:,} to {high:,}" if low < high else ""

@@ -10,7 +10,7 @@ The evidence against M is the likelihood ratio of the smaller chance ``ratio * m
     evidence(M) = Π (ratio if the row is wrong, or else (1 - ratio mu) / (1 - mu))
 
 For the true M, this is a martingale with the mean 1. By Ville's inequality, it ever reaches
-``1 / risk`` with a chance of at most ``risk``. It grows with M, so the greatest M that it has never
+``1 / risk`` with a chance of at most ``risk``. It grows with M, so the greatest M that it has not
 rejected is an upper bound. Between the draws, any other rows may be checked, and ``ratio`` changed.
 
 The evidence can only fall if a right label is taken for a wrong one. So a row without an answer
@@ -77,24 +77,26 @@ class SequentialTest:
             risk, ~is_right[rows[reached]], n_found[reached], n_in_pool[reached], ratios[reached]
         )
 
-    def log_factors(self, n_errors: FloatArray) -> FloatArray:
-        """Return what each drawn row adds to the log evidence, with a row for each value of M."""
+    def log_evidence(self, n_errors: FloatArray) -> tuple[FloatArray, FloatArray]:
+        """Return the log evidence against some values of M: as it is, and at its greatest."""
         chances = np.clip((n_errors[:, None] - self.n_found) / self.n_in_pool, 0, _BELOW_ONE)
         if_right = np.log1p(-self.ratios * chances) - np.log1p(-chances)
-        return np.where(self.is_wrong, np.log(self.ratios), if_right)
+        steps = np.where(self.is_wrong, np.log(self.ratios), if_right)
+        return steps.sum(axis=1), np.cumsum(steps, axis=1).max(axis=1, initial=0)
 
     def most_errors(self, n_rows: int) -> int:
         """Return the upper bound on M."""
 
         def is_rejected(n_errors: int) -> bool:
-            log_evidence = np.cumsum(self.log_factors(np.array([n_errors])))
-            return bool(log_evidence.max(initial=0) >= -np.log(self.risk))
+            now, greatest = self.log_evidence(np.array([n_errors]))
+            # The second condition is not needed for the risk, but heeds what later rows have shown.
+            return bool(greatest[0] >= -np.log(self.risk) and now[0] >= 0)
 
         return bisect_left(range(n_rows + 1), True, key=is_rejected) - 1
 
 
 def _n_reached(is_open: BoolArray) -> int:
-    """Return the longest beginning with more answers than gaps beyond any shorter one.
+    """Return the length of the beginning in which answers most outnumber gaps.
 
     Rows further on may have been picked for their doubt, with the rows before them still to come.
     """

@@ -7,10 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
+from scipy.stats import binom
 
 from ..._labels import NO_LABEL
 from ..._utils.typing import BoolArray, FloatArray, IntArray
 from ..intervals import Draw, Sample
+from ..sampling import FALSE_ALARM_CHANCE
 from .certificate import SequentialTest
 from .planning import Plan, cheapest_plan
 
@@ -48,6 +50,7 @@ class Labelling:
     n_allowed: int | None  # the errors that may stay
     test: SequentialTest  # of these guesses; it has no draws unless they were fixed
     sample: Sample | None
+    random_rows: IntArray  # the drawn rows that have been gone through, in order
     # Without a sample, the plausible range reaches so many rows below and above the estimate.
     margins: tuple[float, float] = (0.0, 0.0)
 
@@ -97,7 +100,8 @@ class Labelling:
             sample_variance = ((high - low) / 4) ** 2
             estimate = expected + shift * model_variance / (model_variance + sample_variance + 1e-9)
         # A review ends just when its sample looks good, and only the test's bound allows for that.
-        high = float(self.most_errors if self.is_certified else np.clip(high, 0, self.most_errors))
+        n_unverified = np.count_nonzero(~is_verified)
+        high = float(self.most_errors if self.is_certified else np.clip(high, 0, n_unverified))
         low = float(np.clip(low, 0, high))
         return ErrorsLeft(float(np.clip(estimate, low, high)), low, high)
 
@@ -136,9 +140,17 @@ class Labelling:
             return Plan(0, 0, 1.0)
         if self.n_allowed is None or self.n_unknown > self.n_allowed:
             return None
+        is_unknown = ~self.is_verified[self.random_rows]
+        allowed_share = (self.n_allowed + 1) / len(self.guesses)
+        if binom.sf(is_unknown.sum() - 1, len(is_unknown), allowed_share) < FALSE_ALARM_CHANCE:
+            return None
+        # A standard error low: if it is too high, the plan is to check all rows, and not to draw.
+        unknown_rate = (is_unknown.sum() - np.sqrt(is_unknown.sum())) / max(len(is_unknown), 1)
         n_found = int(self.is_corrected.sum()) + self.n_unknown
         n_allowed = self.n_allowed - self.n_unknown
-        return cheapest_plan(self.open_doubts(n_errors), n_allowed, n_found, self.test)
+        return cheapest_plan(
+            self.open_doubts(n_errors), n_allowed, n_found, self.test, unknown_rate
+        )
 
     @cached_property
     def plan(self) -> Plan | None:

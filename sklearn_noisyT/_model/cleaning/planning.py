@@ -29,7 +29,9 @@ def errors_after(doubts: FloatArray, n_picked: IntArray, n_drawn: IntArray) -> F
     return in_tail * (1 - n_drawn / np.maximum(len(doubts) - n_picked, 1))
 
 
-def cheapest_plan(doubts: FloatArray, n_allowed: int, n_found: int, test: SequentialTest) -> Plan:
+def cheapest_plan(
+    doubts: FloatArray, n_allowed: int, n_found: int, test: SequentialTest, unknown_rate: float
+) -> Plan:
     """Try many numbers of picked and of drawn rows, and take the least sum that is enough.
 
     ``doubts`` are those of the open rows, descending, and ``n_allowed`` errors may stay among them.
@@ -42,6 +44,8 @@ def cheapest_plan(doubts: FloatArray, n_allowed: int, n_found: int, test: Sequen
     Each draw is then expected to add to the log evidence::
 
         p log(ratio) + (1 - p) log((1 - ratio mu) / (1 - mu)),   where ratio = p / mu
+
+    Nobody can tell the share ``unknown_rate`` of the rows. These add to p and to R.
     """
     n_unproven = len(doubts) - n_allowed  # after so many answers, counting is proof enough
     if n_unproven <= 0:
@@ -51,13 +55,16 @@ def cheapest_plan(doubts: FloatArray, n_allowed: int, n_found: int, test: Sequen
     n_in_pool = len(doubts) - n_picked
     n_left = errors_after(doubts, n_picked, n_drawn)
     shares = errors_after(doubts, n_picked, np.zeros(1, dtype=int)) / np.maximum(n_in_pool, 1)
-    margins = (n_allowed + 1 - n_left) / np.sqrt(np.maximum(n_in_pool * (n_in_pool - n_drawn), 1))
+    shares += unknown_rate * (1 - shares)
+    n_spare = n_allowed + 1 - n_left - unknown_rate * len(doubts)
+    margins = n_spare / np.sqrt(np.maximum(n_in_pool * (n_in_pool - n_drawn), 1))
 
     chances = np.clip(shares + margins, 1e-9, 1 - 1e-9)
     ratios = np.clip(shares / chances, MIN_RATIO, 1)
     if_right = np.log1p(-ratios * chances) - np.log1p(-chances)
     log_evidence = n_drawn * (shares * np.log(ratios) + (1 - shares) * if_right)
-    log_evidence += _evidence_so_far(test, n_found + doubts.sum() - n_left + n_allowed + 1)
+    now, greatest = _evidence_so_far(test, n_found + doubts.sum() - n_left + n_allowed + 1)
+    log_evidence = np.where(now >= 0, np.maximum(log_evidence + now, greatest), log_evidence + now)
 
     n_reviews = n_picked + n_drawn
     is_enough = (log_evidence >= -np.log(test.risk)) | (n_reviews == n_unproven)
@@ -65,7 +72,7 @@ def cheapest_plan(doubts: FloatArray, n_allowed: int, n_found: int, test: Sequen
     # Of equal costs, the last has the most picks, which remove more errors.
     row, column = divmod(costs.size - 1 - int(costs.ravel()[::-1].argmin()), costs.shape[1])
     # The draws begin while the picked rows are still in the pool.
-    ratio = doubts.mean() / (doubts.mean() + max(margins[row, column], 1e-3))
+    ratio = shares[0, 0] / (shares[0, 0] + max(margins[row, column], 1e-6))
     return Plan(int(n_picked[row, 0]), int(n_drawn[row, column]), max(float(ratio), MIN_RATIO))
 
 
@@ -73,6 +80,6 @@ def _steps(most: int, n_steps: int) -> IntArray:
     return np.unique(np.append(np.geomspace(1, most, n_steps).round(), 0)).astype(int)
 
 
-def _evidence_so_far(test: SequentialTest, n_errors: FloatArray) -> FloatArray:
+def _evidence_so_far(test: SequentialTest, n_errors: FloatArray) -> list[FloatArray]:
     known = np.linspace(n_errors.min(), n_errors.max(), _N_EVIDENCE_STEPS)
-    return np.interp(n_errors, known, test.log_factors(known).sum(axis=1))
+    return [np.interp(n_errors, known, values) for values in test.log_evidence(known)]
