@@ -124,7 +124,7 @@ def test_a_pickle_judges_a_table_as_it_did(path):
     assert_allclose(answer, data[path.stem], atol=1e-3)
 
 
-@pytest.mark.parametrize("version", ["1", "2"])
+@pytest.mark.parametrize("version", ["1", "2", "3"])
 def test_a_pickle_keeps_what_verified_rows_taught(version):
     folder = STORED / version / "verified"
     data = np.load(folder / "data.npz")
@@ -220,6 +220,21 @@ def test_an_audit_with_a_record_loads_and_goes_on(kind, audits):
     audit.tell(rows, audits[rows])
     audit.save("folder")
     assert Audit("t.csv", out="folder", overwrite=True).summary["n_verified"] == 44
+
+
+@pytest.mark.parametrize("kind", ["folder", "pickle"])
+def test_a_certified_audit_keeps_its_labels_and_its_certificate(kind):
+    folder = STORED / "3" / "audit"
+    if kind == "folder":
+        audit = Audit.load(folder / "folder")
+    else:
+        audit = PublicOnly(io.BytesIO((folder / "audit.pickle").read_bytes())).load()
+    stored = json.loads((folder / "folder/summary.json").read_bytes())
+    assert audit.labels.tolist() == read_texts(folder / "folder/labels.csv").label.tolist()
+    assert audit.summary["certificate"] == stored["certificate"]
+    assert (audit.is_certified, len(audit.ask(5))) == (True, 0)
+    past = [summary["errors_left_curve"]["so_far"][:-1] for summary in (audit.summary, stored)]
+    assert past[0] == past[1] != []
 
 
 def test_a_pickle_from_a_later_format_is_refused():

@@ -2,7 +2,7 @@
 
 python examples/benchmarks/audit.py [--rows N] [--columns N] [--answers [--max-error SHARE]]
 
-With --answers, it times instead a round of Audit.tell and Audit.ask, beside a fit.
+With --answers, it times instead a round of Audit.tell and Audit.ask, beside the audit's first fit.
 """
 
 import argparse
@@ -38,17 +38,17 @@ def write_table(path: Path, n_rows: int, n_columns: int) -> None:
 
 def time_answers(n_rows: int, n_columns: int, max_error: float | None) -> None:
     """The true classes stand in for a reviewer."""
-    from sklearn_noisyT import Audit, HOCTransitionEstimator
+    from sklearn_noisyT import Audit
 
     X, classes, labels = generate(n_rows, n_columns)
     X = X.astype(np.float32)
     fits = []
     for _ in range(3):
         start = time.perf_counter()
-        HOCTransitionEstimator(random_state=0).fit(X, labels)
+        audit = Audit(X, labels, max_error=max_error)
         fits.append(time.perf_counter() - start)
 
-    audit, rounds = Audit(X, labels, max_error=max_error), []
+    rounds = []
     rows = audit.ask(N_ANSWERS)
     for _ in range(N_ROUNDS):
         start = time.perf_counter()

@@ -45,7 +45,7 @@ def pac_reviews(is_wrong: np.ndarray, n_allowed: int, size: int, seed: int) -> i
 
 
 def peers(X: np.ndarray, y: np.ndarray, true: np.ndarray) -> tuple[float, float]:
-    """Return the errors that cleanlab leaves, and the reviews of PAC labelling, each at its best."""
+    """Return the errors that cleanlab leaves, and PAC labelling's reviews, each at its best."""
     X, labels, rows = normalize(X), y.copy(), np.arange(len(y))
     tried = {C: probabilities(X, y, C) for C in (1, 10)}
     C = max(tried, key=lambda C: np.mean(tried[C].argmax(axis=1) == y))

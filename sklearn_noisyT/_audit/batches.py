@@ -13,8 +13,15 @@ from .record import RecordedBatch, RecordedDraw, RecordedTest
 # Of the first m rows, about ``factor * m ** power`` are random: 4 in 10 of 50, and 2 in 10 of
 # 1,000. By judgement: an interval gains less from each further row.
 RANDOM_ROWS = (1.1, 0.75)
-# No test begins before so many random rows have shown whether the model is blind to many errors. It
-# is also the least size of a draw. Set by judgement.
+# With a target they are fewer, as its test will add many of its own.
+RANDOM_ROWS_BEFORE_TEST = (1.5, 0.65)
+# No test begins before random rows have shown whether the model is blind to many errors. They are
+# this share of the test's. By judgement: that seldom misses three times the errors that may stay.
+PILOT_SHARE = 0.25
+# Nor does it begin while the errors left are over this multiple of those that may stay, as they
+# would blur its draws, and could no longer be mended by learning. Set by judgement.
+MAX_EXCESS = 1.5
+# The least number of the random rows before a test, and of a draw. Set by judgement.
 FEW_ROWS = 25
 # The least size of a batch near the end, where each one may be the last. Set by judgement.
 LAST_ROWS = 10
@@ -43,11 +50,11 @@ def next_batch(progress: Progress, n: int) -> tuple[Progress, list[int]]:
         n = 0
     elif progress.test is not None:
         n, random_share = min(n, max(plan.n_reviews, LAST_ROWS)), plan.n_drawn / plan.n_reviews
-    elif plan.n_picked > plan.n_drawn or has_suspects:
+    elif plan.n_picked > plan.n_drawn or has_suspects or _is_far_off(progress):
         # A test begins before the picks end, so that its draws can show how many more are needed.
         n = min(n, max(plan.n_picked - plan.n_drawn, 2 * FEW_ROWS))
-    elif n_random < FEW_ROWS:
-        n, random_share = min(n, FEW_ROWS), 1.0
+    elif (n_missing := max(FEW_ROWS, int(PILOT_SHARE * plan.n_drawn)) - n_random) > 0:
+        n, random_share = min(n, max(n_missing, LAST_ROWS)), 1.0
     else:
         return next_batch(_with_fixed_labels(progress), n)
 
@@ -71,6 +78,10 @@ def with_first_batch(progress: Progress, answered: Collection[int], size: int) -
     return asked if 2 * len(set(rows) & set(answered)) > len(answered) else progress
 
 
+def _is_far_off(progress: Progress) -> bool:
+    return progress.errors_left[0] > MAX_EXCESS * (progress.max_error or 0)
+
+
 def _with_fixed_labels(progress: Progress) -> Progress:
     review = progress.review
     digest, n_answers = review.analysis.rows_digest, len(review.record.answers)
@@ -90,7 +101,7 @@ def _random_places(progress: Progress, n: int, n_random: int, share: float | Non
     """Say which of n places get a random row. They are evenly spread, but follow no pattern."""
     review, places = progress.review, np.arange(1, n + 1)
     if share is None:
-        factor, power = RANDOM_ROWS
+        factor, power = RANDOM_ROWS if progress.max_error is None else RANDOM_ROWS_BEFORE_TEST
         n_asked = max(int((review.is_offered & ~review.is_open).sum()), n_random)
         n_wanted = factor * (n_asked + places) ** power - n_random
     else:

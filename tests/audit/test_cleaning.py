@@ -50,13 +50,12 @@ def review(audit, true, size=50, limit=np.inf):
 
 
 @allow_doubts
-@pytest.mark.parametrize("n_runs", [2, pytest.param(12, marks=pytest.mark.slow)])
-def test_certificates_and_intervals_hold(n_runs):
+def test_certificates_and_intervals_hold():
     """The quick form of the simulation in cleaning_cases.py."""
     are_false, holds = [], []
     for case in cases.CASES:
         first, true = cases.first_audit(case, 0)
-        for seed in range(n_runs):
+        for seed in range(6):  # a run's intervals miss together, so fewer runs would show little
             reviewer = (cases.careful, cases.unruly)[seed % 2]
             is_false, held, _ = cases.review_to_the_end(first, true, reviewer, seed)
             are_false.append(is_false)
@@ -209,10 +208,10 @@ def test_an_answer_after_the_certificate_changes_one_label(certified):
 def test_errors_that_only_the_test_finds_start_a_new_one():
     X, given, _ = noisy_blobs(20_000)
     audit = Audit(X, given, max_error=0.02)
-    first = review(audit, given, limit=25)
+    first = review(audit, given, limit=50)
     # A rule's errors, in a corner that the first rows have missed.
-    corner = X[:, 5] + X[:, 6]
-    is_wrong = (given == 0) & (corner > corner[first][given[first] == 0].max())
+    corners = (given == 0)[:, None] & (X[first][given[first] == 0].max(axis=0) < X)
+    is_wrong = corners[:, corners.sum(axis=0).argmax()]
     true = np.where(is_wrong, 1, given)
     review(audit, true)
     assert (audit.is_certified, len(audit._review.tests)) == (True, 2)

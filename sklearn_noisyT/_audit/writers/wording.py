@@ -50,7 +50,7 @@ def target(summary: dict[str, Any]) -> str:
             "them, or allow more errors."
         )
     low, high = summary["reviews_needed_range"]
-    spread = f", or anything from {low:,} to {high:,}" if low < high else ""
+    spread = f" ({low:,} to {high:,} at the two ends of that range)" if low < high else ""
     if not (summary["has_estimate"] or summary["errors_left_is_measured"]):
         return f"{start}. That takes from {low:,} to {counted(high, 'review')}."
     return f"{start}. Expect {counted(summary['reviews_needed'], 'more review')}{spread}."
@@ -169,8 +169,8 @@ def describe(
     if n_outliers := summary["n_outliers"]:
         yield f"{counted(n_outliers, 'outlier')}{naming(OUTLIERS)}"
     if summary["has_estimate"]:
-        labels = counted(n_open_issues, "unchecked label")
-        yield f"{labels} more likely wrong than right{naming(ISSUES)}"
+        rows = counted(n_open_issues, "unchecked row")
+        yield f"{rows} whose given label looks wrong{naming(ISSUES)}"
     if folder is not None:
         if n_next:
             yield f"The next {counted(n_next, 'row')} to check{naming(REVIEW)}"

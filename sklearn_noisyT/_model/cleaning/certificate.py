@@ -28,7 +28,7 @@ from ..._utils.typing import BoolArray, FloatArray, IntArray
 from ..intervals import CONFIDENCE
 
 # The first test's share of the risk. By judgement: a second test is seldom needed.
-FIRST_RISK_SHARE = 0.8
+FIRST_RISK_SHARE = 0.9
 _BELOW_ONE = 1 - 1e-12
 
 

@@ -63,8 +63,7 @@ def cheapest_plan(
     ratios = np.clip(shares / chances, MIN_RATIO, 1)
     if_right = np.log1p(-ratios * chances) - np.log1p(-chances)
     log_evidence = n_drawn * (shares * np.log(ratios) + (1 - shares) * if_right)
-    now, greatest = _evidence_so_far(test, n_found + doubts.sum() - n_left + n_allowed + 1)
-    log_evidence = np.where(now >= 0, np.maximum(log_evidence + now, greatest), log_evidence + now)
+    log_evidence += _evidence_so_far(test, n_found + doubts.sum() - n_left + n_allowed + 1)
 
     n_reviews = n_picked + n_drawn
     is_enough = (log_evidence >= -np.log(test.risk)) | (n_reviews == n_unproven)
@@ -80,6 +79,6 @@ def _steps(most: int, n_steps: int) -> IntArray:
     return np.unique(np.append(np.geomspace(1, most, n_steps).round(), 0)).astype(int)
 
 
-def _evidence_so_far(test: SequentialTest, n_errors: FloatArray) -> list[FloatArray]:
+def _evidence_so_far(test: SequentialTest, n_errors: FloatArray) -> FloatArray:
     known = np.linspace(n_errors.min(), n_errors.max(), _N_EVIDENCE_STEPS)
-    return [np.interp(n_errors, known, values) for values in test.log_evidence(known)]
+    return np.interp(n_errors, known, test.log_evidence(known)[0])
