@@ -157,7 +157,7 @@ def _picks(progress: Progress, copies: IntArray, suspects: IntArray) -> Iterator
     values[np.isin(copies, copies[~review.is_open & ~review.is_verified])] *= 1e-3
     is_learning = progress.test is None  # fixed labels follow neither copies nor similar rows
     if is_learning:
-        values = np.bincount(copies, values)[copies] * review.is_open
+        values[:] = np.bincount(copies, values)[copies] * review.is_open
     ranking = rank_rows(values, copies)
 
     if is_learning and points is not None and len(ranking):

@@ -208,10 +208,11 @@ def test_an_answer_after_the_certificate_changes_one_label(certified):
 def test_errors_that_only_the_test_finds_start_a_new_one():
     X, given, _ = noisy_blobs(20_000)
     audit = Audit(X, given, max_error=0.02)
-    first = review(audit, given, limit=50)
+    first = review(audit, given, limit=1)
     # A rule's errors, in a corner that the first rows have missed.
     corners = (given == 0)[:, None] & (X[first][given[first] == 0].max(axis=0) < X)
     is_wrong = corners[:, corners.sum(axis=0).argmax()]
+    assert is_wrong.mean() > 0.04
     true = np.where(is_wrong, 1, given)
     review(audit, true)
     assert (audit.is_certified, len(audit._review.tests)) == (True, 2)
