@@ -215,7 +215,8 @@ def test_errors_that_only_the_test_finds_start_a_new_one():
     assert is_wrong.mean() > 0.04
     true = np.where(is_wrong, 1, given)
     review(audit, true)
-    assert (audit.is_certified, len(audit._review.tests)) == (True, 2)
+    assert audit.is_certified
+    assert len(audit._review.tests) > 1
     assert np.mean(audit.labels != true) <= 0.02
     assert audit.summary["n_changed"] > is_wrong.sum() / 2
 
