@@ -212,8 +212,8 @@ def test_an_audit_with_a_record_loads_and_goes_on(kind, audits):
     assert audit.labels[is_verified].tolist() == labels.label[is_verified].tolist()
     assert np.mean(audit.labels == audits) >= np.mean(labels.label == audits) - 0.01
     assert (audit.summary["n_drawn"], audit.summary["has_guarantee"]) == (39, True)
-    assert_allclose(audit.summary["noise_rate_range"], stored["noise_rate_range"], atol=0.01)
-    assert_allclose(audit.estimator.noise_rate_, stored["noise_rate"], atol=0.01)
+    assert_allclose(audit.summary["noise_rate_range"], stored["noise_rate_range"], atol=1e-3)
+    assert_allclose(audit.estimator.noise_rate_, stored["noise_rate"], atol=1e-3)
 
     rows = audit.ask(5)
     assert rows.tolist() == [140, 225, 117, 41, 182]  # the draw goes on in its order

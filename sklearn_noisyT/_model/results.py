@@ -7,13 +7,11 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit, logit
 
-from .._labels import NO_LABEL
 from .._labels.matrices import transition_from_counts
 from .._utils.arrays import to_host
 from .._utils.messages import first_few
-from .._utils.typing import BoolArray, FloatArray, IntArray
+from .._utils.typing import FloatArray, IntArray
 from .diagnostics import MIN_CLASS_SIZE, matrix_doubts, row_share_errors, standard_errors
-from .evidence.answers import with_copies
 from .posterior import ClassPosterior
 from .state import State
 
@@ -162,19 +160,9 @@ def find_issues(state: State, threshold: float) -> LabelIssues:
     return LabelIssues(error_proba, rows, suggested)
 
 
-def _is_known(state: State) -> BoolArray:
-    """Mark the answered rows and their copies."""
-    if state.review is None:
-        return np.zeros(len(state.labels), dtype=bool)
-    return with_copies(state.review.true_classes, state.copies) != NO_LABEL
-
-
 def proven_share(state: State) -> float:
-    """Return the share of the noise among the rows without an answer that its range proves."""
+    """Return the share of the noise that its range proves."""
     rate, (low, _) = noise_rate(state), noise_rate_range(state)
-    if state.review is not None:
-        known = _n_wrong(state)(state.posterior, slice(None)) @ _is_known(state)
-        rate, low = np.array([rate, low]) - known / _n_labels(state).sum()
     return float(np.clip((low - _ROUNDING) / max(rate, _ROUNDING), 0, 1))
 
 

@@ -97,6 +97,7 @@ def test_a_review_without_a_target_ends_and_needs_no_refit(audit, monkeypatch):
     while len(rows := answer(audit, TRUE, 40)):
         asked += list(rows)
     assert len(set(asked)) == len(asked) == audit.summary["n_verified"] < 400
+    assert np.mean(audit.labels == TRUE) > 0.99
     assert np.mean(audit.labels != TRUE) <= audit.errors_left_range[1] <= 0.01
     assert (audit.is_certified, audit.reviews_needed) == (False, None)
 
