@@ -10,6 +10,7 @@ import torch
 from hypothesis import settings
 from threadpoolctl import threadpool_limits
 
+from browsers import open_browser
 from samples import noisy_blobs
 from simulated_gpu import simulated_gpu
 from sklearn_noisyT._cli import main
@@ -57,6 +58,14 @@ def run(tmp_path, monkeypatch, capsys):
         return SimpleNamespace(status=status, said="".join(capsys.readouterr()), **found)
 
     return audit
+
+
+@pytest.fixture(
+    scope="module", params=["chromium", pytest.param("firefox", marks=pytest.mark.slow)]
+)
+def browser(request, tmp_path_factory):
+    with open_browser(request.param, tmp_path_factory.mktemp("downloads")) as opened:
+        yield opened
 
 
 @pytest.fixture

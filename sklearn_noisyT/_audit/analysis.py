@@ -34,8 +34,6 @@ from .categories import Categories, class_values, is_plain_integer, merge_spelli
 from .dataset import Dataset, Request, counted, shorten
 from .votes import VoteList, describes_items, number_items, to_items
 
-_SHOWN_COLUMNS = 24
-
 
 class Fitted(NamedTuple):
     """What a fit to labels or to votes gives. Its rows are those that were not left out."""
@@ -52,7 +50,7 @@ class Fitted(NamedTuple):
 class Analysis:
     """Rows are those of ``data``. For votes, that has a row for each item."""
 
-    data: Dataset  # with each label under its class's name, and the features that a report shows
+    data: Dataset  # with each label under its class's name, and without the features
     names: list[str]  # of the classes, in the order that people expect
     used: IntArray  # the rows that were not left out
     places: IntArray  # for each row of the input, its row of ``data``
@@ -151,8 +149,7 @@ def analyse(
     data, rows, places, classes, votes = prepared
     used = data.take(rows.tolist()) if data.empty_rows else replace(data)
     sources, groups = _read_sources(used, notes), _number_groups(used)
-    if not votes:
-        _leave_out_leaks(used, classes, request, notes)
+    leaks = [] if votes else _leave_out_leaks(used, classes, request, notes)
     X, model = _features(used, request)
 
     with warnings.catch_warnings(record=True, action="default") as caught:
@@ -176,7 +173,7 @@ def analyse(
         "warnings": [*used.doubts, *(str(warning.message) for warning in caught)],
         "notes": notes,
     }
-    shown = replace(data, features=_shown_features(data))
+    shown = replace(data, features=None, cells=data.cells and data.cells.without(leaks))
     content_keys = _content_keys(data, rows, row_keys)
     return Analysis(shown, classes.names, rows, places, content_keys, about, fitted)
 
@@ -254,11 +251,11 @@ def _usable_rows(data: Dataset, notes: list[str]) -> IntArray:
 
 def _leave_out_leaks(
     data: Dataset, classes: Categories, request: Request, notes: list[str]
-) -> None:
-    """Change the features of ``data``, if they are a table's. Chosen ones only get a warning."""
+) -> list[str]:
+    """Drop such columns from the features, and return them. Chosen ones only get a warning."""
     table = data.features
     if not isinstance(table, pd.DataFrame) or request.has_class_model:
-        return
+        return []
     named = np.flatnonzero(table.columns.isin(data.feature_names)).tolist()
     with execution_context(None):
         leaks = find_leaks(table, describe_columns(table), classes.codes, named)
@@ -266,7 +263,7 @@ def _leave_out_leaks(
         leaks = leaks.as_possible()
     data.doubts += leaks.doubts(table.columns.tolist(), "name them with --ignore-column")
     if not (names := table.columns[list(leaks.certain)].tolist()):
-        return
+        return []
     note = f"Not used as features, as they give the label away: {first_few(names, 10)}."
     if len(names) == table.shape[1]:
         raise ValueError(
@@ -276,6 +273,7 @@ def _leave_out_leaks(
     notes.append(note)
     data.features = table.drop(columns=names)
     data.feature_names = [name for name in data.feature_names if name not in names]
+    return names
 
 
 def _features(data: Dataset, request: Request) -> tuple[Any, str | None]:
@@ -334,14 +332,6 @@ def _given_labels(
         names[merged.codes[: len(classes.names)]] = classes.names
         labels[left_out] = names[merged.codes[len(classes.names) :]]
     return labels.tolist()
-
-
-def _shown_features(data: Dataset) -> pd.DataFrame | None:
-    """Keep the first named columns. An embedding has none."""
-    if not isinstance(data.features, pd.DataFrame):
-        return None
-    names = [name for name in data.feature_names if name in data.features][:_SHOWN_COLUMNS]
-    return data.features[names].copy() if names else None
 
 
 def _content_keys(data: Dataset, rows: IntArray, feature_keys: IntArray) -> IntArray:

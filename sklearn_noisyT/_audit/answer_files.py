@@ -4,9 +4,10 @@ import numpy as np
 
 from .._model.sampling import contradicts_chances, review_weights
 from .._utils.typing import BoolArray, FloatArray, IntArray
+from .answers import FINAL, describe_overruled, overruled
 from .batches import with_first_batch
 from .progress import Progress
-from .readers.answers import Answers
+from .readers.answers import Answers, FileAnswer
 from .record import RecordedDraw
 from .review import Review
 
@@ -34,17 +35,49 @@ def with_file_answers(
                 "picked by hand. Keep the rows that have no answer in the file."
             )
 
-    for file in dict.fromkeys(found.files.values()):
-        # What a file said before is no new answer, and must not undo a later one.
-        said_before = review.answers_of(file)
-        own = {row: name for row, name in found.labels.items() if found.files[row] == file}
-        new = {row: name for row, name in own.items() if said_before.get(row, "") != name}
-        record = record.with_answers(new, review.analysis.row_keys, reviewer=file)
-        if n_replaced := sum(review.answers[row] != own[row] for row in own.keys() - new):
-            notes.append(
-                f"Later answers have replaced {n_replaced:,} of those in {file}. To use that "
-                "file's again, give it another name."
-            )
+    review = Review(review.analysis, record)
+    for name, answers in found.files:
+        review = _with_file(review, name, answers, notes)
+    return review
+
+
+def _with_file(
+    review: Review, name: str, answers: dict[int, FileAnswer], notes: list[str]
+) -> Review:
+    """Record those answers that are new, and say which earlier ones that changes or leaves."""
+    # A file of nothing but changes was made for those, and carries no earlier answers along.
+    has_only_changes = all(
+        review.answers.get(row, answer.label) != answer.label for row, answer in answers.items()
+    )
+    record, n_outdated, replaced = review.record, 0, []
+    for row, answer in answers.items():
+        history = review.histories.get(row, [])
+        equal = [one for one in history if one.label == answer.label]
+        if answer.id:
+            # Ids begin with the time of the answer.
+            rivals = [
+                one for one in history if answer.kind == FINAL or one.reviewer == answer.reviewer
+            ]
+            is_superseded = any((one.id or "") > answer.id for one in rivals)
+            is_new = not is_superseded and all(one.id != answer.id for one in equal)
+        else:
+            is_repeated = any(one.reviewer == answer.reviewer for one in equal)
+            is_new = not equal or (has_only_changes and not is_repeated)
+        verdict = review.verdicts.get(row)
+        if not is_new:
+            n_outdated += all(one not in equal for one in (verdict.standing if verdict else []))
+            continue
+        if answer.kind == FINAL:
+            replaced += overruled(verdict, answer.label, answer.reviewer)
+        record = record.with_answers({row: answer.label}, review.analysis.row_keys, *answer[1:])
+
+    if replaced:
+        notes.append(f"{name} replaces {describe_overruled(replaced)}.")
+    if n_outdated:
+        notes.append(
+            f"Later answers have replaced {n_outdated:,} of those in {name}. To go back to them, "
+            "pass a file of another name that has only those rows."
+        )
     return Review(review.analysis, record)
 
 

@@ -25,6 +25,7 @@ from ..exceptions import UnreliableEstimateWarning
 from . import storage
 from .analysis import Analysis, analyse, prepare
 from .answer_files import with_file_answers
+from .answers import describe_overruled, overruled
 from .arguments import (
     as_answer_files,
     as_list,
@@ -42,9 +43,10 @@ from .arguments import (
 )
 from .batches import next_batch, with_first_batch
 from .categories import label_key
-from .dataset import RECORD, REVIEW_SIZE, Request, shorten
+from .dataset import DEFAULT_HOST, RECORD, REVIEW_SIZE, Request, shorten
 from .findings import Findings
-from .folder import continue_record, write_folder
+from .folder import continue_record, default_folder, write_folder
+from .live.server import listen, serve
 from .outlook import why_no_certificate
 from .progress import Progress
 from .readers.answers import read_answers
@@ -196,6 +198,7 @@ class Audit:
         are_files = len(paths) == 1 + (labels is not None)
         origin = origin_of_files(request) if are_files else None
         self._inputs, self._has_answer_files = [*paths, *answer_files], bool(answer_files)
+        self._folder: Path | None = None  # where it was last saved, or loaded from
 
         with explaining_flags():
             if out is not None:
@@ -234,6 +237,10 @@ class Audit:
         self._findings = Findings(Progress(review, self._settings.max_error))
         # The folder, the summary there, and the number of rows that it asks.
         self._saved: tuple[Path, dict[str, Any], int] | None = None
+
+    def _set_target(self, max_error: float | None) -> None:
+        self._settings = self._settings._replace(max_error=max_error)
+        self._show(self._review)
 
     def _destination(self, folder: Any, overwrite: bool, origin: str | None) -> Destination:
         check_flag(overwrite, "overwrite")
@@ -277,7 +284,8 @@ class Audit:
     def tell(self, rows: ArrayLike, answers: ArrayLike, *, reviewer: str | None = None) -> None:
         """Record the true classes of some rows, whether or not they were asked, and update all.
 
-        A later answer for a row replaces an earlier one. Nothing is written until :meth:`save`.
+        A later answer for a row replaces all earlier ones, with a warning if another reviewer gave
+        another class. Nothing is written until :meth:`save`.
 
         Parameters
         ----------
@@ -296,7 +304,47 @@ class Audit:
             size = self._batch_size(analysis)
             record = with_first_batch(self._findings.progress, told, size).review.record
             reviewer = reviewer and shorten(reviewer, 255)
+            self._warn_if_overruling(told, reviewer)
             self._show(Review(analysis, record.with_answers(told, analysis.row_keys, reviewer)))
+
+    def _warn_if_overruling(self, told: dict[int, str | None], reviewer: str | None) -> None:
+        verdicts = self._review.verdicts
+        others = [one for row in told for one in overruled(verdicts.get(row), told[row], reviewer)]
+        # A caller without a name may well have written the files, but is no reviewer of a page.
+        if others := [answer for answer in others if reviewer or answer.id]:
+            warn_caller(f"This replaces {describe_overruled(others)}.")
+
+    def review(
+        self,
+        folder: Any = None,
+        *,
+        host: str = DEFAULT_HOST,
+        port: int | None = None,
+        browser: bool = True,
+        overwrite: bool = False,
+    ) -> None:
+        """Serve the :doc:`review page </review>`, until it is stopped there or interrupted.
+
+        The audit then has the answers. This needs the ``review`` extra.
+
+        Parameters
+        ----------
+        folder : str or path, default=None
+            Where each answer is recorded as it is given. None is where the audit was last saved or
+            loaded from, or else a folder in the current one that is named after a hash of the data.
+        host : str, default="127.0.0.1"
+            The interface to listen on. With "0.0.0.0", people on other machines can join.
+        port : int, default=None
+            None is 8642, or a free port if that is in use.
+        browser : bool, default=True
+            Whether to open the page. Its address is printed in any case.
+        overwrite : bool, default=False
+            As in :meth:`save`.
+        """
+        if folder is None:
+            folder = self._folder or default_folder(f"data-{self._origin[:8]}")
+        with explaining_flags(), listen(host, port) as listener:
+            serve(self, as_path(folder), listener, host, browser=browser, overwrite=overwrite)
 
     def save(self, folder: Any, *, overwrite: bool = False) -> None:
         """Write the report, the result files, the state and the record.
@@ -319,6 +367,7 @@ class Audit:
             batch = self._next_batch(self._batch_size(review.analysis))
             summary = write_folder(self._findings, batch, self._settings, destination)
         self._saved = destination.out, summary, len(batch)
+        self._folder = destination.out.absolute()
 
     @classmethod
     def load(cls, folder: Any) -> Self:
@@ -343,6 +392,7 @@ class Audit:
             else read_record(folder / RECORD)
         )
         audit._restore(stored, record)
+        audit._folder = folder.absolute()
         if first:  # whose figures stand until there is a new answer
             findings = audit._findings
             vars(findings.progress)["guesses"] = findings.progress.codes_of(first.labels)
@@ -353,7 +403,7 @@ class Audit:
 
     def _restore(self, stored: dict[str, Any], record: Record) -> None:
         self._settings, self._origin = Settings(**stored["settings"]), stored["origin"]
-        self._inputs, self._has_answer_files = [], False
+        self._inputs, self._has_answer_files, self._folder = [], False, None
         self._show(Review(storage.restore_analysis(stored), record))
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,42 +32,55 @@ MIN_DOUBT = 0.05
 CLEAN_ENOUGH = 0.01
 
 
-def next_batch(progress: Progress, n: int) -> tuple[Progress, list[int]]:
+def next_batch(progress: Progress, n: int, at_least: int = 0) -> tuple[Progress, list[int]]:
     """Return up to n rows, and the progress whose record has them and their draws.
 
-    The same answers give the same rows, and a smaller batch is the beginning of a larger one.
+    The same answers give the same rows, and a smaller batch is the beginning of a larger one. A
+    batch is short near the end of a stage, but has ``at_least`` rows while there is work.
     """
-    labelling, review = progress.labelling, progress.review
+    review = progress.review
     n_random = int(np.count_nonzero(~review.is_open[_drawn_rows(progress)]))
     suspects = review.analysis.used[like_corrections(review.state)]
-    has_suspects = review.is_open[suspects].any()
-    random_share = None  # to follow RANDOM_ROWS
-    if progress.max_error is None:
-        doubts = labelling.open_doubts(labelling.errors_left.estimate)
-        if doubts.max(initial=0) < MIN_DOUBT and not has_suspects:
-            is_clean = labelling.is_measured and progress.errors_left[2] <= CLEAN_ENOUGH
-            n, random_share = 0 if is_clean else n, 1.0
-    elif (plan := labelling.plan) is None or labelling.is_certified:
-        n = 0
-    elif progress.test is not None:
-        n, random_share = min(n, max(plan.n_reviews, LAST_ROWS)), plan.n_drawn / plan.n_reviews
-    elif plan.n_picked > plan.n_drawn or has_suspects or _is_far_off(progress):
-        # A test begins before the picks end, so that its draws can show how many more are needed.
-        n = min(n, max(plan.n_picked - plan.n_drawn, 2 * FEW_ROWS))
-    elif (n_missing := max(FEW_ROWS, int(PILOT_SHARE * plan.n_drawn)) - n_random) > 0:
-        n, random_share = min(n, max(n_missing, LAST_ROWS)), 1.0
-    else:
-        return next_batch(_with_fixed_labels(progress), n)
+    stage = _stage(progress, n_random, has_suspects=bool(review.is_open[suspects].any()))
+    if stage is None:
+        return next_batch(_with_fixed_labels(progress), n, at_least)
 
-    n = min(n, int(review.is_open.sum()))
-    if not n:
+    n = min(n, max(stage.n_rows, at_least), int(review.is_open.sum()))
+    if not (n and stage.n_rows):
         return progress, []
     sampler = _Sampler(progress)
-    rows = _mix(progress, sampler, suspects, _random_places(progress, n, n_random, random_share))
+    random_places = _random_places(progress, n, n_random, stage.random_share)
+    rows = _mix(progress, sampler, suspects, random_places)
     batch = RecordedBatch(
         np.array(rows), review.analysis.labels_digest(), len(review.answers), progress.errors_left
     )
     return progress.with_record(review.record.adding(sampler.new_draws, [batch])), rows
+
+
+class _Stage(NamedTuple):
+    n_rows: int  # the most that a batch should have; 0 if the work is done
+    random_share: float | None = None  # None to follow RANDOM_ROWS
+
+
+def _stage(progress: Progress, n_random: int, *, has_suspects: bool) -> _Stage | None:
+    """Say what the review needs next. None means that a test should begin."""
+    labelling, n_rows = progress.labelling, len(progress.guesses)
+    if progress.max_error is None:
+        doubts = labelling.open_doubts(labelling.errors_left.estimate)
+        if doubts.max(initial=0) >= MIN_DOUBT or has_suspects:
+            return _Stage(n_rows)
+        is_clean = labelling.is_measured and progress.errors_left[2] <= CLEAN_ENOUGH
+        return _Stage(0 if is_clean else n_rows, 1.0)
+    if (plan := labelling.plan) is None or labelling.is_certified:
+        return _Stage(0)
+    if progress.test is not None:
+        return _Stage(max(plan.n_reviews, LAST_ROWS), plan.n_drawn / plan.n_reviews)
+    if plan.n_picked > plan.n_drawn or has_suspects or _is_far_off(progress):
+        # A test begins before the picks end, so that its draws can show how many more are needed.
+        return _Stage(max(plan.n_picked - plan.n_drawn, 2 * FEW_ROWS))
+    if (n_missing := max(FEW_ROWS, int(PILOT_SHARE * plan.n_drawn)) - n_random) > 0:
+        return _Stage(max(n_missing, LAST_ROWS), 1.0)
+    return None
 
 
 def with_first_batch(progress: Progress, answered: Collection[int], size: int) -> Progress:

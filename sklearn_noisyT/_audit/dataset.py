@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .cells import Cells
 
 MATRIX, ISSUES, REPORT, SUMMARY, STATE = FIXED_NAMES = (
     "transition_matrix.csv",
@@ -18,6 +21,7 @@ LABELS, REVIEW, OUTLIERS = FREE_NAMES = ("labels.csv", "review.csv", "outliers.c
 FILE_NAMES = (*FIXED_NAMES, *FREE_NAMES, RECORD)
 
 REVIEW_SIZE = 200
+DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8642  # of the live page
 MAX_ROWS = 2_000_000
 MAX_CSV_BYTES = 500 * 10**6
 MAX_XLSX_BYTES = 50 * 10**6
@@ -79,6 +83,7 @@ class Dataset:
     groups: list[str] | None = None
     spreadsheet_rows: list[int] | None = None
     feature_names: list[str] = field(default_factory=list)
+    cells: "Cells | None" = None  # of the columns that a reviewer reads
     empty_rows: Sequence[int] = ()  # which have no features, and nothing to embed
     id_name: str | None = None  # the column of the ids
     label_name: str | None = None  # and that of the labels
@@ -101,6 +106,7 @@ class Dataset:
         }
         if self.features is not None:
             taken["features"] = getattr(self.features, "iloc", self.features)[rows]
+        taken["cells"] = self.cells and self.cells.take(rows)
         empty, numbers = set(self.empty_rows), self.numbers()
         taken["empty_rows"] = [index for index, row in enumerate(rows) if row in empty]
         return replace(self, **taken, row_numbers=[numbers[row] for row in rows])

@@ -20,6 +20,7 @@ from .._model.results import (
 from .._stored import FORMAT_VERSIONS
 from .._utils.execution import execution_context
 from .._utils.typing import FloatArray, IntArray
+from .answers import agreement
 from .dataset import FREE_NAMES, Dataset, counted
 from .outlook import certificate, outlook, rounded
 from .progress import Progress
@@ -181,7 +182,7 @@ class Findings:
             "files": dict(zip(FREE_NAMES, FREE_NAMES, strict=True)),
         }
 
-    def _review_counts(self) -> dict[str, int]:
+    def _review_counts(self) -> dict[str, Any]:
         review = self.review
         pairs = zip(review.draws, review.reached, strict=True)
         begun = [draw for draw, reached in pairs if len(reached)]
@@ -190,7 +191,9 @@ class Findings:
         n_unreachable = [review.n_unreachable(draw, review.is_counted) for draw in begun]
         return {
             "n_verified": len(self.true_labels),
-            "n_cannot_tell": len(review.answers) - len(self.true_labels),
+            "n_cannot_tell": len(review.answers) - len(self.true_labels) - review.n_disputed,
+            "n_disputed": review.n_disputed,
+            "reviewer_agreement": agreement(review.histories.values()),
             "n_drawn": len(reached & set(self.true_labels)),
             "n_unanswered": len(drawn - set(self.true_labels)),
             "n_passed_over": len(reached - set(self.true_labels)),
@@ -199,6 +202,11 @@ class Findings:
 
     def _notes(self) -> list[str]:
         notes, review = [], self.review
+        if review.n_disputed:
+            notes.append(
+                f"Reviewers disagree on {counted(review.n_disputed, 'row')}. Such a row counts as "
+                "unchecked and wrong until it is settled, in noisyt review or by a new answer."
+            )
         if n_unmatched := review.n_unmatched:
             notes.append(
                 f"The record has answers for {counted(n_unmatched, 'row')} whose id, label, "

@@ -1,5 +1,6 @@
 """An audit's folder: going on from its record, and writing all its files."""
 
+from pathlib import Path
 from typing import Any
 
 from .._stored.audit_folder import read_first_folder
@@ -20,6 +21,11 @@ from .writers.outputs import (
 from .writers.report import render_report
 
 _MAX_LOST_SHARE = 0.1  # of a record's answers, if it is to be about data from elsewhere
+
+
+def default_folder(name: str) -> Path:
+    """For a review that was given none. The same data leads to the same one, and so goes on."""
+    return Path(f"{name}-audit")
 
 
 def _is_about(record: Record, review: Review, destination: Destination) -> bool:
@@ -52,7 +58,8 @@ def write_folder(
     review, origin, out = findings.review, destination.origin, destination.out
     assert origin is not None
     notes = list(findings.summary["notes"])
-    review_csv = spreadsheets.table_csv(spreadsheets.review_table(findings, batch))
+    review_table = spreadsheets.review_table(findings, batch, findings.true_labels)
+    review_csv = spreadsheets.table_csv(review_table)
     names = choose_names(destination, review_csv, notes)
     record = out / RECORD
     is_other = record.exists() and not _is_about(read_record(record), review, destination)

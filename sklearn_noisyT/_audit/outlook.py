@@ -1,12 +1,14 @@
 """The first entries of summary.json: the errors left, the work to come, and the certificate."""
 
 import hashlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from .._model.cleaning.planning import errors_after
 from .._model.intervals import CONFIDENCE
+from .answers import ACCEPTED, agreement
 from .dataset import counted
 from .progress import Progress
 
@@ -84,6 +86,7 @@ def certificate(progress: Progress) -> dict[str, Any] | None:
     n_rows, test = len(progress.guesses), labelling.test
     is_counted = n_rows - len(review.true_labels) == labelling.most_errors
     labels = "labels" if review.state.votes is None else "items' labels"
+    reviewing = _reviewing(progress)
     text = "\n".join(progress.names_of(labelling.labels))
     return {
         "claim": (
@@ -93,10 +96,11 @@ def certificate(progress: Progress) -> dict[str, Any] | None:
         "max_error": progress.max_error,
         "confidence": CONFIDENCE,
         "method": _BY_COUNTING if is_counted else _BY_TEST,
-        "assumption": _ASSUMPTION,
+        "assumption": " ".join([_ASSUMPTION, *_doubts_of_answers(reviewing, progress.max_error)]),
         "n_rows": n_rows,
         "n_verified": len(review.true_labels),
-        "n_cannot_tell": labelling.n_unknown,
+        "n_cannot_tell": labelling.n_unknown - review.n_disputed,
+        **reviewing,
         "n_tested": len(test.is_wrong),
         "n_wrong_in_test": int(test.is_wrong.sum()),
         "n_wrong_at_most": labelling.most_errors,
@@ -104,14 +108,52 @@ def certificate(progress: Progress) -> dict[str, Any] | None:
     }
 
 
+def _reviewing(progress: Progress) -> dict[str, Any]:
+    """Return what is known of the answers' own quality, if anything is."""
+    verdicts = progress.review.verdicts.values()
+    entries = {
+        "reviewer_agreement": agreement(progress.review.histories.values()),
+        "n_disputed": progress.review.n_disputed,
+        "n_accepted": sum(all(one.kind == ACCEPTED for one in v.standing) for v in verdicts),
+    }
+    return {name: value for name, value in entries.items() if value}
+
+
+def describe_agreement(found: dict[str, Any]) -> str:
+    low, high = found["share_range"]
+    return (
+        f"Reviewers agreed on {found['n_agreed']:,} of the {counted(found['n_rows'], 'row')} that "
+        f"two of them answered independently ({low:.0%} to {high:.0%} of such rows)."
+    )
+
+
+def _doubts_of_answers(reviewing: dict[str, Any], max_error: float) -> Iterator[str]:
+    if found := reviewing.get("reviewer_agreement"):
+        yield describe_agreement(found)
+        # Of two answers that differ, at least one is wrong.
+        if (1 - found["share_range"][1]) / 2 > max_error:
+            yield "So the reviewers themselves err more often than the target allows."
+    if n_accepted := reviewing.get("n_accepted"):
+        yield f"For {counted(n_accepted, 'row')}, a reviewer saw our suggestion and accepted it."
+
+
+def describe_unknown(n_cannot_tell: int, n_disputed: int) -> str:
+    """Name the rows that count as wrong for want of a class."""
+    parts = [
+        f"nobody could tell the class of {counted(n_cannot_tell, 'row')}" if n_cannot_tell else "",
+        f"reviewers disagree on {counted(n_disputed, 'row')}" if n_disputed else "",
+    ]
+    return " and ".join(filter(None, parts))
+
+
 def why_no_certificate(progress: Progress) -> str | None:
     """Return a warning's text if there is a target that no further answer can reach."""
-    labelling = progress.labelling
+    labelling, review = progress.labelling, progress.review
     if progress.max_error is None or labelling.plan is not None:
         return None
+    unknown = describe_unknown(labelling.n_unknown - review.n_disputed, review.n_disputed)
     return (
-        "The labels are not certified, and can't be: nobody could tell the class of "
-        f"{counted(labelling.n_unknown, 'row')} of the {len(progress.review.answers):,} so far. "
-        "Such rows count as wrong, and at that rate they alone exceed max_error. Answer them, or "
-        "allow more errors."
+        f"The labels are not certified, and can't be: {unknown} of the {len(review.answers):,} so "
+        "far. Such rows count as wrong, and at that rate they alone exceed max_error. Answer them, "
+        "or allow more errors."
     )

@@ -74,8 +74,16 @@ class Progress:
         answers[list(known)] = self.codes_of(list(known.values()))
         return answers
 
+    @property
+    def _n_allowed(self) -> int | None:
+        # 0.29 * 100 is a little under 29.
+        return None if self.max_error is None else int(self.max_error * len(self.guesses) + 1e-9)
+
     def _test(self, draws: list[UniformDraw], is_right: BoolArray, number: int) -> SequentialTest:
-        return SequentialTest.of(draws, is_right, self.review.is_open, risk_of_test(number))
+        n_corrected = np.count_nonzero(self.review.is_verified & ~is_right)
+        too_many = int(n_corrected) + (self._n_allowed or 0) + 1
+        risk = risk_of_test(number)
+        return SequentialTest.of(draws, is_right, self.review.is_open, risk, too_many)
 
     @cached_property
     def _learning(self) -> Labelling:
@@ -87,8 +95,7 @@ class Progress:
             doubts,
             self._answers,
             review.is_open,
-            # 0.29 * 100 is a little under 29.
-            None if self.max_error is None else int(self.max_error * len(doubts) + 1e-9),
+            self._n_allowed,
             self._test([], review.is_verified, len(review.tests)),
             sample,
             review.random_rows,

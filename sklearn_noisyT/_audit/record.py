@@ -14,6 +14,7 @@ import numpy as np
 
 from .._stored import FORMAT_VERSIONS, check_format_version, upgrade
 from .._utils.typing import FloatArray, IntArray
+from .answers import FINAL, RecordedAnswer
 
 _TABLES = (
     """CREATE TABLE IF NOT EXISTS draws (
@@ -31,7 +32,7 @@ _TABLES = (
         PRIMARY KEY (draw, position)
     )""",
     """CREATE TABLE IF NOT EXISTS answers (
-        time TEXT NOT NULL,          -- in UTC; a row's latest answer counts
+        time TEXT NOT NULL,          -- in UTC
         reviewer TEXT,
         row INTEGER NOT NULL,
         row_key INTEGER NOT NULL,    -- a hash of the row's label, id and content
@@ -58,6 +59,8 @@ _TABLES = (
         ratio REAL NOT NULL          -- of the test's alternative to its hypothesis
     )""",
 )
+# Format 3 added these to the answers. The module ``answers`` explains them.
+_ANSWER_COLUMNS = (f"kind TEXT NOT NULL DEFAULT '{FINAL}'", "id TEXT", "comment TEXT")
 
 
 class RecordedDraw(NamedTuple):
@@ -106,14 +109,6 @@ def _name(content: bytes, more: str) -> str:
     return hashlib.sha256(content + more.encode()).hexdigest()[:32]
 
 
-class RecordedAnswer(NamedTuple):
-    time: str
-    reviewer: str | None
-    row: int
-    row_key: int
-    label: str | None
-
-
 @dataclass(frozen=True)
 class Record:
     draws: tuple[RecordedDraw, ...] = ()
@@ -144,7 +139,13 @@ class Record:
         )
 
     def with_answers(
-        self, labels: Mapping[int, str | None], row_keys: IntArray, reviewer: str | None
+        self,
+        labels: Mapping[int, str | None],
+        row_keys: IntArray,
+        reviewer: str | None,
+        kind: str = FINAL,
+        id: str | None = None,
+        comment: str | None = None,
     ) -> "Record":
         """The answers come after all others, even if the clock has stood still or gone back."""
         now = datetime.now(UTC)
@@ -154,7 +155,7 @@ class Record:
             )
         time = now.isoformat(timespec="microseconds")
         new = (
-            RecordedAnswer(time, reviewer, row, int(row_keys[row]), label)
+            RecordedAnswer(time, reviewer, row, int(row_keys[row]), label, kind, id, comment)
             for row, label in labels.items()
         )
         return replace(self, answers=(*self.answers, *new))
@@ -172,6 +173,15 @@ class Record:
             tuple(map(RecordedBatch._make, plain["batches"])),
             tuple(map(RecordedTest._make, plain["tests"])),
         )
+
+    def beyond(self, other: "Record") -> "Record":
+        """Return the draws, batches and tests that the other record lacks."""
+
+        def new(kind: str) -> tuple[Any, ...]:
+            known = {entry.name for entry in getattr(other, kind)}
+            return tuple(entry for entry in getattr(self, kind) if entry.name not in known)
+
+        return Record(draws=new("draws"), batches=new("batches"), tests=new("tests"))
 
     def merged(self, other: "Record") -> "Record":
         answers = sorted(dict.fromkeys((*self.answers, *other.answers)), key=lambda one: one.time)
@@ -216,7 +226,7 @@ def read_record(path: Path) -> Record:
             rows = np.array(connection.execute(query, [number]).fetchall(), dtype=int).ravel()
             chances, test = np.frombuffer(content, "<f4"), tests_of.get(number, ())
             draws.append(RecordedDraw(rows, chances, digest, bool(is_ordered), *test))
-        answers = map(RecordedAnswer._make, read("answers", "time, reviewer, row, row_key, label"))
+        answers = (RecordedAnswer(*values) for values in read("answers", "*"))
         batches = (
             RecordedBatch(np.array(json.loads(rows)), digest, n_answered, tuple(json.loads(errors)))
             for _, rows, digest, n_answered, errors in read("batches", "*")
@@ -235,6 +245,8 @@ def add_to_record(path: Path, record: Record) -> None:
         if version < FORMAT_VERSIONS["audit record"]:
             for statement in _TABLES:
                 connection.execute(statement)
+            for column in _ANSWER_COLUMNS:
+                connection.execute(f"ALTER TABLE answers ADD COLUMN {column}")
             connection.execute(f"PRAGMA user_version = {FORMAT_VERSIONS['audit record']}")
         for test in record.tests:
             guesses, names = test.guesses.astype("<i4").tobytes(), json.dumps(test.names)
@@ -251,7 +263,7 @@ def add_to_record(path: Path, record: Record) -> None:
                 (batch.name, rows, batch.labels_digest, batch.n_answered, errors),
             )
         connection.executemany(
-            "INSERT OR IGNORE INTO answers VALUES (?, ?, ?, ?, ?)", record.answers
+            "INSERT OR IGNORE INTO answers VALUES (?, ?, ?, ?, ?, ?, ?, ?)", record.answers
         )
 
 

@@ -17,6 +17,7 @@ from .._model.state import State
 from .._utils.execution import execution_context
 from .._utils.typing import BoolArray, FloatArray, IntArray
 from .analysis import Analysis
+from .answers import RecordedAnswer, Verdict, verdict_of
 from .record import Record, RecordedBatch, RecordedDraw, RecordedTest
 
 # With fewer answers, a draw says less of the noise rate than the labels' plausible range does.
@@ -33,7 +34,8 @@ class Review:
     def with_record(self, record: Record) -> "Review":
         """For a record that has the same answers, and so the same state."""
         review = Review(self.analysis, record)
-        vars(review)["state"] = self.state
+        kept = ("state", "_places", "histories", "verdicts", "answers")
+        vars(review).update({name: getattr(self, name) for name in kept})
         return review
 
     def generator(self, *purpose: object) -> np.random.Generator:
@@ -52,19 +54,31 @@ class Review:
             row
             if row < len(keys) and key in (keys[row], label_keys[row])
             else self._row_of_key.get(key)
-            for _, _, row, key, _ in self.record.answers
+            for _, _, row, key, *_ in self.record.answers
         ]
 
     @cached_property
-    def answers(self) -> dict[int, str | None]:
-        """Each row's latest answer."""
-        pairs = zip(self._places, self.record.answers, strict=True)
-        return {row: answer.label for row, answer in pairs if row is not None}
+    def histories(self) -> dict[int, list[RecordedAnswer]]:
+        """All entries for each row, oldest first."""
+        histories: dict[int, list[RecordedAnswer]] = {}
+        for row, answer in zip(self._places, self.record.answers, strict=True):
+            if row is not None:
+                histories.setdefault(row, []).append(answer)
+        return histories
 
-    def answers_of(self, reviewer: str) -> dict[int, str | None]:
-        """Return each row's latest answer from one reviewer or file."""
-        pairs = zip(self._places, self.record.answers, strict=True)
-        return {row: a.label for row, a in pairs if row is not None and a.reviewer == reviewer}
+    @cached_property
+    def verdicts(self) -> dict[int, Verdict]:
+        verdicts = {row: verdict_of(history) for row, history in self.histories.items()}
+        return {row: verdict for row, verdict in verdicts.items() if verdict}
+
+    @cached_property
+    def answers(self) -> dict[int, str | None]:
+        """Each answered row's class. A row on which reviewers disagree counts as "can't tell"."""
+        return {row: verdict.label for row, verdict in self.verdicts.items()}
+
+    @cached_property
+    def n_disputed(self) -> int:
+        return sum(verdict.is_disputed for verdict in self.verdicts.values())
 
     @cached_property
     def _row_of_key(self) -> dict[int, int]:
@@ -81,7 +95,7 @@ class Review:
     def n_unmatched(self) -> int:
         """The number of rows that were answered, and have no answer in today's data."""
         pairs = zip(self._places, self.record.answers, strict=True)
-        return len({answer.row for row, answer in pairs if row is None} - set(self.answers))
+        return len({answer.row for row, answer in pairs if row is None} - set(self.histories))
 
     @cached_property
     def draws(self) -> list[RecordedDraw]:

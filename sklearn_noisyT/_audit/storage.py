@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from .._inputs.votes import VoteTable
 from .._labels.candidates import CandidateClasses, SampledClasses
@@ -20,12 +19,11 @@ from .._stored.arrays import pack, unpack
 from .._stored.audit_folder import FirstFolder
 from .._transition.hoc import HOCTransitionEstimator
 from .analysis import Analysis, Fitted
-from .dataset import STATE, Dataset, shorten
-from .readers.memory import as_texts
+from .cells import Cells
+from .dataset import STATE, Dataset
 from .record import Record, RecordedDraw
 
-_TEXT_LENGTH = 3000  # all that a report shows
-_DATA_LISTS = ("labels", "ids", "sources", "spreadsheet_rows", "row_numbers")
+_DATA_LISTS = ("labels", "texts", "ids", "sources", "spreadsheet_rows", "row_numbers")
 _ODD_ROWS = ("outliers", "outlier_distances", "duplicates")
 # The estimator's attributes with an entry a row, which follow from the state.
 _PER_ROW = ("label_error_proba_", "suggested_labels_", "label_issues_", "_review_state")
@@ -129,41 +127,19 @@ def first_record(first: FirstFolder, *, has_own_state: bool) -> Record:
 def _store_data(data: Dataset) -> dict[str, Any]:
     """Pictures are stored by their paths, so those that were in memory are not."""
     has_paths = data.images and isinstance(data.images[0], Path)
-    columns = None if data.features is None else list(map(_store_column, data.features.items()))
     return {
         **{name: getattr(data, name) for name in _DATA_LISTS},
-        "texts": data.texts and [shorten(text, _TEXT_LENGTH) for text in data.texts],
         "images": list(map(os.path.abspath, data.images)) if has_paths else None,
-        "features": columns,
+        "cells": data.cells and data.cells.to_plain(),
         "label_values": list((data.label_values or {}).items()),
     }
 
 
-def _store_column(named: tuple[str, pd.Series]) -> dict[str, Any]:
-    name, column = named
-    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biufM":
-        return {"name": name, "values": column.to_numpy()}
-    texts = column if isinstance(column.dtype, pd.CategoricalDtype) else column.astype(object)
-    codes, levels = pd.factorize(np.array(as_texts(texts, name), dtype=object))
-    return {"name": name, "values": codes.astype(np.int32), "levels": levels}
-
-
 def _restore_data(stored: dict[str, Any]) -> Dataset:
-    features = None
-    if stored["features"] is not None:
-        columns = {
-            column["name"]: pd.Series(column["levels"][column["values"]], dtype=object).replace(
-                "", None
-            )
-            if "levels" in column
-            else column["values"]
-            for column in stored["features"]
-        }
-        features = pd.DataFrame(columns)
     return Dataset(
-        **{name: stored[name] for name in (*_DATA_LISTS, "texts")},
-        features=features,
+        **{name: stored[name] for name in _DATA_LISTS},
         images=stored["images"] and list(map(Path, stored["images"])),
+        cells=stored["cells"] and Cells.from_plain(stored["cells"]),
         label_values=dict(stored["label_values"]),
     )
 

@@ -76,7 +76,9 @@ def to_items(data: Dataset, notes: list[str]) -> Dataset:
     )
     if isinstance(frame := firsts.features, pd.DataFrame):
         kinds = [column["kind"] for column in describe_columns(frame)]
-        unused = [*frame.columns[np.equal(kinds, "ignored")], *_varying_columns(data, items)]
+        varying = _varying_columns(data, items)
+        unused = [*frame.columns[np.equal(kinds, "ignored")], *varying]
+        firsts.cells = firsts.cells and firsts.cells.without(varying)
         if unused:
             notes.append(f"Not used as features of the items: {first_few(unused, 10)}.")
         frame = frame.drop(columns=unused).reset_index(drop=True)

@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 
 from .. import __version__
 from .._audit.dataset import shorten
-from .audit_arguments import add_audit_command
+from .arguments import add_audit_command, add_demo_command, add_review_command
 
 
 class _Parser(argparse.ArgumentParser):
@@ -18,16 +18,20 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _run(command: str, **arguments: Any) -> None:
-    if command == "audit":
-        from .. import Audit, UnreliableEstimateWarning
+    from .. import Audit, UnreliableEstimateWarning
+    from .review import run_review
 
-        # The printed text has these warnings.
-        with warnings.catch_warnings(action="ignore", category=UnreliableEstimateWarning):
-            print(Audit(**arguments, verbose=sys.stderr.isatty()))
-    else:
+    if command == "demo":
         from .demo import run_demo
 
-        run_demo()
+        run_demo(**arguments)
+        return
+    # The printed text and the pages have these warnings.
+    with warnings.catch_warnings(action="ignore", category=UnreliableEstimateWarning):
+        if command == "audit":
+            print(Audit(**arguments, verbose=sys.stderr.isatty()))
+        else:
+            run_review(**arguments, verbose=sys.stderr.isatty())
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -37,7 +41,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(dest="command", required=True)
     add_audit_command(commands)
-    commands.add_parser("demo", help="corrupt the labels of the digits set, and recover the matrix")
+    add_review_command(commands)
+    add_demo_command(commands)
     arguments = vars(parser.parse_args(argv))
 
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -118,7 +118,7 @@ def _stored_state(
             "row_numbers": list(position),
             "label_values": [[name, int(name)] for name in names if are_numbers],
             "images": None,
-            "features": None,
+            "cells": None,
         },
         "names": names,
         "used": used,

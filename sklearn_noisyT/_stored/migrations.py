@@ -97,10 +97,23 @@ def _audit_state_1(stored: Stored) -> Stored:
     return stored | {"settings": stored["settings"] | {"max_error": None}}
 
 
+def _audit_state_2(stored: Stored) -> Stored:
+    """Only the first features were kept, in place of a table's cells."""
+    data = dict(stored["data"])
+    columns, rows = data.pop("features"), np.arange(len(data["labels"]))
+    data["cells"] = {"columns": columns, "rows": rows, "lines": None} if columns else None
+    return stored | {"data": data}
+
+
 def _audit_record_1(stored: Stored) -> Stored:
     """A record had only answers and draws, none of which belonged to a test."""
     draws = [(*draw, None, None) for draw in stored["draws"]]
     return stored | {"draws": draws, "batches": [], "tests": []}
+
+
+def _audit_record_2(stored: Stored) -> Stored:
+    """Every answer replaced all earlier ones, and had neither an id nor a comment."""
+    return stored | {"answers": [(*answer, "final", None, None) for answer in stored["answers"]]}
 
 
 MIGRATIONS: dict[str, list[Callable[[Stored], Stored]]] = {
@@ -111,8 +124,8 @@ MIGRATIONS: dict[str, list[Callable[[Stored], Stored]]] = {
     "checkpoint": [_checkpoint_1],
     "embedding record": [_embedding_record_1],
     "audit summary": [],
-    "audit state": [_audit_state_1],
-    "audit record": [_audit_record_1],
+    "audit state": [_audit_state_1, _audit_state_2],
+    "audit record": [_audit_record_1, _audit_record_2],
 }
 
 

@@ -1,4 +1,4 @@
-"""The report in a real browser, from audits with the real default models."""
+"""The report in real browsers, from audits with the real default models."""
 
 import itertools
 import json
@@ -10,54 +10,32 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from selenium import webdriver
-from selenium.webdriver import ActionChains, Keys
-from selenium.webdriver.support.ui import WebDriverWait
+from selenium.webdriver import Keys
 from sklearn.datasets import load_sample_images, make_blobs
 
+from browsers import DESKTOP, PHONE
 from sklearn_noisyT._cli import main
 
 MARKUP = "<img src=x onerror=\"document.title='ran'\"></td>{{ 7 * 7 }}"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    driver = shutil.which("chromedriver")
-    if not (program and driver):
-        pytest.skip("needs chromium and chromedriver on PATH")
-    options = webdriver.ChromeOptions()
-    options.binary_location = program
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking"
-    for flag in [*flags.split(), "disable-component-update", "disable-sync"]:
-        options.add_argument(f"--{flag}")
-    if hasattr(os, "geteuid") and os.geteuid() == 0:
-        options.add_argument("--no-sandbox")
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as chrome:
-        yield chrome
 
 
 @pytest.fixture
 def open_report(browser, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
-    downloads = {"behavior": "allow", "downloadPath": str(tmp_path)}
-    browser.execute_cdp_cmd("Browser.setDownloadBehavior", downloads)
-
-    def audit_and_open(*arguments):
-        assert main(["audit", *arguments, "--out", "out"]) == 0
+    def audit_and_open(*arguments, size=(1200, 900)):
+        assert main(["audit", *map(str, arguments), "--out", "out"]) == 0
         # Away from the other files, since it must stand alone.
-        browser.get(shutil.copy(tmp_path / "out/report.html", tmp_path / "alone.html").as_uri())
-        assert browser.get_log("browser") == []
-        assert browser.execute_script("return performance.getEntriesByType('resource')") == []
-        for width in (360, 1200):
-            screen = {"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": False}
-            browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
-            page = "document.documentElement"
-            assert browser.execute_script(f"return {page}.scrollWidth <= {page}.clientWidth")
-        return lambda selector: browser.find_elements("css selector", selector)
+        address = shutil.copy(tmp_path / "out/report.html", tmp_path / "alone.html").as_uri()
+        browser.open(address, PHONE)
+        assert (browser.errors(), browser.overflowing()) == ([], [])
+        assert browser.run("return performance.getEntriesByType('resource')") == []
+        browser.resize(size)
+        assert browser.overflowing() == []
+        return browser.all
 
-    return audit_and_open
+    yield audit_and_open
+    browser.run("localStorage.clear()")
 
 
 def texts(elements):
@@ -80,13 +58,13 @@ def test_a_text_audit_shows_the_wrong_rows_and_their_markup_as_text(open_report,
     frame.to_excel("t.xlsx", index=False)
     find = open_report("t.xlsx", "--text-column", "text", "--source-column", "by")
 
-    assert texts(find(".issue td"))[:5] == ["98", planted, "own", MARKUP, "pets"]
+    assert texts(find(".issue td"))[:6] == ["96", "98", planted, "own", MARKUP, "pets"]
     assert len(find(".issue")) == 1
     assert texts(find("#pairs td"))[:3] == ["pets", MARKUP, "1"]
     assert texts(find("#sources bdi")) == ["own", "<b>vendor</b>"]
     find("#start")[0].click()
     assert not find("img[src], td script")
-    assert browser.title == "Label audit of t.xlsx"
+    assert browser.driver.title == "Label audit of t.xlsx"
 
 
 @pytest.mark.slow
@@ -145,76 +123,117 @@ def test_150_classes_stay_readable(open_report):
     assert last_class.is_displayed()
 
 
-def saved_answers(browser):
-    WebDriverWait(browser, 20).until(lambda _: os.path.exists("answers.csv"))
-    return pd.read_csv("answers.csv", keep_default_na=False)
+def download(browser, name, selector="#checking .download"):
+    shutil.copy(browser.download(selector), name)
+    return pd.read_csv(name, keep_default_na=False, dtype={"true_label": str})
+
+
+def summary():
+    return json.loads(Path("out/summary.json").read_bytes())
 
 
 @pytest.mark.slow
-def test_the_whole_loop_by_keyboard_and_mouse(open_report, browser):
-    X, codes = make_blobs(3000, n_features=24, centers=150, random_state=0)
+@pytest.mark.parametrize("size", [DESKTOP, PHONE], ids=["keyboard", "touch"])
+def test_the_whole_loop(size, open_report, browser):
+    X, codes = make_blobs(3000, n_features=30, centers=150, random_state=0)
     names = np.array([f'=group "{code % 7}", intent_{code}' for code in range(150)])
     true, given = names[codes], names[(codes + (np.arange(3000) % 5 == 0)) % 150]
-    pd.DataFrame(X).add_prefix("f").assign(label=given).to_csv("t.csv", index=False)
-    find = open_report("t.csv", "--review-size", "30")
+    table = pd.DataFrame(X).add_prefix("f").assign(zip="02134", label=given)
+    table.to_csv("t.csv", index=False, float_format="%.4f")
+    find = open_report("t.csv", "--review-size", 30, size=size)
     sample = pd.read_csv("out/review.csv").row.tolist()
 
-    def press(*keys):
-        ActionChains(browser).send_keys(*keys).perform()
+    browser.tap("#start")
+    for row in sample[:27]:
+        assert browser.row() == row
+        cells = [cell.get_property("textContent") for cell in find("#content dd")[::30]]
+        assert cells == [f"{X[row, 0]:.4f}", "02134"]
+        browser.answer(true[row])
+    assert browser.overflowing() == []
 
-    def shown_row():
-        return int(find("#place")[0].text.split()[1]) - 2
-
-    find("#start")[0].click()
-    press("n", "c", Keys.ENTER, "nothing like it", Keys.ENTER, Keys.ESCAPE, "s")
-    assert shown_row() == sample[1]
-    press("k", "u", "u")
-    for row in sample[:26]:
-        assert shown_row() == row
-        assert find("#cells dd")[0].text == f"{X[row, 0]:.5g}"
-        if given[row] == true[row]:
-            press("k")
-        else:
-            press("c", true[row].upper(), Keys.ENTER)
-
-    browser.refresh()
-    find("#start")[0].click()
-    assert texts(find("#position")) == ["27 of 30"]
-    find("#search")[0].send_keys(f"intent_{codes[sample[26]]}")
-    next(item for item in find("#matches li") if item.text == true[sample[26]]).click()
-    find("#unknown")[0].click()
-    find("#skip")[0].click()
-    find("#form .save")[0].click()
-    answers = saved_answers(browser)
+    browser.driver.refresh()
+    browser.tap("#start")
+    assert (browser.row(), browser.text("#position")) == (sample[27], "28 of 30")
+    browser.tap("#unknown", times=2)
+    assert browser.row() == sample[28]
+    browser.tap("#next")
+    answers = download(browser, "answers.csv")
     assert answers.row.tolist() == sample
     assert answers.true_label[27:].tolist() == ["can't tell", "", ""]
-    assert browser.get_log("browser") == []
+    assert "saved" not in browser.text(".status")
+    assert browser.errors() == []
 
-    find = open_report("t.csv", "--review-size", "30", "--verified", "answers.csv")
+    find = open_report("t.csv", "--review-size", 30, "--verified", "answers.csv")
     assert "95% confidence interval" in find("#left")[0].text
     assert "drawn at random" in find("#basis")[0].text
-    assert json.loads(Path("out/summary.json").read_bytes())["n_cannot_tell"] == 1
+    assert (summary()["n_cannot_tell"], find("#earlier p")) == (1, [])
     labels = pd.read_csv("out/labels.csv").query("verified")
     assert sorted(sample[:27]) == labels.row.tolist()
     assert labels.label.str.lstrip("'").tolist() == true[labels.row].tolist()
 
-    os.remove("answers.csv")
-    find("#start")[0].click()
-    press("k")
-    find = open_report("t.csv", "--seed", "1")  # which replaces that report before any saving
-    find("#earlier button")[0].click()
-    saved_answers(browser)
-    assert main(["audit", "t.csv", "--out", "out", "--verified", "answers.csv"]) == 0
-    assert json.loads(Path("out/summary.json").read_bytes())["n_verified"] == 28
 
-
-def test_skipped_rows_can_be_asked_again(open_report, browser):
+@pytest.fixture
+def small(tmp_path):
     X, true = make_blobs(90, centers=3, random_state=1)
-    np.savez("d.npz", X=X, y=true)
-    find = open_report("d.npz", "--review-size", "3")
-    find("#start")[0].click()
-    first = find("#place")[0].text
-    ActionChains(browser).send_keys("nkk").perform()
-    assert texts(find("#position")) == ["Done"]
-    find("#again")[0].click()
-    assert find("#place")[0].text == first
+    np.savez(tmp_path / "d.npz", X=X, y=true)
+    return "d.npz", "--review-size", 3
+
+
+@pytest.mark.slow
+def test_answers_stay_in_the_browser_until_the_record_has_them(small, open_report, browser):
+    open_report(*small)
+    browser.tap("#start")
+    browser.row()
+    browser.press("1")
+    download(browser, "lost.csv")  # as if the browser had refused it
+
+    later = (*small, "--review-size", 4)
+    open_report(*later)
+    download(browser, "answers.csv", "#earlier button")
+    find = open_report(*later)
+    assert len(find("#earlier p")) == 1
+    find = open_report(*later, "--verified", "answers.csv")
+    assert (summary()["n_verified"], find("#earlier p")) == (1, [])
+
+
+@pytest.mark.slow
+def test_any_row_can_be_visited_and_any_answer_changed(small, open_report, browser):
+    open_report(*small)
+    rows = pd.read_csv("out/review.csv").row.tolist()
+    browser.wait_for("#name").send_keys("Ann")
+    browser.tap("#start")
+    browser.tap("#toggle")
+    browser.tap(f".tile[data-row='{rows[2]}']")
+    assert browser.row() == rows[2]
+    browser.press("1")
+    browser.tap("#again")
+    assert browser.row() == rows[0]
+    browser.press("#", "=odd", Keys.ENTER, "unknown", Keys.DOWN, Keys.ENTER)
+    download(browser, "first.csv")
+    browser.press(Keys.RIGHT)
+    assert (browser.row(), browser.text("#choices [aria-pressed=true]")) == (rows[2], "1")
+    browser.press("2")
+    assert download(browser, "second.csv").comment[0] == "'=odd"
+
+    open_report(*small, "--verified", "second.csv", "--verified", "first.csv")
+    labels = pd.read_csv("out/labels.csv", dtype=str)
+    assert labels.label[rows[::2]].tolist() == ["unknown", "2"]
+    assert labels.comment[rows[0]] == "'=odd"
+
+    browser.tap("#start")
+    browser.tap("#toggle")
+    browser.tap(".tile", "Ann: “2”")
+    assert browser.row() == rows[2]
+    browser.press("1")
+    download(browser, "third.csv")
+    open_report(*small, "--verified", "third.csv")
+    assert pd.read_csv("out/labels.csv", dtype=str).label[rows[2]] == "1"
+
+
+@pytest.mark.slow
+def test_the_forms_accessibility(small, open_report, browser):
+    open_report(*small)
+    for button in ("#start", "#toggle"):
+        browser.tap(button)
+        browser.row()
+        assert browser.violations() == []

@@ -110,6 +110,27 @@ def test_rows_picked_by_hand_are_facts_but_no_sample(key, run, result):
     assert "20" not in set(result("label_issues.csv").row)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["answers.csv", "second.csv"])
+def test_a_file_that_carries_an_old_answer_along_reverts_no_correction(name, run, result):
+    run(TABLE)
+    first = answered(result("review.csv"), 20)
+    verify(run, first)
+    second, row = answered(result("review.csv")), int(first.row[0])
+    other = NAMES[(CODES[row] + 1) % 3]
+    verify(run, pd.DataFrame({"row": [row], "true_label": [other]}))
+
+    second.to_csv(name, index=False)
+    found = run(None, "--verified", name)
+    assert (found.n_verified, result("labels.csv").label[row].lstrip("'")) == (170, other)
+    assert f"Later answers have replaced 1 of those in {name}" in found.said
+    first[:1].to_csv("back.csv", index=False)
+    assert (
+        "replaces 1 earlier answer, from 'answers.csv'" in run(None, "--verified", "back.csv").said
+    )
+    assert result("labels.csv").label[row].lstrip("'") == TRUE[row]
+
+
 def test_a_sample_gives_an_estimate_where_the_features_do_not(run, result):
     table = TABLE.iloc[:, -2:].assign(x=np.random.default_rng(0).random(600))
     assert not run(table).has_estimate

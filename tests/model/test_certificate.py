@@ -77,3 +77,11 @@ def test_each_cluster_is_visited_before_any_is_visited_again():
     points = np.repeat(np.eye(3), 10, axis=0) + np.random.default_rng(0).normal(0, 0.02, (30, 3))
     order = list(varied_order(np.linspace(0.9, 0.3, 30), points))
     assert (order[:3], sorted(order)) == ([0, 10, 20], list(range(30)))
+
+
+def test_a_row_that_a_reviewer_still_holds_does_not_count_against_the_labels():
+    draw, is_held = UniformDraw(ROWS[:200], ~NONE, 0.1), ROWS == 190
+    held = SequentialTest.of([draw], ~is_held, is_held, 0.05, n_errors=20)
+    assert (len(held.is_wrong), held.is_wrong.any()) == (190, False)
+    passed_over = SequentialTest.of([draw], ROWS != 5, ROWS == 5, 0.05, n_errors=20)
+    assert (len(passed_over.is_wrong), passed_over.is_wrong.sum()) == (200, 1)

@@ -6,12 +6,14 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from ..._utils.messages import first_few
+from ..answers import FINAL, OWN
 from ..categories import id_key, is_error_value, label_key
-from ..dataset import Dataset, Request, counted, shorten
+from ..dataset import Dataset, Request, shorten
 from .formats import holds_arrays, read_table, reading
 from .numbers import as_numbers
 from .table import LABEL_NAMES, Table, as_cells, find_usual_name, has_name, name_key
@@ -52,14 +54,25 @@ def may_have_become(original: str, cell: str) -> bool:
     return is_result and bool(_CONVERTED.fullmatch(original)) and not original.isalpha()
 
 
+class FileAnswer(NamedTuple):
+    label: str | None  # None for "can't tell"
+    reviewer: str
+    kind: str
+    id: str | None  # which the report's form gives each answer
+    comment: str | None
+
+
 @dataclass
 class Answers:
     """Rows are numbered as in the dataset."""
 
-    labels: dict[int, str | None] = field(default_factory=dict)  # None for "can't tell"
+    files: list[tuple[str, dict[int, FileAnswer]]] = field(default_factory=list)  # with its name
     hand_picked: set[int] = field(default_factory=set)
     drawn: dict[int, float] = field(default_factory=dict)  # each one's chance, answered or not
-    files: dict[int, str] = field(default_factory=dict)  # the name of each answer's file
+
+    @property
+    def labels(self) -> dict[int, str | None]:
+        return {row: answer.label for _, file in self.files for row, answer in file.items()}
 
 
 def _other_data(table: Table, index: int, fault: str) -> ValueError:
@@ -151,8 +164,13 @@ class _ClassNames:
     def key(self, text: str) -> str:
         return label_key(unguarded(text), exact=self.is_exact)
 
-    def find(self, typed: str, saved_as: dict[str, set[str]], place: str) -> str | None:
-        """``saved_as`` has the classes behind each spelling in the file's column given_label."""
+    def find(
+        self, typed: str, saved_as: dict[str, set[str]], place: str, *, is_chosen: bool
+    ) -> str | None:
+        """``saved_as`` has the classes behind each spelling in the file's column given_label.
+
+        A new class that was chosen in the report's form is neither a remark nor a typing error.
+        """
         key = self.key(typed)
         found = saved_as.get(key) or ({self.by_key[key]} if key in self.by_key else set())
         if not found and key.isdecimal():
@@ -164,9 +182,15 @@ class _ClassNames:
             )
         if not found and _CANNOT_TELL.fullmatch(key.casefold()):
             return None
-        return next(iter(found)) if found else self._add(typed.strip(), key, place)
+        if found:
+            return next(iter(found))
+        if not is_chosen:
+            self._check_new(typed.strip(), key, place)
+        self.by_key[key] = unguarded(typed).strip()
+        self.new.append(self.by_key[key])
+        return self.by_key[key]
 
-    def _add(self, typed: str, key: str, place: str) -> str:
+    def _check_new(self, typed: str, key: str, place: str) -> None:
         start = f"{place} has the true_label {typed!r:.60}, which is no class."
         parts = re.split(r"\s*[/,;|?]\s*|\s+or\s+", key)
         if len(parts) > 1 and all(part in self.by_key for part in parts if part):
@@ -182,9 +206,6 @@ class _ClassNames:
                     f"{start} Did you mean {lower[close]!r}? If it is a new class, give it a name "
                     "that differs more."
                 )
-        self.by_key[key] = typed
-        self.new.append(typed)
-        return typed
 
 
 def _read_chances(table: Table) -> np.ndarray:
@@ -212,18 +233,29 @@ def _read_file(table: Table, data: Dataset, classes: _ClassNames, request: Reque
         if index in rows and data.labels[rows[index]]:
             saved_as[classes.key(cell)].add(data.labels[rows[index]])
 
-    answers = Answers(drawn={row: chances[i] for i, row in rows.items() if chances[i] < 1})
+    file_name = shorten(table.path.name, 255)
+    answers: dict[int, FileAnswer] = {}
+    reviewers, kinds, ids, comments = (
+        list(map(unguarded, _column(table, name) or [""] * len(table)))
+        for name in ("reviewer", "answer_kind", "answer_id", "comment")
+    )
     for index in answered:
-        row, name = rows[index], classes.find(typed[index], saved_as, table.locate(index))
-        if answers.labels.setdefault(row, name) != name:
+        name = classes.find(typed[index], saved_as, table.locate(index), is_chosen=bool(ids[index]))
+        reviewer = shorten(reviewers[index], 255)
+        kind = OWN if reviewer and kinds[index] == OWN else FINAL
+        answer = FileAnswer(
+            name, reviewer or file_name, kind, ids[index] or None, comments[index] or None
+        )
+        if (earlier := answers.setdefault(rows[index], answer)).label != name:
             raise ValueError(
                 f"{table.locate(index)} has the true_label {name!r}, but an earlier one gives that "
-                f"row {answers.labels[row]!r}."
+                f"row {earlier.label!r}."
             )
-        answers.files[row] = shorten(table.path.name, 255)
-        if chances[index] == 1:
-            answers.hand_picked.add(row)
-    return answers
+    return Answers(
+        [(file_name, answers)],
+        hand_picked={rows[index] for index in answered if chances[index] == 1},
+        drawn={row: chances[index] for index, row in rows.items() if chances[index] < 1},
+    )
 
 
 def _open(path: Path, notes: list[str]) -> Table:
@@ -241,20 +273,16 @@ def read_answers(
     request: Request,
     notes: list[str],
 ) -> Answers:
-    """``data`` has each label under the name of its class. A later file's answer counts."""
+    """``data`` has each label under the name of its class."""
     answers, classes = Answers(), _ClassNames(names, request)
     for path in files:
         with reading(path):
             found = _read_file(_open(path, notes), data, classes, request)
-        earlier = answers.labels
         if not found.labels:
             notes.append(f"{path.name} has no answers yet in its column 'true_label'.")
-        if n := sum(earlier.get(row, name) != name for row, name in found.labels.items()):
-            notes.append(f"{path.name} changes {counted(n, 'answer')} of an earlier file.")
-        answers.labels |= found.labels
         answers.hand_picked |= found.hand_picked
         answers.drawn |= found.drawn
-        answers.files |= found.files
+        answers.files += found.files
     if classes.new:
         notes.append(
             f"Only the answers have the classes {first_few(classes.new, 20)}. If those are "

@@ -1,5 +1,6 @@
 """Reading CSV and TSV files. pandas parses them, once their first rows have shown the layout."""
 
+import codecs
 import csv
 import io
 import re
@@ -7,11 +8,14 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from typing import Any, TextIO
 
+import numpy as np
 import pandas as pd
 
+from ..cells import Lines
 from ..dataset import MAX_CSV_BYTES, MAX_ROWS, Request
 from .layout import (
     HEADER_SEARCH_ROWS,
@@ -133,7 +137,22 @@ class DelimitedFile:
             if header.end + len(frame) <= n_breaks:
                 self.check_rows(header)
         table = make_table(path, header, [cells.to_numpy() for _, cells in frame.items()], notes)
+        if numbers:
+            n_rows = header.end + len(frame)
+            table.find_lines = partial(self._lines, table.spreadsheet_rows or [], n_rows)
         return replace(table, separator=self.separator, sample=sample)
+
+    def _lines(self, spreadsheet_rows: list[int], n_rows: int) -> Lines:
+        """Locate some of the file's rows, of which there are ``n_rows`` with the header."""
+        is_utf8 = codecs.lookup(self.text.encoding).name in ("ascii", "utf-8", "utf-8-sig")
+        content = self.text.content if is_utf8 else self.text.open().read().encode()
+        lines = io.TextIOWrapper(io.BytesIO(content), "latin-1", newline="")  # a letter a byte
+        bounds = np.cumsum([0, *map(len, lines)])[int(self.has_separator_line) :]
+        if len(bounds) > n_rows + 1:  # as a cell has several lines
+            reader = csv.reader(self._open(), **self._dialect())
+            bounds = bounds[[0, *(reader.line_num for _ in reader)]]
+        spans = bounds[np.add.outer(spreadsheet_rows, [-1, 0])]
+        return Lines(np.frombuffer(content, np.uint8), spans, self._dialect())
 
 
 def _find_separator(text: TextFile, request: Request) -> str:

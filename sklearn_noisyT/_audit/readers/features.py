@@ -14,6 +14,7 @@ from pandas.tseries.api import guess_datetime_format
 from ..._inputs.tables import describe_columns
 from ..._utils.messages import first_few
 from ..categories import merge_spellings
+from ..cells import Cells, plain_column
 from ..dataset import Dataset, Request, counted
 from .numbers import MISSING, SAMPLE_ROWS, as_numbers, as_vector, decimal_mark
 from .table import Table, as_text, is_index_name
@@ -23,6 +24,7 @@ _IMAGE_PATH = r"(?i)\.(?:jpe?g|png|gif|bmp|webp|tiff?|p[bgp]m|heic|avif)$"
 _DATE = r"\d{1,4}[-/. ]+\w{1,9}[-/., ]+\d|[^\W\d]{3,9}\.? \d{1,2},? \d{4}"
 _MIN_ROWS_FOR_A_PATTERN = 20
 _MIN_EMBEDDING_WIDTH = 50  # so many features beside a text or a path were likely made from it
+_MAX_SHOWN_FRACTIONS = 250  # more such columns are an embedding, which nobody reads
 
 
 class Unusable(Enum):
@@ -170,6 +172,27 @@ def _advice(left_out: dict[Unusable, list[str]]) -> list[str]:
         for kind, flag in _FLAGS.items()
         for name in left_out.get(kind, [])[:1]
     ]
+
+
+def _holds_fractions(cells: np.ndarray) -> bool:
+    return cells.dtype.kind == "f" and bool((abs(np.modf(cells[:SAMPLE_ROWS])[0]) > 0).any())
+
+
+def shown_cells(table: Table, request: Request) -> Cells | None:
+    """Keep the columns that could be features, whether or not they are, but no embedding."""
+    names, columns = table.names, table.columns
+    shown = [index for index in _candidates(table, request) if as_vector(columns[index][0]) is None]
+    fractions = {index for index in shown if _holds_fractions(columns[index])}
+    if len(fractions) > _MAX_SHOWN_FRACTIONS:
+        shown = [index for index in shown if index not in fractions]
+    shown = [index for index in shown if names[index]]
+    if not shown:
+        return None
+    rows = np.arange(len(table))
+    if table.find_lines and any(columns[index].dtype != object for index in shown):
+        places = [{"name": names[index], "position": index} for index in shown]
+        return Cells(places, rows, table.find_lines())
+    return Cells([plain_column(names[index], columns[index]) for index in shown], rows)
 
 
 def add_features(data: Dataset, table: Table, request: Request, notes: list[str]) -> None:

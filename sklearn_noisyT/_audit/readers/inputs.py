@@ -7,7 +7,7 @@ from typing import Any
 from ..._utils.typing import ArrayLike
 from ..dataset import OPTIONAL_LISTS, Dataset, Request
 from .arrays import ArrayFile
-from .features import add_columns_as_given, add_features
+from .features import add_columns_as_given, add_features, shown_cells
 from .folders import list_files, read_folder
 from .formats import has_bare_rows, holds_arrays, parquet_parts, read_rows, read_table, reading
 from .joins import File, doubt_join, find_id_columns, match_rows
@@ -104,6 +104,7 @@ def _read_content(
             add_columns_as_given(data, file, request)
         else:
             add_features(data, file, request, notes)
+        data.cells = shown_cells(file, request)
     elif data.texts and not data.images:
         data.empty_rows = [row for row, text in enumerate(data.texts) if not text.strip()]
         if len(data.empty_rows) == len(file):

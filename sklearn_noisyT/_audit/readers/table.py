@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ..._utils.messages import first_few
+from ..cells import Lines
 
 LABEL_NAMES = ("label", "labels", "class", "target")
 VOTE_NAMES = ("task", "worker")  # of the item and the annotator, as crowd platforms have them
@@ -83,6 +84,7 @@ class Table:
     spreadsheet_rows: list[int] | None = None
     separator: str = ""
     sample: list[list[str]] | None = None  # each column's first cells, before any conversion
+    find_lines: Callable[[], Lines] | None = None  # if cells were converted
     # What a table in memory may know besides: its columns as a DataFrame has them, the classes that
     # a column's numbers stood for, and a picture for each row.
     originals: list[Any] | None = None

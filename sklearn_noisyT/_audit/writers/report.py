@@ -2,97 +2,72 @@
 
 import base64
 import hashlib
-import io
 import json
-import re
 from typing import Any
 
-import jinja2
 import numpy as np
-import pandas as pd
 
 from ..._utils.typing import FloatArray
-from ...embedding._images import open_image
-from ..dataset import Dataset, counted, shorten
+from ..dataset import Dataset, shorten
 from ..findings import Findings, count_flips, largest_cells
+from .cards import button_classes, card, encode_picture
 from .chart import chart
-from .spreadsheets import as_cells, as_inert, review_table
-from .wording import basis, changes, errors_left, given_noise, headline, percent, target
+from .pages import SHARED_SCRIPTS, SHARED_STYLES, TEMPLATES, joined, policy_source
+from .spreadsheets import as_cells, review_table
+from .wording import basis, changes, errors_left, given_noise, headline, target
 
-_REVIEW_PICTURE, _REVIEW_TEXT_LENGTH = 320, 3000
+_REVIEW_PICTURE = 320
+_N_EARLIER = 200  # the latest answered rows that the form can show again
 _N_ISSUES = 100
 _N_OUTLIERS = _N_DUPLICATES = 12
 _TABLE_CLASSES = 15  # beyond this many, a table of the whole matrix outgrows the page
 _MAP_CELLS = 5000
 _THUMBNAIL = 160
 _TEXT_LENGTH = 400
-_WORD_END = re.compile(r"(?<=[ _/.:,;|>])(?=.)|(?<=[a-z])(?=[A-Z][a-z])")
 
 
-def _thumbnail(picture: Any, row: int, size: int) -> str | None:
-    try:
-        image = open_image(picture, row, draft=size).copy()
-    except ValueError:  # as the file may be gone when an audit is loaded
+def _picture(data: Dataset, row: int, size: int) -> str | None:
+    if not (picture := data.images and encode_picture(data.images[row], row, size)):
         return None
-    image.thumbnail((size, size))
-    content = io.BytesIO()
-    # The pixels alone: a photograph's metadata may say where it was taken.
-    image.info.clear()
-    kind = "png" if max(image.size) <= 64 else "jpeg"  # whose blocks would show when enlarged
-    image.save(content, kind, quality=80)
-    return f"data:image/{kind};base64," + base64.b64encode(content.getvalue()).decode()
+    return f"data:{picture[1]};base64,{base64.b64encode(picture[0]).decode()}"
 
 
-def _as_shown(cell: Any) -> str:
-    if pd.isna(cell):
-        return "–"
-    if isinstance(cell, float):
-        return f"{cell:.0f}" if abs(cell) >= 1e5 else f"{cell:.5g}"
-    return shorten(str(cell).removesuffix(" 00:00:00"), 100)
-
-
-def cells_of(data: Dataset, rows: list[int]) -> list[list[tuple[str, str]]]:
-    """Return the first named features of each row. An embedding has none."""
-    if not isinstance(data.features, pd.DataFrame):
-        return [[] for _ in rows]
-    names, values = list(data.features), data.features.iloc[rows].to_numpy(dtype=object)
-    return [list(zip(names, map(_as_shown, row), strict=True)) for row in values]
-
-
-def describe_row(findings: Findings, row: int, *, size: int, length: int) -> dict[str, Any]:
-    """``size`` bounds the picture's sides, and ``length`` the text."""
+def describe_row(findings: Findings, row: int) -> dict[str, Any]:
     data = findings.data
     return {
-        "row": (data.spreadsheet_rows or data.numbers())[row],
+        "row": data.numbers()[row],
+        "spreadsheet_row": data.spreadsheet_rows and data.spreadsheet_rows[row],
         "given": findings.given[row],
-        "id": data.ids and shorten(data.ids[row], length),
-        "source": data.sources and shorten(data.sources[row], length),
-        "text": data.texts and shorten(data.texts[row], length),
-        "thumbnail": data.images and _thumbnail(data.images[row], row, size),
+        "id": data.ids and shorten(data.ids[row], _TEXT_LENGTH),
+        "source": data.sources and shorten(data.sources[row], _TEXT_LENGTH),
+        "text": data.texts and shorten(data.texts[row], _TEXT_LENGTH),
+        "thumbnail": _picture(data, row, _THUMBNAIL),
     }
 
 
-def review_form(findings: Findings, rows: list[int], origin: str) -> dict[str, Any]:
-    """No row has a suggestion, which would sway the answers and show which rows are random."""
-    columns = as_cells(review_table(findings, rows))
-    records = [list(map(str, record)) for record in zip(*columns.values(), strict=True)]
-    classes = findings.summary["classes"]
-    items = [
-        {
-            **describe_row(findings, row, size=_REVIEW_PICTURE, length=_REVIEW_TEXT_LENGTH),
-            "cells": cells,
-        }
-        for row, cells in zip(rows, cells_of(findings.data, rows), strict=True)
+def review_form(findings: Findings, batch: list[int], origin: str) -> dict[str, Any]:
+    """The cards are those of the batch, and then of the latest answers."""
+    review, verdicts = findings.review, findings.review.verdicts
+    answered = sorted(verdicts, key=lambda row: verdicts[row].standing[-1].time)
+    table = as_cells(review_table(findings, batch, answered))
+    records = [list(map(str, record)) for record in zip(*table.values(), strict=True)]
+    cards = [
+        card(review, row, verdicts.get(row))
+        | {"picture": _picture(findings.data, row, _REVIEW_PICTURE)}
+        for row in [*batch, *reversed(answered[-_N_EARLIER:])]
     ]
     return {
         # Progress is stored under these: which labels were audited, and which rows are asked.
         "origin": origin[:16],
-        "key": hashlib.sha256(json.dumps([records, classes]).encode()).hexdigest()[:16],
-        "classes": classes,
-        "savedClasses": [as_inert(name) for name in classes],
-        "header": list(columns),
-        "records": records,  # of the items, and then of the earlier answers
-        "items": items,
+        "key": hashlib.sha256(json.dumps(records).encode()).hexdigest()[:16],
+        "classes": findings.summary["classes"],
+        "buttons": button_classes(review.analysis),
+        "hasPictures": bool(findings.data.images),
+        "header": list(table),
+        "records": list(zip([*batch, *answered], records, strict=True)),
+        "nAsked": len(batch),
+        "cards": cards,
+        "recordedIds": list(filter(None, dict.fromkeys(one.id for one in review.record.answers))),
     }
 
 
@@ -128,7 +103,7 @@ def _matrix(findings: Findings) -> dict[str, Any]:
 
 def _lists(findings: Findings, listed: list[int]) -> dict[str, Any]:
     def describe(row: int, **more: Any) -> dict[str, Any]:
-        return describe_row(findings, row, size=_THUMBNAIL, length=_TEXT_LENGTH) | more
+        return describe_row(findings, row) | more
 
     outliers = list(findings.outliers.items())[:_N_OUTLIERS]
     return {
@@ -147,28 +122,15 @@ def _lists(findings: Findings, listed: list[int]) -> dict[str, Any]:
 def render_report(
     findings: Findings, summary: dict[str, Any], batch: list[int], origin: str
 ) -> bytes:
-    loader = jinja2.PackageLoader(__package__, "page")
-    environment = jinja2.Environment(
-        loader=loader,
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(
-        percent=percent, counted=counted, shorten=shorten, words=_WORD_END.split
-    )
-    script, style = (
-        loader.get_source(environment, name)[0] for name in ("review.js", "report.css")
-    )
+    script = joined(*SHARED_SCRIPTS, "offline.js")
     listed = findings.open_issues()[:_N_ISSUES].tolist()
-    page = environment.get_template("report.html").render(
+    page = TEMPLATES.get_template("report.html").render(
         summary,
         **_matrix(findings),
         **_lists(findings, listed),
-        style=style,
+        style=joined(*SHARED_STYLES, "report.css"),
         script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        script_source=policy_source(script),
         form=review_form(findings, batch, origin),
         chart=chart(summary),
         headline=headline(summary),
@@ -177,6 +139,5 @@ def render_report(
         given_noise=given_noise(summary),
         basis=basis(summary),
         changes=changes(summary),
-        has_spreadsheet_rows=bool(findings.data.spreadsheet_rows),
     )
     return page.encode(errors="backslashreplace")

@@ -18,7 +18,7 @@ from ..findings import Findings
 Columns = dict[str, Any]
 
 LABEL_COLUMNS = ("given_label", "suggested_label", "label", "true_label", "other_label")
-_TEXT_COLUMNS = (*LABEL_COLUMNS, "id", "source", "text")
+_TEXT_COLUMNS = (*LABEL_COLUMNS, "id", "source", "text", "comment")
 _NUMBER_FORMATS = {"probability": ".4f", "distance": ".3f"}
 
 _TEXT_LENGTH = 1000
@@ -105,13 +105,19 @@ def issues_table(findings: Findings) -> Columns:
 def labels_table(findings: Findings) -> Columns:
     rows = np.arange(len(findings.data))
     own = {"verified": findings.review.is_verified, "label": findings.best_labels()}
+    comments = {
+        row: "\n".join(answer.comment for answer in verdict.standing if answer.comment)
+        for row, verdict in findings.review.verdicts.items()
+    }
+    if any(comments.values()):
+        own["comment"] = np.array([comments.get(row, "") for row in rows.tolist()], dtype=object)
     # Without the texts, which would be cut short, and so be no use for training.
     return _about_rows(findings, rows, _suggestions(findings, rows) | own, has_text=False)
 
 
-def review_table(findings: Findings, asked: Sequence[int]) -> Columns:
+def review_table(findings: Findings, asked: Sequence[int], answered: Iterable[int]) -> Columns:
     """The answers so far follow the rows that are asked, so that one file always holds them all."""
-    rows = np.array([*asked, *findings.true_labels], dtype=int)
+    rows = np.array([*asked, *answered], dtype=int)
     own = {"true_label": [findings.true_labels.get(row, "") for row in rows.tolist()]}
     return _about_rows(findings, rows, own)
 

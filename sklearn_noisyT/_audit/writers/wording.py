@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ..dataset import ISSUES, LABELS, OUTLIERS, RANGE_CAVEAT, REPORT, REVIEW, counted
+from ..outlook import describe_agreement, describe_unknown
 
 
 def percent(share: float) -> str:
@@ -44,9 +45,9 @@ def target(summary: dict[str, Any]) -> str:
         return f"Certified: {summary['certificate']['claim']}"
     start = f"Not certified to have at most {100 * summary['max_error']:.6g}% wrong"
     if summary["reviews_needed"] is None:
+        unknown = describe_unknown(summary["n_cannot_tell"], summary["n_disputed"])
         return (
-            f"{start}, and that can't be done: nobody could tell the class of "
-            f"{counted(summary['n_cannot_tell'], 'row')}, and such rows count as wrong. Answer "
+            f"{start}, and that can't be done: {unknown}, and such rows count as wrong. Answer "
             "them, or allow more errors."
         )
     low, high = summary["reviews_needed_range"]
@@ -85,8 +86,8 @@ def basis(summary: dict[str, Any], *, has_files: bool = True) -> list[str]:
             return [*said, "To find out, check the rows of ask, and give their classes to tell."]
         return [
             *said,
-            "To find out, check the next batch, in the report or in "
-            f"{summary['files'][REVIEW]}, and run the audit again with --verified and that file.",
+            "To find out, run noisyt review on the audit's folder. Or check the next batch in the "
+            f"report or in {summary['files'][REVIEW]}, and pass that file with --verified.",
         ]
     if not n_drawn:
         return ["Every label was checked, so that share was counted."]
@@ -96,6 +97,8 @@ def basis(summary: dict[str, Any], *, has_files: bool = True) -> list[str]:
     ]
     if n_verified > n_drawn:
         said.append(f"The other {counted(n_verified - n_drawn, 'checked row')} counted as facts.")
+    if summary["reviewer_agreement"]:
+        said.append(describe_agreement(summary["reviewer_agreement"]))
     if n_passed_over := summary["n_passed_over"]:
         said.append(
             f"They allow for any class in {counted(n_passed_over, 'drawn row')} without an answer. "

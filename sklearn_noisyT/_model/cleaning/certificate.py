@@ -20,7 +20,7 @@ counts as wrong, and the bound holds whichever rows a person skips, and for what
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
@@ -56,9 +56,18 @@ class SequentialTest:
 
     @classmethod
     def of(
-        cls, draws: Sequence[UniformDraw], is_right: BoolArray, is_open: BoolArray, risk: float
-    ) -> Self:
-        """``is_right`` marks the guesses that answers confirm, and ``is_open`` the unasked rows."""
+        cls,
+        draws: Sequence[UniformDraw],
+        is_right: BoolArray,
+        is_open: BoolArray,
+        risk: float,
+        n_errors: int | None = None,
+    ) -> "SequentialTest":
+        """``is_right`` marks the guesses that answers confirm, and ``is_open`` the unasked rows.
+
+        The test ends before its first open row, if it has more evidence against ``n_errors`` there.
+        So a row that one of several reviewers still holds does not count against the labels.
+        """
         no_rows = np.empty(0, dtype=int)
         parts = [(no_rows, no_rows, no_rows, np.empty(0))]
         is_drawn = np.zeros(len(is_right), dtype=bool)
@@ -72,10 +81,16 @@ class SequentialTest:
             n_in_pool = np.count_nonzero(is_in_pool) - np.arange(len(rows))
             parts.append((rows, n_found, n_in_pool, np.full(len(rows), ratio)))
         rows, n_found, n_in_pool, ratios = map(np.concatenate, zip(*parts, strict=True))
-        reached = slice(_n_reached(is_open[rows]))
-        return cls(
-            risk, ~is_right[rows[reached]], n_found[reached], n_in_pool[reached], ratios[reached]
-        )
+
+        def up_to(end: int) -> "SequentialTest":
+            return cls(risk, ~is_right[rows[:end]], n_found[:end], n_in_pool[:end], ratios[:end])
+
+        n_reached = _n_reached(is_open[rows])
+        gaps = np.flatnonzero(is_open[rows[:n_reached]])
+        if n_errors is None or not len(gaps):
+            return up_to(n_reached)
+        tests = up_to(n_reached), up_to(gaps[0])
+        return max(tests, key=lambda test: test.log_evidence(np.array([n_errors]))[0][0])
 
     def log_evidence(self, n_errors: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Return the log evidence against some values of M: as it is, and at its greatest."""

@@ -1,11 +1,11 @@
-"""The arguments of ``noisyt audit``."""
+"""The arguments of the commands."""
 
 import argparse
 import textwrap
 from pathlib import Path
 from typing import Any
 
-from .._audit.dataset import LIMITS, REVIEW_SIZE
+from .._audit.dataset import DEFAULT_HOST, DEFAULT_PORT, LIMITS, REVIEW_SIZE
 
 _EPILOG = f"""\
 examples:
@@ -36,6 +36,42 @@ def add_audit_command(commands: Any) -> None:
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
+    _add_audit_arguments(parser, needs_out=True)
+
+
+def add_review_command(commands: Any) -> None:
+    parser = commands.add_parser(
+        "review",
+        help="check labels on a live page, until they are certified",
+        description="Serve a page on which people check the labels of an audit's folder.\n"
+        "Given data instead, audit it first, as noisyt audit does.",
+        usage="%(prog)s FOLDER [options]\n       %(prog)s INPUT [LABELS] [--out DIR] [options]",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    _add_server_arguments(parser)
+    _add_audit_arguments(parser, needs_out=False)
+    parser.set_defaults(defaults=vars(parser.parse_args(["INPUT"])))
+
+
+def add_demo_command(commands: Any) -> None:
+    parser = commands.add_parser(
+        "demo", help="corrupt the labels of the digits set, and recover the matrix"
+    )
+    parser.add_argument("--review", action="store_true", help="clean them on the live page instead")
+    _add_server_arguments(parser)
+
+
+def _add_server_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("the live page").add_argument
+    add(
+        "--host", default=DEFAULT_HOST, help="0.0.0.0 lets other machines join (default: only this)"
+    )
+    add("--port", metavar="N", type=int, help=f"default: {DEFAULT_PORT}, or else a free one")
+    add("--no-browser", action="store_true", help="only print the address")
+
+
+def _add_audit_arguments(parser: argparse.ArgumentParser, *, needs_out: bool) -> None:
     add = parser.add_argument
     add(
         "data",
@@ -52,7 +88,7 @@ def add_audit_command(commands: Any) -> None:
         nargs="?",
         help="if INPUT holds only features: an array, a table, or a .txt file with a label a line",
     )
-    add("--out", metavar="DIR", type=_path, required=True, help="the folder for the results")
+    add("--out", metavar="DIR", type=_path, required=needs_out, help="the folder for the results")
     add("--overwrite", action="store_true", help="replace results that are edited or of other data")
     add(
         "--seed",
@@ -63,7 +99,7 @@ def add_audit_command(commands: Any) -> None:
         help="the random seed (default: 0)",
     )
 
-    repeatable = {"action": "append", "default": []}
+    repeatable: dict[str, Any] = {"action": "append", "default": []}
     add = parser.add_argument_group("checking labels").add_argument
     add(
         "--max-error",

@@ -1,0 +1,1 @@
+"""The live review page: a local server around an ``Audit``."""
