@@ -163,7 +163,8 @@ class Browser:
 
     def answer(self, name):
         """By touch on a phone, and otherwise by keyboard."""
-        script = "return [...byId('choices').children].find((one) => one.value === arguments[0])"
+        script = """return [...document.querySelectorAll("#choices button")]
+            .find((one) => one.value === arguments[0])"""
         if button := self.run(script, name):
             key = button.get_attribute("aria-keyshortcuts")
             self.tap(button) if self.is_phone else self.press(key)

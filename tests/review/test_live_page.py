@@ -81,7 +81,9 @@ def test_the_whole_job(case, size, begin, browser, tmp_path):
         seen.append(row)
         browser.answer(true[row])
         browser.wait(
-            lambda: browser.run("return byId('last').textContent").startswith(f"Row {seen[-1]}:")
+            lambda: browser.run("return document.getElementById('last').textContent").startswith(
+                f"Row {seen[-1]}:"
+            )
         )
 
     assert "at most 30% of these 300" in browser.wait_for("#certified").text
