@@ -4,7 +4,7 @@ import numpy as np
 
 from .._model.sampling import contradicts_chances, review_weights
 from .._utils.typing import BoolArray, FloatArray, IntArray
-from .answers import FINAL, describe_overruled, overruled
+from .answers import FINAL, History, describe_overruled, overruled
 from .batches import with_first_batch
 from .progress import Progress
 from .readers.answers import Answers, FileAnswer
@@ -45,40 +45,55 @@ def _with_file(
     review: Review, name: str, answers: dict[int, FileAnswer], notes: list[str]
 ) -> Review:
     """Record those answers that are new, and say which earlier ones that changes or leaves."""
-    # A file of nothing but changes was made for those, and carries no earlier answers along.
-    has_only_changes = all(
-        review.answers.get(row, answer.label) != answer.label for row, answer in answers.items()
-    )
+    reviewers = {
+        one.reviewer.casefold(): one.reviewer for one in review.record.answers if one.reviewer
+    }
+    # Whether each answer is what already counts for its row.
+    is_current = {
+        row: (verdict := review.verdicts.get(row)) is not None
+        and (verdict.label, verdict.is_disputed) == (answer.label, False)
+        for row, answer in answers.items()
+    }
+    carries_answers = any(is_current.values())
+    has_only_changes = not carries_answers and all(row in review.histories for row in answers)
+
     record, n_outdated, replaced = review.record, 0, []
     for row, answer in answers.items():
-        history = review.histories.get(row, [])
-        equal = [one for one in history if one.label == answer.label]
-        if answer.id:
-            # Ids begin with the time of the answer.
-            rivals = [
-                one for one in history if answer.kind == FINAL or one.reviewer == answer.reviewer
-            ]
-            is_superseded = any((one.id or "") > answer.id for one in rivals)
-            is_new = not is_superseded and all(one.id != answer.id for one in equal)
-        else:
-            is_repeated = any(one.reviewer == answer.reviewer for one in equal)
-            is_new = not equal or (has_only_changes and not is_repeated)
+        answer = answer._replace(
+            reviewer=reviewers.get(answer.reviewer.casefold(), answer.reviewer)
+        )
         verdict = review.verdicts.get(row)
-        if not is_new:
-            n_outdated += all(one not in equal for one in (verdict.standing if verdict else []))
-            continue
-        if answer.kind == FINAL:
-            replaced += overruled(verdict, answer.label, answer.reviewer)
-        record = record.with_answers({row: answer.label}, review.analysis.row_keys, *answer[1:])
+        is_deliberate = (
+            has_only_changes if verdict and not verdict.is_disputed else not carries_answers
+        )
+        if _is_new(answer, review.histories.get(row, []), is_deliberate=is_deliberate):
+            if answer.kind == FINAL:
+                person = None if answer.reviewer == name else answer.reviewer
+                replaced += overruled(verdict, answer.label, person)
+            record = record.with_answers({row: answer.label}, review.analysis.row_keys, *answer[1:])
+        else:
+            standing = verdict.standing if verdict else []
+            n_outdated += all(one.label != answer.label for one in standing)
 
     if replaced:
         notes.append(f"{name} replaces {describe_overruled(replaced)}.")
     if n_outdated:
         notes.append(
             f"Later answers have replaced {n_outdated:,} of those in {name}. To go back to them, "
-            "pass a file of another name that has only those rows."
+            "pass a file of another name with only their row and true_label."
         )
     return Review(review.analysis, record)
+
+
+def _is_new(answer: FileAnswer, history: History, *, is_deliberate: bool) -> bool:
+    """A class that the row has had before is taken to be carried along, unless it is deliberate."""
+    equal = [one for one in history if one.label == answer.label]
+    if answer.id is None:
+        is_repeated = any(one.reviewer == answer.reviewer for one in equal)
+        return not equal or (is_deliberate and not is_repeated)
+    # Ids begin with the time of the answer.
+    own_ids = [one.id for one in history if one.id and one.reviewer == answer.reviewer]
+    return answer.id >= max(own_ids, default="") and all(one.id != answer.id for one in equal)
 
 
 def _listed_draw(review: Review, found: Answers) -> RecordedDraw | None:

@@ -45,7 +45,7 @@ from .batches import next_batch, with_first_batch
 from .categories import label_key
 from .dataset import DEFAULT_HOST, RECORD, REVIEW_SIZE, Request, shorten
 from .findings import Findings
-from .folder import continue_record, default_folder, write_folder
+from .folder import continue_record, default_folder, recorded_classes, write_folder
 from .live.server import listen, serve
 from .outlook import why_no_certificate
 from .progress import Progress
@@ -213,9 +213,9 @@ class Audit:
             )
             self._origin = origin or origin_of_labels(dataset)
             prepared = prepare(dataset, request, notes)
-            found = read_answers(
-                answer_files, prepared.data, prepared.classes.names, request, notes
-            )
+            added = recorded_classes(as_path(out)) if answer_files and out is not None else []
+            names = [*added, *prepared.classes.names]
+            found = read_answers(answer_files, prepared.data, names, request, notes)
             review = Review(analyse(prepared, request, notes, class_proba), Record())
 
             if out is not None:

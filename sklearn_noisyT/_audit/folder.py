@@ -28,6 +28,11 @@ def default_folder(name: str) -> Path:
     return Path(f"{name}-audit")
 
 
+def recorded_classes(folder: Path) -> list[str]:
+    """A file may carry along a class that an earlier answer has added."""
+    return sorted({answer.label for answer in read_record(folder / RECORD).answers if answer.label})
+
+
 def _is_about(record: Record, review: Review, destination: Destination) -> bool:
     """Whether a folder's record is about these labels, which may have moved or grown since."""
     applied = Review(review.analysis, record)
@@ -60,7 +65,14 @@ def write_folder(
     notes = list(findings.summary["notes"])
     review_table = spreadsheets.review_table(findings, batch, findings.true_labels)
     review_csv = spreadsheets.table_csv(review_table)
-    names = choose_names(destination, review_csv, notes)
+    numbers = findings.data.numbers()
+    recorded = {
+        (str(numbers[row]), spreadsheets.as_inert(answer.label))
+        for row, history in review.histories.items()
+        for answer in history
+        if answer.label
+    }
+    names = choose_names(destination, recorded, notes)
     record = out / RECORD
     is_other = record.exists() and not _is_about(read_record(record), review, destination)
     if is_other:

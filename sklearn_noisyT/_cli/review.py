@@ -8,7 +8,8 @@ from .. import Audit
 from .._audit.arguments import check_max_error
 from .._audit.dataset import RECORD, STATE
 from .._audit.folder import default_folder
-from .._audit.live.server import listen, serve
+from .._audit.live.server import listen, refuse_second_review, serve
+from .._audit.writers.outputs import earlier_target
 from .._stored.audit_folder import read_first_folder
 
 _FOR_A_FOLDER = ("data", "max_error", "overwrite", "verbose")
@@ -43,7 +44,10 @@ def run_review(
             audit, folder = _load(arguments, defaults), arguments["data"]
         else:
             folder = arguments["out"] or default_folder(arguments["data"].absolute().name)
+            refuse_second_review(folder)
             arguments["out"] = folder
+            if arguments["max_error"] is None:  # as it may have been set on the page
+                arguments["max_error"] = earlier_target(folder)
             audit = Audit(**arguments)
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         serve(

@@ -23,7 +23,7 @@ MARKUP = "<img src=x onerror=\"document.title='ran'\"></td>{{ 7 * 7 }}"
 def open_report(browser, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
-    def audit_and_open(*arguments, size=(1200, 900)):
+    def audit_and_open(*arguments, size=(1200, 900), name="Ann"):
         assert main(["audit", *map(str, arguments), "--out", "out"]) == 0
         # Away from the other files, since it must stand alone.
         address = shutil.copy(tmp_path / "out/report.html", tmp_path / "alone.html").as_uri()
@@ -32,6 +32,9 @@ def open_report(browser, tmp_path, monkeypatch):
         assert browser.run("return performance.getEntriesByType('resource')") == []
         browser.resize(size)
         assert browser.overflowing() == []
+        for field in browser.all("#name"):
+            field.clear()
+            field.send_keys(name)
         return browser.all
 
     yield audit_and_open
@@ -200,7 +203,6 @@ def test_answers_stay_in_the_browser_until_the_record_has_them(small, open_repor
 def test_any_row_can_be_visited_and_any_answer_changed(small, open_report, browser):
     open_report(*small)
     rows = pd.read_csv("out/review.csv").row.tolist()
-    browser.wait_for("#name").send_keys("Ann")
     browser.tap("#start")
     browser.tap("#toggle")
     browser.tap(f".tile[data-row='{rows[2]}']")
@@ -215,7 +217,7 @@ def test_any_row_can_be_visited_and_any_answer_changed(small, open_report, brows
     browser.press("2")
     assert download(browser, "second.csv").comment[0] == "'=odd"
 
-    open_report(*small, "--verified", "second.csv", "--verified", "first.csv")
+    open_report(*small, "--verified", "second.csv", "--verified", "first.csv", name="ANN")
     labels = pd.read_csv("out/labels.csv", dtype=str)
     assert labels.label[rows[::2]].tolist() == ["unknown", "2"]
     assert labels.comment[rows[0]] == "'=odd"
@@ -228,6 +230,25 @@ def test_any_row_can_be_visited_and_any_answer_changed(small, open_report, brows
     download(browser, "third.csv")
     open_report(*small, "--verified", "third.csv")
     assert pd.read_csv("out/labels.csv", dtype=str).label[rows[2]] == "1"
+    assert (summary()["reviewer_agreement"], summary()["files"]["review.csv"]) == (
+        None,
+        "review.csv",
+    )
+
+
+@pytest.mark.slow
+def test_reviewers_who_are_sent_the_same_report_can_disagree(small, open_report, browser):
+    for name, keys in (("Ann", "1"), ("Bob", "12")):
+        browser.run("try { localStorage.clear() } catch {}")
+        open_report(*small, name=name)
+        browser.tap("#start")
+        for key in keys:  # Bob changes his answer
+            browser.press(Keys.LEFT)
+            browser.row()
+            browser.press(key)
+        download(browser, f"{name}.csv")
+    open_report(*small, "--verified", "Ann.csv", "--verified", "Bob.csv")
+    assert (summary()["n_verified"], summary()["n_disputed"]) == (0, 1)
 
 
 @pytest.mark.slow

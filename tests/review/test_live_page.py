@@ -98,6 +98,11 @@ def test_the_whole_job(case, size, begin, browser, tmp_path):
     assert {name.split("/")[2] for name in loaded} == {f"127.0.0.1:{server.port}"}
     assert (browser.errors(), browser.driver.title[:9]) == ([], "Review of")
 
+    browser.tap("#undo")
+    browser.wait(lambda: browser.text("#n-answers") == str(len(seen) - 1))
+    assert browser.row() == seen[-1]
+    browser.answer(true[seen[-1]])
+    browser.wait(lambda: browser.text("#n-answers") == str(len(seen)))
     go_to(browser, "Results")
     browser.run("window.confirm = () => true")
     browser.tap("#stop")
@@ -143,12 +148,19 @@ def test_slips_and_second_thoughts(size, begin, browser, tmp_path):
     browser.wait_for("#query").send_keys("doubt")
     browser.wait(lambda: len(browser.all(".tile")) == 1)
     assert "Ann: “a new one”" in browser.text(".tile")
+    browser.tap(".tile .open")
+    assert browser.wait_for("#comment").get_property("value") == "=a doubt"
+    browser.tap("#to-list")
     browser.wait_for("#query").send_keys(5 * Keys.BACKSPACE, f"end of {unknown}.")
     browser.wait_for(".tile", "can't tell")
     browser.tap(".tile .open")
     assert browser.row() == unknown
     browser.answer("up_top")
     browser.wait_for(".tile", "Ann: “up_top”")
+
+    go_to(browser, "Review")
+    browser.tap("#previous")
+    browser.wait_for("#answers", "Ann: “up_top”")
 
     table = Audit.load(tmp_path / "out").table.query("verified").set_index("row")
     assert table.label.to_dict() == {first: "top_up", second: "a new one", unknown: "up_top"}

@@ -4,6 +4,7 @@ import copy
 import http.client
 import json
 import os
+import shutil
 import signal
 import socket
 import sys
@@ -130,6 +131,23 @@ def test_a_disagreement_counts_as_wrong_until_it_is_settled(page):
 
     with pytest.warns(UserWarning, match="replaces 1 earlier answer, from 'Bob'"):
         page.audit.tell([5], [0])
+
+
+def test_a_file_settles_a_disagreement_but_an_old_batch_does_not(page, tmp_path):
+    page.answer("Ann", 5, 0)
+    page.answer("Ann", 6, 1)
+    page.answer("Ann", 7, 2, id="x")
+    page.session.update()
+    page.session.save()
+    old = shutil.copy(tmp_path / "review.csv", tmp_path / "old.csv")
+    page.answer("Bob", 5, 1)
+    page.answer("Ann", 7, None, kind="undo", id="x")
+    summary = Audit(X, GIVEN, out=tmp_path, verified=old).summary
+    assert (summary["n_verified"], summary["n_disputed"]) == (1, 1)
+    (tmp_path / "fix.csv").write_text("row,true_label\n5,1\n7,2\n8,0\n")
+    audit = Audit(X, GIVEN, out=tmp_path, verified=tmp_path / "fix.csv")
+    assert audit.table.query("verified").label.to_dict() == {5: 1, 6: 1, 7: 2, 8: 0}
+    assert "fix.csv replaces 1 earlier answer, from 'Ann'" in str(audit)
 
 
 def test_the_certificate_says_when_the_answers_are_in_doubt(unchecked, tmp_path):
@@ -318,7 +336,8 @@ def test_a_killed_server_has_lost_nothing(tmp_path, monkeypatch, capsys):
                     server.process.kill()
 
     with cases.serving(*arguments) as server:
-        assert "being reviewed already" in error_of(capsys, "t.csv-audit")
+        assert "being reviewed already" in error_of(capsys, "t.csv-audit", "--max-error", 0.3)
+        assert Audit.load("t.csv-audit").summary["max_error"] is None
         work = [(name, range(start, 300, 3)) for start, name in enumerate("abc")]
         threads = [threading.Thread(target=answer_until_killed, args=one) for one in work]
         for step in (threading.Thread.start, threading.Thread.join):
@@ -336,6 +355,8 @@ def test_a_killed_server_has_lost_nothing(tmp_path, monkeypatch, capsys):
     assert "The labels to use" in said
     summary = json.loads(Path("t.csv-audit/summary.json").read_bytes())
     assert (summary["max_error"], summary["n_verified"]) == (0.1, audit.summary["n_verified"] + 1)
+    with cases.serving(*arguments) as server:
+        assert server.post("/next", rows=[])["panel"]["maxError"] == 0.1
 
 
 @pytest.mark.slow

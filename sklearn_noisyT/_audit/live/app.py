@@ -119,17 +119,26 @@ def _next_rows() -> dict[str, Any]:
     return {"rows": rows, "cards": cards, "status": status, "panel": session.panel}
 
 
+def _answered_card(row: int) -> dict[str, Any]:
+    session = _session()
+    with session.store.lock:
+        verdict = session.store.verdicts.get(row)
+        history = list(session.store.histories.get(row, []))
+    standing = verdict.standing if verdict else []
+    replaced = [describe_answer(one) for one in not_undone(history) if one not in standing]
+    more = {"replaced": replaced, "nSeen": len(history)}
+    return card(session.findings.review, row, verdict) | more
+
+
 def _listed(rows: list[int], message: Message) -> dict[str, Any]:
-    session, start, cards = _session(), message.count("start", 10**9), []
-    for row in rows[start : start + _PAGE_SIZE]:
-        with session.store.lock:
-            verdict = session.store.verdicts.get(row)
-            history = list(session.store.histories.get(row, []))
-        standing = verdict.standing if verdict else []
-        replaced = [describe_answer(one) for one in not_undone(history) if one not in standing]
-        more = {"replaced": replaced, "nSeen": len(history)}
-        cards.append(card(session.findings.review, row, verdict) | more)
-    return {"cards": cards, "start": start, "total": len(rows), "size": _PAGE_SIZE}
+    start = message.count("start", 10**9)
+    cards = list(map(_answered_card, rows[start : start + _PAGE_SIZE]))
+    return {"cards": cards, "total": len(rows), "size": _PAGE_SIZE}
+
+
+@routes.post("/list/rows")
+def _rows() -> dict[str, Any]:
+    return _listed(_message().rows(), _message())
 
 
 @routes.post("/list/answers")

@@ -17,7 +17,7 @@ from ..._inputs.parameters import check_number
 from ..._utils.messages import import_optional
 from ..dataset import DEFAULT_PORT, RECORD
 from .access import Access
-from .session import Session
+from .session import OLD_FILES, Session
 
 if TYPE_CHECKING:
     from ..audit import Audit
@@ -66,6 +66,13 @@ def _only_review_of(folder: Path) -> Iterator[None]:
         lock.release()
 
 
+def refuse_second_review(folder: Path) -> None:
+    """Raise the error before anything is fitted or written."""
+    if (folder / _LOCK).exists():
+        with _only_review_of(folder):
+            pass
+
+
 def serve(
     audit: "Audit",
     folder: Path,
@@ -78,6 +85,7 @@ def serve(
     """Serve an audit until that is stopped or interrupted, and keep it saved in the folder."""
     from .app import make_app  # which needs the extra
 
+    refuse_second_review(folder)
     if not (audit._saved and audit._saved[0] == folder and (folder / RECORD).exists()):
         audit.save(folder, overwrite=overwrite)
     # Threads that read pictures at once can leave the filters of warnings changed.
@@ -88,7 +96,7 @@ def serve(
         worker = threading.Thread(target=session.keep_up, daemon=True)
         worker.start()
         try:
-            print(f"The answers are kept in {folder}. Press Ctrl-C to stop. The page is at")
+            print(f"The answers are kept in {folder}. Stop with Ctrl-C, or under Results, at")
             print(f"{address}?token={access.token}", flush=True)
             if not access.is_local:
                 print(
@@ -103,8 +111,11 @@ def serve(
         finally:
             session.stopped.set()
             worker.join()
-        session.update()
-        session.save()
+        try:
+            session.update()
+            session.save()
+        except OSError as error:
+            raise OSError(f"{OLD_FILES}: {error}") from error
 
 
 def _run(app: Any, listener: socket.socket, stopped: threading.Event) -> None:

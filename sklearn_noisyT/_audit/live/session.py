@@ -26,6 +26,7 @@ FEW_WAITING, BATCH_SIZE = 15, 50
 MIN_PAUSE, IDLE_PAUSE = 0.1, 1.0
 # Writing the result files takes at most this share of the time, and waits so many seconds.
 SAVING_SHARE, MIN_SAVING_PAUSE = 0.02, 5.0
+OLD_FILES = "The answers are recorded, but the result files are old"
 
 
 class Session:
@@ -157,7 +158,7 @@ class Session:
             pause = max(time.monotonic() - start, MIN_PAUSE)
             has_just_ended = not (was_done or self.assignments.batch)
             if has_just_ended or time.monotonic() > self._next_saving:
-                self._attempt(self.save, "The answers are recorded, but the result files are old")
+                self._attempt(self.save, OLD_FILES)
             self.stopped.wait(pause)
 
     def _attempt(self, step: Callable[[], object], failure: str) -> None:

@@ -42,6 +42,7 @@ class _Earlier(NamedTuple):
     origin: str | None = None
     names: Mapping[str, str] = MappingProxyType({})  # each file's, by its usual one
     intact: Set[str] = frozenset()  # those files that nobody has changed
+    max_error: float | None = None
 
 
 def _earlier_results(out: Path) -> _Earlier:
@@ -56,7 +57,7 @@ def _earlier_results(out: Path) -> _Earlier:
     found = {file.name: _checksum(file.read_bytes()) for file in files}
     found[SUMMARY] = _checksum(_as_json(summary))
     intact = {name for name in found if found[name] == checksums.get(name)}
-    return _Earlier(checksums.get("origin"), names, intact)
+    return _Earlier(checksums.get("origin"), names, intact, summary.get("max_error"))
 
 
 def _is_input(file: Path, destination: Destination) -> bool:
@@ -108,8 +109,13 @@ def _numbered(name: str) -> Iterator[str]:
     return chain([name], (name.replace(".", f"-{number}.") for number in count(2)))
 
 
-def choose_names(destination: Destination, review: bytes, notes: list[str]) -> dict[str, str]:
-    """Name the files that take a number rather than replace anything that a person has made."""
+def choose_names(
+    destination: Destination, recorded: set[tuple[str, str]], notes: list[str]
+) -> dict[str, str]:
+    """Name the files that take a number rather than replace anything that a person has made.
+
+    ``recorded`` has the row and the label of each answer in the record, as a file spells them.
+    """
     out, names = destination.out, {}
     earlier = _earlier_results(out)
     intact = earlier.intact
@@ -119,7 +125,7 @@ def choose_names(destination: Destination, review: bytes, notes: list[str]) -> d
             return True
         if file.name not in intact or _is_input(file, destination):
             return False
-        return usual != REVIEW or _answers_in(file.read_bytes()) <= _answers_in(review)
+        return usual != REVIEW or _answers_in(file.read_bytes()) <= recorded
 
     for usual in FREE_NAMES:
         names[usual] = next(name for name in _numbered(usual) if is_free(out / name, usual))
@@ -127,7 +133,7 @@ def choose_names(destination: Destination, review: bytes, notes: list[str]) -> d
             notes.append(f"{usual} was left as it is, and the new one is {names[usual]}.")
     earlier_review = out / earlier.names.get(REVIEW, REVIEW)
     if earlier_review.name in intact:
-        n_unused = len(_answers_in(earlier_review.read_bytes())) - len(_answers_in(review))
+        n_unused = len(_answers_in(earlier_review.read_bytes())) - len(recorded)
         if n_unused > 0:
             notes.append(
                 f"These results lack {counted(n_unused, 'answer')} that the last audit had. To use "
@@ -167,6 +173,10 @@ def write_results(
 def has_same_origin(destination: Destination) -> bool:
     """Whether the folder has no results, or those of the same labels."""
     return _earlier_results(destination.out).origin in (None, destination.origin)
+
+
+def earlier_target(out: Path) -> float | None:
+    return _earlier_results(out).max_error
 
 
 def aside_name(out: Path) -> str:

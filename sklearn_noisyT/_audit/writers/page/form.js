@@ -60,6 +60,8 @@ class ReviewForm {
     if (deck.current !== this.card) this.showCard(deck.current);
     const card = this.card;
     setText("place", card ? placeOf(card, this.page.pictureOf(card)) : "");
+    const comment = card?.comment ?? this.ownAnswer()?.comment ?? "";
+    if (byId("comment").value !== comment) byId("comment").value = comment;
     byId("answers").replaceChildren((card && answersOf(card)) ?? "");
     for (const button of byId("choices").children) {
       button.ariaPressed = card?.answers.some((answer) => answer.label === button.value) ?? false;
@@ -82,7 +84,10 @@ class ReviewForm {
       content.push(element("p", { className: "muted" }, lack));
     }
     byId("content").replaceChildren(...content);
-    byId("comment").value = card?.comment ?? "";
+    // A tiny picture gets harder to read if it is enlarged much further.
+    byId("content").querySelector("img")?.addEventListener("load", ({ target }) => {
+      target.style.maxHeight = `${Math.max(4 * target.naturalHeight, 280)}px`;
+    });
     byId("item").scrollTop = 0;
     this.showChoices(card);
     this.waitUntilSeen();
@@ -113,6 +118,10 @@ class ReviewForm {
 
   // ---- Answering
 
+  ownAnswer() {
+    return this.card?.answers.find(({ reviewer }) => reviewer?.toLowerCase() === this.page.reviewer.toLowerCase());
+  }
+
   answer(label) {
     if (byId("form").ariaBusy !== "true") this.record(label);
   }
@@ -121,7 +130,7 @@ class ReviewForm {
     const { card, deck, page } = this;
     if (!card) return;
     // Whoever has seen another's answer replaces it knowingly.
-    const hasOthers = card.answers.some((answer) => answer.reviewer !== page.reviewer);
+    const hasOthers = card.answers.some((answer) => answer !== this.ownAnswer() || answer.kind === "final");
     const kind = hasOthers ? "final" : label === card.suggested ? "accepted" : "own";
     const comment = byId("comment").value.trim() || null;
     const action = { id: newId(), kind, reviewer: page.reviewer, rows: [card.key], label, comment, nSeen: card.nSeen ?? 0 };
@@ -169,9 +178,10 @@ class ReviewForm {
     if (event.isComposing || !["Enter", "Escape"].includes(event.key)) return;
     event.preventDefault();
     byId("item").focus();
-    // A comment goes with an answer, so one for an answered row gives that answer again.
-    const own = this.card.answers.length === 1 ? this.card.answers[0] : null;
-    if (event.key === "Enter" && own) this.record(own.label);
+    if (event.key === "Escape") return;
+    // A comment goes with an answer, so one on the reviewer's own gives that answer again.
+    if (this.card.answers.length === 1 && this.ownAnswer()) this.record(this.ownAnswer().label);
+    else setText("last", "The comment is saved with your answer.");
   }
 
   onKey(event) {

@@ -90,9 +90,10 @@ class Lists {
   }
 
   showCards(cards) {
+    const isSelected = new Set(this.selected().map(({ key }) => key));
     this.cards = cards;
     const tiles = cards.map((card, index) => {
-      const properties = { type: "checkbox", ariaLabel: `Select row ${card.row}`, onchange: () => this.showSelection() };
+      const properties = { type: "checkbox", checked: isSelected.has(card.key), ariaLabel: `Select row ${card.row}`, onchange: () => this.showSelection() };
       const box = this.name === "suggestions" ? element("input", properties) : null;
       return tileOf(card, this.page.thumbnailOf(card), () => this.page.open(new Deck(cards, index)), box);
     });

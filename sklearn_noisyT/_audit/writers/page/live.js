@@ -29,6 +29,7 @@ const page = {
     outbox.add(action);
     setText("remark", "");
     if (deck === queue && action.kind !== "undo") queue.goToOpen(queue.position);
+    if (deck === queue && action.kind === "undo") queue.current.wasUndone = true;
     if (deck === queue && view !== "review") showView("review");
     if (deck !== queue && view !== "review") showParts("list");
     if (deck !== queue) form.show(queue);
@@ -49,7 +50,7 @@ const page = {
     setText("list-last", byId("last").textContent);
     byId("list-undo").hidden = !form.steps.length;
     showSaving();
-    if (nMissing()) wake();
+    if (nMissing() || queue.current?.answers.length) wake();
   },
 };
 const form = new ReviewForm(page);
@@ -63,7 +64,7 @@ const nMissing = () => (state.status.isDone || queue.unanswered.length >= MAX_OP
 // The row that is shown never changes under the reviewer's eyes, unless the work is done.
 function updateQueue(sent, { rows, cards, status }) {
   const current = queue.current;
-  const isWanted = (card) => rows.includes(card.key) || !sent.includes(card) || (card === current && !status.isDone);
+  const isWanted = (card) => rows.includes(card.key) || !sent.includes(card) || (card === current && (card.wasUndone || !status.isDone));
   const kept = queue.cards.filter((card) => card.answers.length || isWanted(card));
   const isLongSkipped = (card, index) => !card.answers.length && index < kept.indexOf(current) - SKIP_LENGTH;
   const skipped = current?.answers.length ? [] : kept.filter(isLongSkipped);
@@ -72,6 +73,14 @@ function updateQueue(sent, { rows, cards, status }) {
   queue.cards = [...kept.filter((card) => !skipped.includes(card)), ...skipped, ...added];
   queue.position = kept.includes(current) ? queue.cards.indexOf(current) : queue.cards.length - added.length;
   if (start.hasPictures) for (const card of added) card.preloaded = element("img", { src: page.pictureOf(card) });
+}
+
+// A row to which the reviewer has gone back may have been changed since, by anyone.
+async function refreshAnswers(card) {
+  const before = card?.answers;
+  if (!before?.length) return;
+  const [{ answers, replaced, nSeen }] = (await post("/list/rows", { rows: [card.key] })).cards;
+  if (card.answers === before && !outbox.size) Object.assign(card, { answers, replaced, nSeen });
 }
 
 async function exchange() {
@@ -83,6 +92,7 @@ async function exchange() {
   showSaving();
   if (isListOld && view in LISTS) lists.load();
   isListOld = false;
+  await refreshAnswers(queue.current);
 
   const sent = queue.unanswered;
   const isActive = page.reviewer && view === "review" && Date.now() - lastInput < AWAY;
@@ -116,6 +126,7 @@ function showSaving() {
 }
 
 let shownCurve = null;
+let shownTarget = null;
 function showFigures({ status, panel }) {
   for (const [name, text] of Object.entries(panel.texts)) {
     for (const place of document.querySelectorAll(`[data-text=${name}]`)) if (place.textContent !== text) place.textContent = text;
@@ -126,7 +137,8 @@ function showFigures({ status, panel }) {
   setText("menu", status.nDisputed ? `Menu (${status.nDisputed})` : "Menu");
   setText("present", status.present.length > 1 ? `Reviewing now: ${status.present.join(", ")}.` : "");
   if (panel.curve !== shownCurve) byId("curve").innerHTML = shownCurve = panel.curve;
-  if (!byId("max-error").value && document.activeElement !== byId("max-error") && panel.maxError !== null) {
+  if (panel.maxError !== shownTarget && panel.maxError !== null) {
+    shownTarget = panel.maxError;
     byId("max-error").value = Number((100 * panel.maxError).toPrecision(6));
   }
   byId("waiting").hidden = status.isDone;

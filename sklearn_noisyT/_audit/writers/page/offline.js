@@ -48,7 +48,7 @@ function toCsv() {
   const records = report.records.map(([key, cells]) => {
     const action = answers.get(key);
     if (!action) return [...cells, "", "", "", ""];
-    const more = [action.comment ?? "", action.reviewer || page.reviewer, action.kind, idInFile(action)].map(inert);
+    const more = [action.comment ?? "", action.reviewer, action.kind, idInFile(action)].map(inert);
     return [...cells.with(report.header.indexOf("true_label"), inert(action.label ?? "can't tell")), ...more];
   });
   const header = [...report.header, "comment", "reviewer", "answer_kind", "answer_id"];
@@ -139,7 +139,12 @@ const page = {
 };
 const form = new ReviewForm(page);
 
-byId("start").onclick = () => {
+// Not on the form's submit, which a notebook's frame does not allow.
+byId("start").onclick = (event) => {
+  event.preventDefault();
+  if (!byId("name").reportValidity()) return;
+  withStorage((storage) => storage.setItem("noisyt:reviewer", page.reviewer));
+  form.show();
   byId("checking").showModal();
   showList(!report.nAsked);
   form.waitUntilSeen();
@@ -148,7 +153,6 @@ byId("close").onclick = () => byId("checking").close();
 byId("toggle").onclick = () => showList(byId("list").hidden);
 byId("query").oninput = () => showList(true);
 byId("name").value = withStorage((storage) => storage.getItem("noisyt:reviewer")) ?? "";
-byId("name").onchange = () => withStorage((storage) => storage.setItem("noisyt:reviewer", page.reviewer));
 for (const button of document.querySelectorAll(".download")) {
   button.onclick = () => {
     download((downloaded = toCsv()));

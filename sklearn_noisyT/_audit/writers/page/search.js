@@ -1,6 +1,7 @@
 // Picking a class by typing, or adding a new one.
 
 const MAX_MATCHES = 200;
+const CANNOT_TELL = /^(\?|(can.?t|cannot) tell)$/i;
 
 // Case, accents, and what separates the words play no part.
 const plain = (text) =>
@@ -48,7 +49,8 @@ class ClassSearch {
     const names = findClasses(typed, this.classes, this.likely);
     const isNew = typed && !names.some((name) => name.toLowerCase() === typed.toLowerCase());
     this.options = names.map((name) => ({ name, content: [nameOf(name)] }));
-    if (isNew) this.options.push({ name: typed, content: ["Add the new class ", element("b", {}, nameOf(typed))] });
+    if (isNew && CANNOT_TELL.test(typed)) this.options.push({ name: null, content: ["Can't tell"] });
+    else if (isNew) this.options.push({ name: typed, content: ["Add the new class ", element("b", {}, nameOf(typed))] });
     // Enter alone neither picks from the whole list, nor makes a class of a typing error.
     this.mark(typed && names.length ? 0 : -1);
   }
