@@ -237,6 +237,30 @@ def test_a_certified_audit_keeps_its_labels_and_its_certificate(kind):
     assert past[0] == past[1] != []
 
 
+@pytest.mark.parametrize("kind", ["folder", "pickle"])
+def test_a_live_review_keeps_its_answers_and_its_cells(kind):
+    """One row was settled, one is disputed, one was undone, and one has a comment."""
+    folder = STORED / "4" / "audit"
+    if kind == "folder":
+        audit = Audit.load(folder / "folder")
+    else:
+        audit = PublicOnly(io.BytesIO((folder / "audit.pickle").read_bytes())).load()
+    table, summary = audit.table, audit.summary
+    assert table.label[table.verified].to_dict() == {0: "c", 3: "new"}
+    assert table.comment[3] == "a remark"
+    assert (summary["n_disputed"], summary["reviewer_agreement"]["n_rows"]) == (1, 2)
+    assert audit._review.analysis.data.cells.of_row(5)[-1] == ("zip", "02134")
+
+
+def test_the_features_that_an_earlier_audit_kept_are_its_cells():
+    folder = STORED / "2" / "audit" / "folder"
+    report = (folder / "report.html").read_text(encoding="utf-8")
+    form = json.loads(report.partition('type="application/json">')[2].partition("</script>")[0])
+    row, shown = int(form["records"][0][0]), form["items"][0]["cells"]
+    cells = Audit.load(folder)._review.analysis.data.cells.of_row(row)
+    assert [[name, f"{float(cell):.5g}"] for name, cell in cells] == shown != []
+
+
 def test_a_pickle_from_a_later_format_is_refused():
     state = {**HOCTransitionEstimator().__getstate__(), "_format_version": 999}
     with pytest.raises(ValueError, match="Upgrade the package"):

@@ -6,6 +6,7 @@ from .._model.sampling import contradicts_chances, review_weights
 from .._utils.typing import BoolArray, FloatArray, IntArray
 from .answers import FINAL, History, describe_overruled, overruled
 from .batches import with_first_batch
+from .categories import label_key
 from .progress import Progress
 from .readers.answers import Answers, FileAnswer
 from .record import RecordedDraw
@@ -46,7 +47,7 @@ def _with_file(
 ) -> Review:
     """Record those answers that are new, and say which earlier ones that changes or leaves."""
     reviewers = {
-        one.reviewer.casefold(): one.reviewer for one in review.record.answers if one.reviewer
+        label_key(one.reviewer): one.reviewer for one in review.record.answers if one.reviewer
     }
     # Whether each answer is what already counts for its row.
     is_current = {
@@ -60,7 +61,7 @@ def _with_file(
     record, n_outdated, replaced = review.record, 0, []
     for row, answer in answers.items():
         answer = answer._replace(
-            reviewer=reviewers.get(answer.reviewer.casefold(), answer.reviewer)
+            reviewer=reviewers.get(label_key(answer.reviewer), answer.reviewer)
         )
         verdict = review.verdicts.get(row)
         is_deliberate = (

@@ -408,8 +408,10 @@ class Audit:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds what a folder does, as plain data."""
-        state = storage.analysis_bytes(self._review.analysis, self._settings, self._origin)
-        return unpickle_estimator, ("Audit",), {"state": state, **self._review.record.to_plain()}
+        state = io.BytesIO()
+        storage.write_analysis(self._review.analysis, self._settings, self._origin, state)
+        plain = {"state": state.getvalue(), **self._review.record.to_plain()}
+        return unpickle_estimator, ("Audit",), plain
 
     def __setstate__(self, plain: dict[str, Any]) -> None:
         stored = storage.unpack_analysis(io.BytesIO(plain["state"]), "This Audit")

@@ -1,11 +1,12 @@
 """An audit's folder: going on from its record, and writing all its files."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from .._stored.audit_folder import read_first_folder
 from . import storage
-from .dataset import ISSUES, LABELS, MATRIX, OUTLIERS, RECORD, REPORT, REVIEW, STATE
+from .dataset import ISSUES, LABELS, MATRIX, OUTLIERS, RECORD, REPORT, REVIEW
 from .findings import Findings
 from .record import Record, add_to_record, read_record
 from .review import Review
@@ -89,7 +90,6 @@ def write_folder(
         names[REVIEW]: review_csv,
         names[OUTLIERS]: spreadsheets.table_csv(spreadsheets.outliers_table(findings)),
         REPORT: render_report(findings, summary, batch, origin),
-        STATE: storage.analysis_bytes(review.analysis, settings, origin),
     }
 
     # The record comes first, so that no file ever shows a draw or an answer that it lacks.
@@ -97,5 +97,6 @@ def write_folder(
     if is_other:
         record.rename(out / aside_name(out))
     add_to_record(record, review.record)
-    write_results(destination, summary, files)
+    write_state = partial(storage.write_analysis, review.analysis, settings, origin)
+    write_results(destination, summary, files, write_state)
     return summary

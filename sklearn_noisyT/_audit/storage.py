@@ -1,5 +1,6 @@
 """An audit's analysis as plain arrays and dicts, and back. Nothing is pickled."""
 
+import io
 import os
 from dataclasses import fields
 from pathlib import Path
@@ -42,25 +43,24 @@ def _fields(instance: Any) -> dict[str, Any]:
     return {field.name: getattr(instance, field.name) for field in fields(instance)}
 
 
-def analysis_bytes(analysis: Analysis, settings: Settings, origin: str) -> bytes:
+def write_analysis(analysis: Analysis, settings: Settings, origin: str, file: BinaryIO) -> None:
     fitted, voting = analysis.fitted, analysis.fitted.voting
-    return pack(
-        {
-            "format_version": FORMAT_VERSIONS["audit state"],
-            "origin": origin,
-            "settings": settings._asdict(),
-            "data": _store_data(analysis.data),
-            "names": analysis.names,
-            "used": analysis.used,
-            "places": analysis.places,
-            "content_keys": analysis.content_keys,
-            "about": analysis.about,
-            "state": _store_state(fitted.state),
-            "voting": voting and _store_voting(voting),
-            "estimator": fitted.estimator and _store_estimator(fitted.estimator),
-            **{name: getattr(fitted, name) for name in _ODD_ROWS},
-        }
-    )
+    stored = {
+        "format_version": FORMAT_VERSIONS["audit state"],
+        "origin": origin,
+        "settings": settings._asdict(),
+        "data": _store_data(analysis.data),
+        "names": analysis.names,
+        "used": analysis.used,
+        "places": analysis.places,
+        "content_keys": analysis.content_keys,
+        "about": analysis.about,
+        "state": _store_state(fitted.state),
+        "voting": voting and _store_voting(voting),
+        "estimator": fitted.estimator and _store_estimator(fitted.estimator),
+        **{name: getattr(fitted, name) for name in _ODD_ROWS},
+    }
+    pack(stored, file)
 
 
 def read_stored(folder: Path) -> dict[str, Any]:
@@ -177,7 +177,7 @@ def _store_estimator(estimator: HOCTransitionEstimator) -> dict[str, Any]:
     }
     stored["device"] = str(stored["device"])
     try:
-        pack(stored)
+        pack(stored, io.BytesIO())
     except TypeError:
         inputs = stored["_input_model"] | {"fold_models": []}
         stored |= {"_scores": None, "class_model": "auto", "_input_model": inputs}

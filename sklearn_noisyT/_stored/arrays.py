@@ -1,6 +1,5 @@
 """Nested dicts and lists of arrays and plain values as one .npz file, which needs no unpickling."""
 
-import io
 import json
 from typing import Any, BinaryIO
 
@@ -9,7 +8,7 @@ import numpy as np
 _OUTLINE = "outline"  # the entry that has all but the arrays, as JSON
 
 
-def pack(stored: dict[str, Any]) -> bytes:
+def pack(stored: dict[str, Any], file: BinaryIO) -> None:
     """Tuples become lists. Any object that is not plain raises a TypeError."""
     arrays: dict[str, np.ndarray] = {}
 
@@ -24,9 +23,7 @@ def pack(stored: dict[str, Any]) -> bytes:
         return {"__array__": name}
 
     arrays[_OUTLINE] = np.frombuffer(json.dumps(stored, default=name_array).encode(), np.uint8)
-    content = io.BytesIO()
-    np.savez(content, **arrays)  # type: ignore[arg-type]
-    return content.getvalue()
+    np.savez(file, **arrays)  # type: ignore[arg-type]
 
 
 def unpack(file: BinaryIO) -> dict[str, Any]:

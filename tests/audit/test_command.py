@@ -244,7 +244,8 @@ def test_results_from_before_the_review_files_are_replaced():
     shutil.rmtree("out")
     os.mkdir("out")
     origin = origin_of_files(Request(Path("t.csv")))
-    write_results(Destination(Path("out"), False, origin), earlier, files)
+    write_results(Destination(Path("out"), False, origin), earlier, files, lambda file: None)
+    os.remove("out/audit_state.npz")
     assert audit("t.csv") == 0
     assert list(contents()) == FILES
 

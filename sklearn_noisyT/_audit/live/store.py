@@ -57,7 +57,7 @@ class AnswerStore:
         names = [*labels, *self.analysis.label_codes[1], *self.analysis.names]
         self._classes = {self._key(name): name for name in dict.fromkeys(names) if name}
         reviewers = (answer.reviewer for answer in self.record.answers)
-        self._reviewers = {name.casefold(): name for name in reviewers if name}
+        self._reviewers = {label_key(name): name for name in reviewers if name}
         self._stamp = stamp
 
     def _judge(self, row: int) -> None:
@@ -88,7 +88,7 @@ class AnswerStore:
 
     def reviewer_named(self, typed: str) -> str:
         """Ann and ann are one person."""
-        return self._reviewers.setdefault(typed.casefold(), typed)
+        return self._reviewers.setdefault(label_key(typed), typed)
 
     def has(self, action: Action) -> bool:
         is_undo = action.kind == UNDO

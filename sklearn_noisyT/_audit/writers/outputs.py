@@ -6,20 +6,39 @@ import io
 import json
 import os
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from functools import lru_cache
 from itertools import chain, count
 from operator import methodcaller
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from ..._stored import check_format_version
 from ..._utils.files import write_atomically
-from ..dataset import FIXED_NAMES, FREE_NAMES, ISSUES, RECORD, REVIEW, SUMMARY, counted
+from ..dataset import FIXED_NAMES, FREE_NAMES, ISSUES, RECORD, REVIEW, STATE, SUMMARY, counted
 
 
 def _checksum(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
+
+
+def _file_checksum(file: Path) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def _result_checksum(file: Path) -> str:
+    """The state holds the data, so it is large, and one save asks for its checksum many times."""
+    if file.name != STATE:
+        return _file_checksum(file)
+    status = file.stat()
+    return _state_checksum(file, status.st_ino, status.st_mtime_ns, status.st_size)
+
+
+@lru_cache(maxsize=1)
+def _state_checksum(file: Path, *_version: int) -> str:
+    return _file_checksum(file)
 
 
 def _as_json(summary: dict[str, Any]) -> bytes:
@@ -54,7 +73,7 @@ def _earlier_results(out: Path) -> _Earlier:
         return _Earlier()
     check_format_version("audit summary", summary.get("format_version"), str(out / SUMMARY))
     files = [out / name for name in {*FIXED_NAMES, *names.values()} if (out / name).is_file()]
-    found = {file.name: _checksum(file.read_bytes()) for file in files}
+    found = {file.name: _result_checksum(file) for file in files}
     found[SUMMARY] = _checksum(_as_json(summary))
     intact = {name for name in found if found[name] == checksums.get(name)}
     return _Earlier(checksums.get("origin"), names, intact, summary.get("max_error"))
@@ -154,16 +173,30 @@ def edited_issues(destination: Destination, notes: list[str]) -> dict[str, bytes
 
 
 def write_results(
-    destination: Destination, summary: dict[str, Any], files: dict[str, bytes]
+    destination: Destination,
+    summary: dict[str, Any],
+    files: dict[str, bytes],
+    write_state: Callable[[BinaryIO], None],
 ) -> None:
     """Write every file aside first, so that a full disk leaves the earlier results whole."""
-    contents = {**files, SUMMARY: _as_json(summary)}
-    checksums = {"origin": destination.origin, **{n: _checksum(c) for n, c in contents.items()}}
-    contents[SUMMARY] = _as_json({**summary, "checksums": checksums})
+    checksums = {"origin": destination.origin, **{n: _checksum(c) for n, c in files.items()}}
+
+    def write_and_hash_state(file: BinaryIO) -> None:
+        write_state(file)  # which may be too large for a second copy in memory
+        file.flush()
+        checksums[STATE] = _file_checksum(Path(file.name))
+
+    def write_summary(file: BinaryIO) -> None:
+        checksums[SUMMARY] = _checksum(_as_json(summary))
+        file.write(_as_json({**summary, "checksums": checksums}))
+
     check_destination(destination)  # again, since an audit can take hours
-    destination.out.mkdir(parents=True, exist_ok=True)
-    writers = {
-        destination.out / name: methodcaller("write", data) for name, data in contents.items()
+    out = destination.out
+    out.mkdir(parents=True, exist_ok=True)
+    writers: dict[Path, Callable[[BinaryIO], object]] = {
+        **{out / name: methodcaller("write", data) for name, data in files.items()},
+        out / STATE: write_and_hash_state,
+        out / SUMMARY: write_summary,
     }
     # In a folder of their own, where no draft can replace a file of the user's.
     with tempfile.TemporaryDirectory(prefix=".noisyt-", dir=destination.out) as drafts:
