@@ -10,6 +10,7 @@ from ._inputs.labels import check_class_count
 from ._inputs.parameters import make_rng
 from ._inputs.votes import add_gold_items, in_item_order, read_votes
 from ._labels import NO_LABEL
+from ._labels.votes import krippendorff_alpha
 from ._model.evidence import Evidence, update
 from ._model.evidence.answers import Answers, corrected_class_proba
 from ._model.evidence.votes.matrices import annotator_matrices
@@ -92,6 +93,9 @@ def transition_from_annotations(
             Each annotator's share of wrong votes, shrunk towards the pooled share.
         relabel_order : ndarray of shape (n_items,)
             Positions in ``item_ids``, first those of the items on which one more vote helps most.
+        agreement : float or None
+            Krippendorff's alpha for nominal labels: 1 if all annotators agree, and 0 if they do no
+            more often than by chance. None if the items with several votes show under two labels.
 
     Examples
     --------
@@ -132,5 +136,6 @@ def transition_from_annotations(
         annotators=table.annotator_ids,
         annotator_transition_matrices=annotator_matrices(annotators, proba),
         annotator_noise_rates=annotators.rates(annotators.count(proba)),
+        agreement=krippendorff_alpha(table.votes),
         relabel_order=relabel_order(proba, annotators.pooled, is_gold),
     )

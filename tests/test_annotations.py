@@ -360,3 +360,28 @@ def test_positive_rules_beside_a_default_are_tested_by_firing_together():
     assert accuracy(consensus(np.where(true[:, None], 0.5, 0.02)), true) > 0.92
     with pytest.warns(UnreliableEstimateWarning, match="by chance"):
         consensus(0.2)
+
+
+# The worked examples of Krippendorff (2011), Computing Krippendorff's alpha-reliability, and that
+# of Wikipedia's article on it. Each text has one annotator's votes.
+@pytest.mark.filterwarnings("ignore:The estimate is unreliable")
+@pytest.mark.parametrize(
+    ("annotators", "alpha"),
+    [
+        (["0100000010", "1110010000"], 0.095),
+        (["aabbdcccedda", "babbbccceddd"], 0.692),
+        (["123321412...", "1233224125.3", ".3332342251.", "12332441251."], 0.743),
+        ([".....34121133.3", "1.213343.......", "..21344.21133.4"], 0.691),
+    ],
+)
+def test_agreement_in_published_examples(annotators, alpha):
+    votes = np.transpose([list(text) for text in annotators])
+    gold = {2: votes[2, 1]}  # as two annotators alone are refused
+    found = transition_from_annotations(votes, unlabeled=["."], verified=gold)
+    assert found.agreement == pytest.approx(alpha, abs=5e-4)
+
+
+@pytest.mark.filterwarnings("ignore:The estimate is unreliable")
+def test_agreement_needs_pairs_of_votes():
+    votes = [["a", None], [None, "b"]] * 20
+    assert transition_from_annotations(votes, verified={0: "a"}).agreement is None

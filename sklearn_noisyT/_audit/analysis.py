@@ -10,12 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from .._estimate.labels_alone import start_from_labels
 from .._estimate.leaks import find_leaks
 from .._estimate.training_set import FitParams
 from .._estimate.votes import start_votes
 from .._features.duplicates import hash_rows
 from .._features.outliers import find_conflicting_duplicates, find_outliers
 from .._features.search import work_device
+from .._inputs.labels import recode
 from .._inputs.tables import describe_columns
 from .._labels import NO_LABEL
 from .._model.cleaning.guesses import proven_labels
@@ -30,7 +32,14 @@ from .._utils.files import naming_the_file
 from .._utils.messages import first_few
 from .._utils.typing import ArrayLike, FloatArray, IntArray
 from ..embedding import ImageEmbedder, TextEmbedder
-from .categories import Categories, class_values, is_plain_integer, merge_spellings, read_classes
+from .categories import (
+    Categories,
+    class_values,
+    is_plain_integer,
+    merge_spellings,
+    read_classes,
+    read_predictions,
+)
 from .dataset import Dataset, Request, counted, shorten
 from .votes import VoteList, describes_items, number_items, to_items
 
@@ -107,6 +116,13 @@ class Analysis:
         """The used rows' labels with the changes that need no answer, in that state's classes."""
         return proven_labels(self.unanswered)
 
+    @property
+    def is_for_measuring(self) -> bool:
+        """Whether there are models to score, or nothing by which a doubtful row could be picked."""
+        state = self.fitted.state
+        is_bare = state.points is None and not state.has_signal and self.fitted.voting is None
+        return is_bare or bool(self.data.predictions)
+
     def values(self, names: list[str]) -> np.ndarray:
         """Return some classes as the caller has them."""
         return class_values(names, self.data.label_values or {})
@@ -140,6 +156,7 @@ def prepare(data: Dataset, request: Request, notes: list[str]) -> Prepared:
         are_numbers = all(map(is_plain_integer, classes.names))
         known = {name: int(name) for name in classes.names} if are_numbers else {}
     data = replace(data, labels=_given_labels(data, rows, classes, request), label_values=known)
+    data = replace(data, predictions=read_predictions(data, classes.names, request, notes))
     return Prepared(data, rows, places, classes, votes)
 
 
@@ -151,10 +168,15 @@ def analyse(
     sources, groups = _read_sources(used, notes), _number_groups(used)
     leaks = [] if votes else _leave_out_leaks(used, classes, request, notes)
     X, model = _features(used, request)
+    is_bare = X is None and class_proba is None and not votes
 
     with warnings.catch_warnings(record=True, action="default") as caught:
         if votes:
             fitted, row_keys = _fit_votes(X, votes, class_proba, groups, request)
+        elif is_bare:
+            if sources is not None:
+                notes.append("The sources were not used, as there are no features.")
+            fitted, row_keys = _fit_labels_alone(classes, data.label_values or {}, request)
         else:
             params = FitParams(
                 sources=sources, groups=groups, class_proba=_select(class_proba, rows, len(data))
@@ -174,7 +196,7 @@ def analyse(
         "notes": notes,
     }
     shown = replace(data, features=None, cells=data.cells and data.cells.without(leaks))
-    content_keys = _content_keys(data, rows, row_keys)
+    content_keys = _content_keys(data, rows, row_keys, is_bare)
     return Analysis(shown, classes.names, rows, places, content_keys, about, fitted)
 
 
@@ -207,6 +229,22 @@ def _fit_labels(
     duplicates = find_conflicting_duplicates(neighborhoods, estimate.order)
     fitted = fitted._replace(outliers=outliers, outlier_distances=distances, duplicates=duplicates)
     return fitted, data.row_keys
+
+
+def _fit_labels_alone(
+    classes: Categories, known: dict[str, Any], request: Request
+) -> tuple[Fitted, IntArray]:
+    """Return too a key for each row, which stands in for the hash of its features.
+
+    It hashes all labels up to the row's own. So rows may be added at the end, but after a sort no
+    answer is taken for that of another row with the same label.
+    """
+    names = np.array(classes.names, dtype=object)
+    ordered = names[np.argsort(class_values(classes.names, known))]
+    labels = recode(classes.codes, names, ordered)
+    state = start_from_labels(ordered, labels, np.random.default_rng(request.seed))
+    label_keys = _hash_texts([*classes.names, ""])[classes.codes]
+    return Fitted(state), np.cumsum(hash_rows(np.arange(len(labels))[:, None]) * label_keys)
 
 
 def _fit_votes(
@@ -264,14 +302,8 @@ def _leave_out_leaks(
     data.doubts += leaks.doubts(table.columns.tolist(), "name them with --ignore-column")
     if not (names := table.columns[list(leaks.certain)].tolist()):
         return []
-    note = f"Not used as features, as they give the label away: {first_few(names, 10)}."
-    if len(names) == table.shape[1]:
-        raise ValueError(
-            f"{request.input} has no features. {note} To audit a column of text or of images, "
-            "name it with --text-column or --image-column."
-        )
-    notes.append(note)
-    data.features = table.drop(columns=names)
+    notes.append(f"Not used as features, as they give the label away: {first_few(names, 10)}.")
+    data.features = table.drop(columns=names) if len(names) < table.shape[1] else None
     data.feature_names = [name for name in data.feature_names if name not in names]
     return names
 
@@ -334,20 +366,21 @@ def _given_labels(
     return labels.tolist()
 
 
-def _content_keys(data: Dataset, rows: IntArray, feature_keys: IntArray) -> IntArray:
+def _content_keys(data: Dataset, rows: IntArray, feature_keys: IntArray, is_bare: bool) -> IntArray:
     """Hash each row by itself, so that no other row changes the result.
 
     A row with an id needs no features to be known again, so those may change. A picture has one.
+    ``is_bare`` means that the rows have only their labels, and keys that stand in for features.
     """
     keys = np.zeros(len(data), dtype=np.int64)
     if data.texts:
         keys += _hash_texts(data.texts)
     elif data.ids:
         return keys
-    elif isinstance(data.features, pd.DataFrame):
+    elif isinstance(data.features, pd.DataFrame) and not is_bare:
         for _, column in data.features.items():
             keys = 31 * keys + _hash_column(column)
-    elif data.features is not None:
+    elif data.features is not None or is_bare:
         keys[rows] = feature_keys
     return keys
 

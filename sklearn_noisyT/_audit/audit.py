@@ -71,7 +71,7 @@ class Audit:
     ----------
     data : array-like, tensor, DataFrame, datasets.Dataset, list of str, or path
         Features, a pandas or polars table, a Hugging Face data set, texts, or any file or folder
-        that the command takes. It may be None if there is a ``class_proba``.
+        that the command takes. It may be None: labels alone are measured by a random sample.
     labels : array-like of shape (n_samples,) or path, default=None
         The labels, with None or NaN for a row without one. None means that ``data`` has them.
     max_error : float, default=None
@@ -81,6 +81,8 @@ class Audit:
         This seeds the fit and the draws, as ``--seed`` does.
     label_column, text_column, image_column, id_column, source_column, group_column : str
         The columns of a table that have these roles.
+    prediction_column : str or list of str, default=()
+        The classes that :doc:`models under test </judges>` predict. They are never features.
     feature_column, ignore_column : str or list of str, default=()
         The only columns to use as features, and those not to use.
     unlabeled : list, default=()
@@ -143,6 +145,7 @@ class Audit:
         id_column: str | None = None,
         source_column: str | None = None,
         group_column: str | None = None,
+        prediction_column: Any = (),
         feature_column: Any = (),
         ignore_column: Any = (),
         unlabeled: Any = (),
@@ -180,6 +183,7 @@ class Audit:
             id_column=as_name(id_column),
             source_column=as_name(source_column),
             group_column=as_name(group_column),
+            prediction_column=list(dict.fromkeys(map(as_text, as_list(prediction_column)))),
             feature_column=list(map(as_text, as_list(feature_column))),
             ignore_column=list(map(as_text, as_list(ignore_column))),
             unlabeled=list(map(as_text, as_list(unlabeled))),
@@ -259,8 +263,9 @@ class Audit:
         """Return the rows that a person should check next.
 
         They are the rows whose answers are expected to remove the most errors, mixed with random
-        ones, and no two are copies. Answer them in order, and show the person no suggestion. Until
-        there is a new answer, the same rows are returned.
+        ones, and no two are copies. Without a ``max_error``, all are random if there is a
+        ``prediction_column``, or no features. Answer them in order, and show the person no
+        suggestion. Until there is a new answer, the same rows are returned.
 
         Parameters
         ----------
@@ -489,7 +494,7 @@ class Audit:
 
     @property
     def estimator(self) -> HOCTransitionEstimator | None:
-        """A fitted estimator with all answers so far. It is None for votes.
+        """A fitted estimator with all answers so far. It is None for votes, and for labels alone.
 
         Its rows are those that were not left out, and its features those that were used.
         """
@@ -536,7 +541,7 @@ class Audit:
         return "\n".join(shorten(line, 600) for line in lines)
 
     def __repr__(self) -> str:
-        summary = self._findings.summary
+        summary = self._findings.overview
         return f"<Audit of {summary['n_rows']:,} rows, {summary['n_verified']:,} of them checked>"
 
     def _repr_html_(self) -> str:

@@ -68,7 +68,8 @@ def _stage(progress: Progress, n_random: int, *, has_suspects: bool) -> _Stage |
     if progress.max_error is None:
         doubts = labelling.open_doubts(labelling.errors_left.estimate)
         if doubts.max(initial=0) >= MIN_DOUBT or has_suspects:
-            return _Stage(n_rows)
+            # Only random rows narrow the intervals of shares and scores.
+            return _Stage(n_rows, 1.0 if progress.review.analysis.is_for_measuring else None)
         is_clean = labelling.is_measured and progress.errors_left[2] <= CLEAN_ENOUGH
         return _Stage(0 if is_clean else n_rows, 1.0)
     if (plan := labelling.plan) is None or labelling.is_certified:

@@ -12,7 +12,7 @@ import numpy as np
 from .._inputs.labels import check_class_count
 from .._labels import NO_LABEL
 from .._utils.messages import first_few
-from .dataset import Request, counted
+from .dataset import Dataset, Request, counted, shorten
 
 _INVISIBLE = dict.fromkeys([0, 0x200B, 0xFEFF])
 _ERROR_VALUE = re.compile(r"#(N/A|NV|N/D|N/B|Н/Д|NAME\?|¿NOMBRE\?|NOM\?|[¡A-Z/0]{3,12}!)")
@@ -112,6 +112,32 @@ def read_classes(typed: Sequence[str], request: Request, notes: list[str]) -> Ca
     if [name for name in classes.names if name.startswith("-")] == ["-1"] and "0" in classes.names:
         notes.append("-1 was taken as a class. If it means 'no label', pass --unlabeled=-1.")
     return classes
+
+
+def read_predictions(
+    data: Dataset, names: list[str], request: Request, notes: list[str]
+) -> dict[str, list[str]]:
+    """Spell each model's predictions as the classes are spelt, in the order of the request."""
+    by_key = {label_key(name, exact=request.exact_labels): name for name in names}
+    predictions = {}
+    for column in request.prediction_column:
+        counts = Counter(data.predictions[column])
+        found = {text: by_key.get(label_key(text, exact=request.exact_labels)) for text in counts}
+        others = [text for text, _ in counts.most_common() if found[text] is None]
+        n_others = sum(counts[text] for text in others)
+        shown = first_few([shorten(text, 40) for text in others])
+        if n_others > len(data) / 2:
+            raise ValueError(
+                f"The column {column!r} must hold predicted classes, such as {first_few(names)}, "
+                f"but most of its rows have other values: {shown}."
+            )
+        if others:
+            notes.append(
+                f"In {counted(n_others, 'row')}, {column!r} predicts none of the labels' classes, "
+                f"which counts as wrong: {shown}."
+            )
+        predictions[column] = [found[text] or _trim(text) for text in data.predictions[column]]
+    return predictions
 
 
 def is_plain_integer(name: str) -> bool:

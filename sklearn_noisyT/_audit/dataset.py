@@ -46,6 +46,7 @@ class Request:
     id_column: str | None = None
     source_column: str | None = None
     group_column: str | None = None
+    prediction_column: Sequence[str] = ()
     feature_column: Sequence[str] = ()
     ignore_column: Sequence[str] = ()
     unlabeled: Sequence[str] = ()
@@ -66,7 +67,7 @@ class Request:
 
     def named_columns(self) -> list[str]:
         names = [self.label_column, self.id_column, self.source_column, self.group_column]
-        names += [self.text_column, self.image_column]
+        names += [self.text_column, self.image_column, *self.prediction_column]
         return [name for name in names if name is not None]
 
 
@@ -81,6 +82,7 @@ class Dataset:
     ids: list[str] | None = None
     sources: list[str] | None = None
     groups: list[str] | None = None
+    predictions: dict[str, list[str]] = field(default_factory=dict)  # of models, by their columns
     spreadsheet_rows: list[int] | None = None
     feature_names: list[str] = field(default_factory=list)
     cells: "Cells | None" = None  # of the columns that a reviewer reads
@@ -106,6 +108,9 @@ class Dataset:
         }
         if self.features is not None:
             taken["features"] = getattr(self.features, "iloc", self.features)[rows]
+        taken["predictions"] = {
+            name: [values[row] for row in rows] for name, values in self.predictions.items()
+        }
         taken["cells"] = self.cells and self.cells.take(rows)
         empty, numbers = set(self.empty_rows), self.numbers()
         taken["empty_rows"] = [index for index, row in enumerate(rows) if row in empty]

@@ -8,6 +8,7 @@ import numpy as np
 
 from .. import __version__
 from .._inputs.labels import positions_in
+from .._labels.votes import krippendorff_alpha
 from .._model.evidence.sources import source_noise
 from .._model.evidence.votes.summary import fitted_annotators
 from .._model.results import (
@@ -22,6 +23,7 @@ from .._utils.execution import execution_context
 from .._utils.typing import FloatArray, IntArray
 from .answers import agreement
 from .dataset import FREE_NAMES, Dataset, counted
+from .measures import measures
 from .outlook import certificate, outlook, rounded
 from .progress import Progress
 from .review import Review
@@ -146,6 +148,11 @@ class Findings:
 
     @cached_property
     def summary(self) -> dict[str, Any]:
+        return self.overview | measures(self.review, self.names, self.transition)
+
+    @cached_property
+    def overview(self) -> dict[str, Any]:
+        """The entries of the summary that are quick enough to follow every answer."""
         about, state, T = self.review.analysis.about, self.review.state, self.transition
         prior, numbers = state.class_prior[self._class_order], self.data.numbers()
         labels = state.labels[state.is_labeled] if state.votes is None else state.votes.labels
@@ -168,6 +175,7 @@ class Findings:
             "noise_rate_range": rounded(rate_range),
             "confused_pairs": pairs if self.has_estimate else [],
             "sources": self._by_source() if self.has_estimate else [],
+            "agreement": state.votes and krippendorff_alpha(state.votes),
             "classes": self.names,
             "class_counts": counts.tolist(),
             "class_prior": rounded(prior),

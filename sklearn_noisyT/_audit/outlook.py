@@ -51,7 +51,9 @@ def outlook(progress: Progress) -> dict[str, Any]:
 def _so_far(progress: Progress) -> list[list[float]]:
     """Return, for each batch and for now: the rows answered, the errors left, and their range."""
     review = progress.review
-    errors = {batch.n_answered: batch.errors_left for batch in review.batches}
+    # A range of 0 to 1 means that nothing could be estimated yet.
+    estimated = [batch for batch in review.batches if tuple(batch.errors_left[1:]) != (0, 1)]
+    errors = {batch.n_answered: batch.errors_left for batch in estimated}
     past = sorted(number for number in errors if number < len(review.answers))
     errors[len(review.answers)] = progress.errors_left
     numbers = [*past[:: len(past) // _N_PAST_POINTS + 1], len(review.answers)]

@@ -8,7 +8,8 @@ import numpy as np
 from .._labels import NO_LABEL
 from .._model.cleaning.certificate import SequentialTest, UniformDraw, risk_of_test
 from .._model.cleaning.guesses import doubts_of, guess_labels
-from .._model.cleaning.labelling import Labelling, sample_of_draws
+from .._model.cleaning.labelling import Labelling
+from .._model.intervals import sample_of_draws
 from .._model.results import noise_rate, noise_rate_range
 from .._utils.execution import execution_context
 from .._utils.typing import BoolArray, FloatArray, IntArray

@@ -219,13 +219,14 @@ class Review:
 
     @cached_property
     def state(self) -> State:
-        fitted, answers = self.analysis.fitted, self._evidence()
+        fitted, answers = self.analysis.fitted, self.evidence()
         if answers is None:
             return self.analysis.unanswered
         with execution_context(None):
             return update(fitted.state, Evidence(votes=fitted.voting, answers=answers))
 
-    def _evidence(self) -> Answers | None:
+    def evidence(self) -> Answers | None:
+        """Return the answers as the state takes them, for the rows that were not left out."""
         analysis, used = self.analysis, self.analysis.used
         rows = np.flatnonzero(self.is_verified[used])
         if not len(rows):

@@ -131,6 +131,7 @@ def _store_data(data: Dataset) -> dict[str, Any]:
         **{name: getattr(data, name) for name in _DATA_LISTS},
         "images": list(map(os.path.abspath, data.images)) if has_paths else None,
         "cells": data.cells and data.cells.to_plain(),
+        "predictions": list(data.predictions.items()),
         "label_values": list((data.label_values or {}).items()),
     }
 
@@ -140,6 +141,7 @@ def _restore_data(stored: dict[str, Any]) -> Dataset:
         **{name: stored[name] for name in _DATA_LISTS},
         images=stored["images"] and list(map(Path, stored["images"])),
         cells=stored["cells"] and Cells.from_plain(stored["cells"]),
+        predictions=dict(stored["predictions"]),
         label_values=dict(stored["label_values"]),
     )
 

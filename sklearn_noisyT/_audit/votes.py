@@ -70,6 +70,9 @@ def to_items(data: Dataset, notes: list[str]) -> Dataset:
     """Keep each item's first row, and the features that belong to the item."""
     items = number_items(data)
     firsts = data.take(np.unique(items, return_index=True)[1].tolist())
+    for name, values in data.predictions.items():
+        if np.array(firsts.predictions[name], dtype=object)[items].tolist() != values:
+            raise ValueError(f"The column {name!r} must have one prediction for each item's votes.")
     notes.append(
         f"Each row was read as a vote, on one of {counted(len(firsts), 'item')}. The results have "
         "a row for each item, whose given_label is its commonest vote."

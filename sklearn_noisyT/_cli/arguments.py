@@ -128,6 +128,12 @@ def _add_audit_arguments(parser: argparse.ArgumentParser, *, needs_out: bool) ->
     add("--id-column", metavar="NAME", help="what identifies a row, and joins LABELS to INPUT")
     add("--source-column", metavar="NAME", help="each row's annotator, vendor or batch")
     add("--group-column", metavar="NAME", help="rows that belong together, as a patient's do")
+    add(
+        "--prediction-column",
+        metavar="NAME",
+        help="a model's predicted classes, to be scored on the true ones; repeatable",
+        **repeatable,
+    )
     add("--feature-column", metavar="NAME", help="use only this; repeatable", **repeatable)
     add("--ignore-column", metavar="NAME", help="don't use this; repeatable", **repeatable)
     add("--unlabeled", metavar="VALUE", help="a label that means 'none'; repeatable", **repeatable)

@@ -85,3 +85,23 @@ class Votes:
         share = SAMPLED_VOTE_CELLS / max(len(self) * self.n_classes, 1)
         # A multiple of an irrational number does not fall in step with a pattern in the items.
         return self.items * np.sqrt(2) % 1 < share
+
+
+def krippendorff_alpha(votes: Votes) -> float | None:
+    """Return Krippendorff's alpha for nominal labels, or None if no two labels could differ.
+
+    Only items with two or more annotators count. Let item u have m[u] of the N votes, and let d[u]
+    ordered pairs of its annotators disagree. With N[c] votes for the label c::
+
+        alpha = 1 - (N - 1) Σ_u (d[u] / (m[u] - 1)) / (N² - Σ_c N[c]²)
+    """
+    votes = votes.select(votes.per_item[votes.items] > 1)
+    totals, sizes = np.bincount(votes.labels, votes.weights), votes.per_item
+    if np.count_nonzero(totals) < 2:
+        return None
+    # An annotator whose one vote is shared between labels does not disagree with themselves.
+    n_own_pairs = np.bincount(votes.items, votes.weights**2, votes.n_items)
+    n_agreeing = votes.tallies().power(2).sum(axis=1) - n_own_pairs
+    observed = (sizes - n_agreeing / np.maximum(sizes - 1, 1)).sum()
+    n_votes = totals.sum()
+    return float(1 - (n_votes - 1) * observed / (n_votes**2 - totals @ totals))

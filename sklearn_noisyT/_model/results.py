@@ -1,6 +1,6 @@
 """What is read from a state: the noise rate and its range, the label issues, and the doubts."""
 
-from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from .._utils.arrays import to_host
 from .._utils.messages import first_few
 from .._utils.typing import FloatArray, IntArray
 from .diagnostics import MIN_CLASS_SIZE, matrix_doubts, row_share_errors, standard_errors
+from .intervals import RowValues
 from .posterior import ClassPosterior
 from .state import State
 
@@ -20,17 +21,14 @@ _ROUNDING = 1e-9
 
 _FALSE_CHANCES = (
     "The verified rows can't have been drawn with the chances in review_proba: they are too many, "
-    "too near the top of the list, or only the corrections. So all were taken as picked by hand, "
-    "and the range has no guarantee. Record the drawn rows whose labels were right too, and give "
-    "each row that was picked by hand the chance 1."
+    "too near the top of the list, too alike, or only the corrections. So all were taken as picked "
+    "by hand, and the range has no guarantee. Record the drawn rows whose labels were right too, "
+    "and give each row that was picked by hand the chance 1."
 )
 _HIDDEN_ERRORS = (
     "The verified rows show errors that the features and labels do not, but rows that were picked "
     "by hand can't tell how many more there are. Check a random sample."
 )
-
-# From the posterior of some rows, and those rows, to the expected value of something in each.
-RowValues = Callable[[ClassPosterior, IntArray | slice], FloatArray]
 
 
 def _n_labels(state: State) -> FloatArray:
@@ -38,14 +36,12 @@ def _n_labels(state: State) -> FloatArray:
     return (state.is_labeled if state.votes is None else state.votes.per_item).astype(float)
 
 
-def _n_wrong(state: State) -> RowValues:
-    def count(posterior: ClassPosterior, rows: IntArray | slice) -> FloatArray:
-        if state.votes is None:
-            return posterior.error_proba(state.labels[rows])
-        n_right = state.votes.tallies()[rows].multiply(posterior.proba).sum(axis=1)
-        return np.maximum(state.votes.per_item[rows] - n_right, 0)
-
-    return count
+def _n_wrong(state: State, posterior: ClassPosterior, rows: IntArray | slice) -> FloatArray:
+    """Return the expected number of wrong labels in each of some rows, given their posterior."""
+    if state.votes is None:
+        return posterior.error_proba(state.labels[rows])
+    n_right = state.votes.tallies()[rows].multiply(posterior.proba).sum(axis=1)
+    return np.maximum(state.votes.per_item[rows] - n_right, 0)
 
 
 def _rate_of_matrix(state: State) -> float:
@@ -54,7 +50,7 @@ def _rate_of_matrix(state: State) -> float:
 
 def noise_rate(state: State) -> float:
     """Return the share of wrong labels. Unlike in T, every row counts, copies too."""
-    n_wrong = _n_wrong(state)(state.posterior, slice(None))
+    n_wrong = _n_wrong(state, state.posterior, slice(None))
     rate = n_wrong.sum() / _n_labels(state).sum()
     if state.solution is not None:
         # The published method has a rate of its own, to which only the copies' part is added.
@@ -73,7 +69,7 @@ def noise_rate_range(state: State) -> tuple[float, float]:
     low = min(before.plausible_range[0], first_rate) + min(rate - first_rate, 0)
     high = max(before.plausible_range[1], first_rate) + max(rate - first_rate, 0)
     if state.review is not None:
-        least, most = share_range(state, _n_wrong(state))
+        least, most = _measured_range(state)
         if state.review.has_guarantee:
             low, high = least, most
         else:
@@ -81,20 +77,16 @@ def noise_rate_range(state: State) -> tuple[float, float]:
     return float(np.clip(low, 0, rate)), float(np.clip(high, rate, 1))
 
 
-def share_range(state: State, values_of: RowValues) -> tuple[float, float]:
-    """Bound the total of some value, of up to 1 a label, as a share of all labels.
-
-    If rows were drawn this is a 95% confidence interval, and otherwise all that is possible.
-    """
+def _measured_range(state: State) -> tuple[float, float]:
+    """If rows were drawn this is a 95% confidence interval, and otherwise all that is possible."""
     review, sizes = state.review, _n_labels(state)
     assert review is not None
-    expected = values_of(state.posterior, slice(None)) * (sizes > 0)
-    least = np.where(review.is_verified, expected, 0)
-    most = np.where(review.is_verified, expected, sizes)
-    low, high = least.sum(), most.sum()
-    if review.sample is not None:
-        expected[review.held_out_rows] = values_of(review.held_out(), review.held_out_rows)
-        low, high = review.sample.total_range(expected, least, most, sizes)
+    known = np.where(review.is_verified, _n_wrong(state, state.posterior, slice(None)), np.nan)
+    if review.sample is None:
+        low, high = np.nansum(known), np.nansum(known) + sizes @ ~review.is_verified
+    else:
+        expected = state.without_own_answers(partial(_n_wrong, state))
+        low, high = review.sample.total_range(RowValues(expected, known, 0 * sizes, sizes))
     return float(low / sizes.sum()), float(high / sizes.sum())
 
 

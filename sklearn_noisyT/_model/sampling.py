@@ -1,12 +1,15 @@
 """Drawing rows for review with known chances, and testing a claim that rows were drawn so."""
 
+from collections.abc import Sequence
+
 import numpy as np
+from scipy.stats import binom
 
 from .._utils.typing import BoolArray, FloatArray, IntArray
 
-# The share of a row's chance of being drawn that follows the model's doubt. Nearby values do as
-# well.
-REVIEW_FOCUS = 0.35
+# The share of a row's chance of being drawn that follows the model's doubt. Set on the sets of
+# doc/benchmarks.rst: more lowers the variance, but widens intervals for errors in the surest rows.
+REVIEW_FOCUS = 0.2
 # Unlabelled rows together get at most this share of the labelled rows' chances. Set by judgement.
 REVIEW_UNLABELED_SHARE = 0.1
 # If a greater share of the other hand-picked rows is wrong, they were picked for that. By
@@ -97,6 +100,25 @@ def contradicts_chances(chances: FloatArray, is_verified: BoolArray, values: Flo
     centered = values - chances @ values / chances.sum()
     answered = chances * is_drawn.sum() / chances.sum()
     return is_too_great(np.ones(len(chances)), chances) or is_too_great(centered, answered)
+
+
+def favours_a_stratum(
+    chances: FloatArray, is_verified: BoolArray, groupings: Sequence[IntArray]
+) -> bool:
+    """Whether far more verified rows have one value of some (n,) codes than their chances allow.
+
+    A true sample fails these binomial tests with a chance below ``FALSE_ALARM_CHANCE`` in all.
+    """
+    is_open = chances < 1
+    is_drawn, chances = is_verified[is_open], chances[is_open]
+    if not is_drawn.any():
+        return False
+    p_values = []
+    for codes in groupings:
+        codes = np.unique(codes[is_open], return_inverse=True)[1]
+        shares = np.minimum(np.bincount(codes, chances) / chances.sum(), 1)
+        p_values.extend(binom.sf(np.bincount(codes, is_drawn) - 1, is_drawn.sum(), shares))
+    return bool(min(p_values) < FALSE_ALARM_CHANCE / len(p_values))
 
 
 def lacks_confirmations(chances: FloatArray, is_verified: BoolArray, is_wrong: BoolArray) -> bool:

@@ -1,6 +1,6 @@
 """The state: all that is known of each row's true class."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -13,7 +13,7 @@ from .._labels.matrices import transition_from_counts, widen_matrices
 from .._labels.votes import Votes
 from .._utils.algebra import normalize_rows
 from .._utils.typing import BoolArray, FloatArray, IntArray
-from .intervals import Sample
+from .intervals import Draw, Sample
 from .posterior import ClassPosterior
 
 
@@ -102,6 +102,15 @@ class State:
             return self.solution[1]
         return normalize_rows(self.counts.sum(axis=1))
 
+    def without_own_answers(
+        self, values_of: Callable[[ClassPosterior, IntArray | slice], np.ndarray]
+    ) -> np.ndarray:
+        """Return ``values_of(posterior of some rows, those rows)``, as if each had no answer."""
+        values = values_of(self.posterior, slice(None))
+        if (review := self.review) is not None:
+            values[review.held_out_rows] = values_of(review.held_out(), review.held_out_rows)
+        return values
+
     def learning(self, name: str, parameters: dict[str, Any], **changes: Any) -> Self:
         """Return a state that has also learnt these parameters, and has these other changes."""
         return replace(self, learnt={**self.learnt, name: parameters}, **changes)
@@ -144,12 +153,13 @@ class Answered:
     true_classes: IntArray  # (n,): NO_LABEL for a row without an answer
     sample: Sample | None  # None unless some labelled rows were drawn at random
     fair_rows: IntArray  # the answered rows that were not picked for their answers
-    # The answered rows, and their posterior without their answers. That takes five more fits of the
-    # correction, and so waits until it is asked for.
+    # The answered rows, and their posterior without their answers. That takes a fit of the
+    # correction for each fold, and so waits until it is asked for.
     held_out_rows: IntArray
     held_out: Callable[[], ClassPosterior]
     has_false_chances: bool  # whether all rows were taken as hand-picked, against review_proba
     has_hidden_errors: bool  # whether they show errors that even the corrected posterior misses
+    draws: Sequence[Draw] = ()  # from which the sample was made
 
     @property
     def is_verified(self) -> BoolArray:

@@ -119,6 +119,7 @@ def _stored_state(
             "label_values": [[name, int(name)] for name in names if are_numbers],
             "images": None,
             "cells": None,
+            "predictions": [],
         },
         "names": names,
         "used": used,

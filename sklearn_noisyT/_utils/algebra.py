@@ -1,10 +1,11 @@
 """Small pieces of algebra on rows and probabilities."""
 
+import numpy as np
 import scipy.sparse as sp
 from array_api_compat import array_namespace
 
 from .arrays import is_sparse
-from .typing import ArrayT, FloatArray
+from .typing import ArrayT, FloatArray, IntArray
 
 _MIN_LOGIT = -40
 
@@ -46,3 +47,8 @@ def unit_rows(points: "ArrayT | sp.csr_array") -> ArrayT:
     if is_sparse(points):
         return sp.csr_array(points.multiply(1 / norms[:, None]))
     return points / norms[:, None]
+
+
+def sum_by(codes: IntArray, values: FloatArray, n_codes: int) -> FloatArray:
+    """Return the (n_codes,) sums of the values that have each code."""
+    return np.bincount(codes, values, n_codes).astype(float, copy=False)

@@ -73,7 +73,9 @@ def test_a_leak_that_was_asked_for_stays_with_a_warning(run):
     found = run(TABLE.assign(a=LABEL), "--feature-column", "a", "--feature-column", "f0")
     assert found.feature_columns == ["f0", "a"]
     assert "'a' agree with nearly every label" in found.warnings[0]
-    assert "has no features" in run(TABLE[["label"]].assign(a=LABEL)).said
+    found = run(TABLE[["label"]].assign(a=LABEL))
+    assert (found.feature_columns, found.has_estimate) == ([], False)
+    assert "give the label away: 'a'" in found.said
 
 
 def test_what_a_category_explains_is_no_noise(run):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy.stats import binom
+from scipy.stats import binom, poisson
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
@@ -19,9 +19,9 @@ from sklearn_noisyT._model.evidence.answers import training
 from sklearn_noisyT._model.evidence.answers.correction import CorrectionInput
 from sklearn_noisyT._model.evidence.answers.refit import REFIT_PENALTY, refit_scores
 from sklearn_noisyT._model.evidence.answers.training import Regression
-from sklearn_noisyT._model.intervals import Draw, Sample
+from sklearn_noisyT._model.intervals import Draw, RowValues, Sample, UpperEnd
 from sklearn_noisyT._model.posterior import ClassPosterior
-from sklearn_noisyT._model.results import matrix_errors, share_range
+from sklearn_noisyT._model.results import _measured_range, matrix_errors
 from sklearn_noisyT._model.state import Answered, State
 from sklearn_noisyT._utils.algebra import softmax
 
@@ -64,7 +64,7 @@ def test_the_interval_and_the_standard_errors_hold(name):
         held_out = partial(model.__getitem__, drawn)
         review = Answered(before, answers, sample, drawn, drawn, held_out, False, False)
         state = replace(before, posterior=model.with_facts(answers), review=review)
-        low, high = share_range(state, lambda posterior, rows: posterior.error_proba(LABELS[rows]))
+        low, high = _measured_range(state)
         is_near = abs(state.transition - realised) <= 1.96 * matrix_errors(state)
         draws.append([low <= is_wrong.mean() <= high, is_near.mean(), high - low])
     covered, entries_covered, width = np.mean(draws, axis=0)
@@ -74,15 +74,16 @@ def test_the_interval_and_the_standard_errors_hold(name):
         assert width < 0.8 * 3.92 * np.sqrt(is_wrong.var() * (1 / N_CHECKED - 1 / N_ROWS))
 
 
-def test_with_no_model_the_exact_coverage_is_that_of_the_manual():
+@pytest.mark.parametrize("guess", [None, 0.1])
+def test_with_no_model_the_exact_coverage_is_that_of_the_manual(guess):
     n_rows, n_checked = 20_000, 200
     rows, sizes = np.arange(n_rows), np.ones(n_rows)
     sample = Sample.of([Draw(rows[:n_checked], sizes)], sizes > 0)
     counts, ends = np.arange(n_checked + 1), []
     for count in counts:
-        least = 1.0 * (rows < count)
-        expected, most = np.full(n_rows, count / n_checked), least + (rows >= n_checked)
-        ends.append(np.subtract(sample.total_range(expected, least, most, sizes), count))
+        expected = np.full(n_rows, guess or count / n_checked)
+        values = RowValues.of_events(expected, rows < count, rows < n_checked)
+        ends.append(np.subtract(sample.total_range(values), count))
     low, high = np.transpose(ends) / (n_rows - n_checked)
     assert high[0] == pytest.approx(-np.log(0.025) / n_checked, rel=0.01)
 
@@ -94,21 +95,43 @@ def test_with_no_model_the_exact_coverage_is_that_of_the_manual():
     assert 0.95 < coverage.mean() < 0.965
 
 
+def test_the_exact_coverage_of_rare_errors_of_either_sign():
+    """A judge passes some rows wrongly and fails others, and the sample sees few of each."""
+    too_many, too_few = np.meshgrid(np.arange(40.0), np.arange(40.0), indexing="ij")
+    net, seen = too_many - too_few, too_many + too_few
+    low, high = (
+        sign * UpperEnd(sign * net, seen, sign * net, 1, -np.inf, np.inf).value()
+        for sign in (-1, 1)
+    )
+    expected = np.arange(0, 15, 0.25)
+    truth, chances = expected[:, None] - expected, poisson.pmf(np.arange(40), expected[:, None])
+    is_covered = (low <= truth[..., None, None]) & (truth[..., None, None] <= high)
+    coverage = np.einsum("ijab,ia,jb->ij", is_covered, chances, chances)
+    assert coverage.min() > 0.93
+    assert 0.945 < coverage.mean() < 0.96
+
+
+def test_a_few_rows_that_could_be_large_are_not_taken_for_many():
+    rows = np.arange(N_ROWS)
+    sample = Sample.of([Draw(rows[:100], np.ones(N_ROWS))], ALL)
+    nothing, most = np.zeros(N_ROWS), np.where(rows >= N_ROWS - 5, 20.0, 1.0)
+    _, high = sample.total_range(RowValues(nothing, np.where(rows < 100, 0, np.nan), nothing, most))
+    # 100 rows of 2,000 miss all of 72 rows once in 40 times.
+    assert high == pytest.approx(5 * 20 + 67, rel=0.05)
+
+
 def test_rows_that_had_no_chance_may_be_anything():
     sample = Sample.of([Draw(np.arange(500), np.repeat([0.5, 0], 1000))], ALL)
-    nothing, most = np.zeros(N_ROWS), 1.0 * (np.arange(N_ROWS) >= 500)
-    low, high = sample.total_range(nothing, nothing, most, np.ones(N_ROWS))
+    values = RowValues.of_events(np.zeros(N_ROWS), ~ALL, np.arange(N_ROWS) < 500)
+    low, high = sample.total_range(values)
     assert low == 0
     assert 1000 < high < 1010
 
 
 def test_a_draw_that_is_counted_twice_proves_no_more():
     draw, is_open = Draw(np.arange(200), np.ones(N_ROWS)), np.arange(N_ROWS) >= 200
-    least = 1.0 * (CHANCE < 0.2) * ~is_open
-    once, twice = (
-        Sample.of(draws, ALL).total_range(DOUBT, least, least + is_open, np.ones(N_ROWS))
-        for draws in ([draw], [draw, draw])
-    )
+    values = RowValues.of_events(DOUBT, CHANCE < 0.2, ~is_open)
+    once, twice = (Sample.of(draws, ALL).total_range(values) for draws in ([draw], [draw, draw]))
     assert twice == pytest.approx(once, rel=0.02)
 
 

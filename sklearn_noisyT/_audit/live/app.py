@@ -94,10 +94,10 @@ def _page() -> bytes:
         "audit": session.identity,
         "hasPictures": bool(data.images),
         "buttons": button_classes(session.store.analysis),
-        "classes": findings.summary["classes"],
+        "classes": findings.names,
     }
     page = TEMPLATES.get_template("live.html").render(
-        findings.summary, folder=str(session.folder), start=start, script=_SCRIPT, style=_STYLE
+        findings.overview, folder=str(session.folder), start=start, script=_SCRIPT, style=_STYLE
     )
     return page.encode(errors="backslashreplace")
 

@@ -11,7 +11,7 @@ from ..writers.wording import errors_left, headline, percent, target
 
 def render_panel(findings: Findings) -> dict[str, Any]:
     """Only ``curve`` is markup, and it has no text of users."""
-    summary = findings.summary
+    summary = findings.overview
     has_figure, agreement = bool(errors_left(summary)), summary["reviewer_agreement"]
     needed, certificate = summary["reviews_needed"], summary["certificate"]
     low, high = map(percent, summary["errors_left_range"])

@@ -92,6 +92,8 @@ def _kind_of_text(texts: pd.Series) -> Unusable:
     sample = texts[texts != ""][:SAMPLE_ROWS]
     if sample.str.contains(_IMAGE_PATH).mean() > 0.5:
         return Unusable.PATHS
+    if sample.is_unique and sample.str.fullmatch(r"\S*\d\S*").all():
+        return Unusable.INDEX
     # Chinese, Japanese and Thai have no spaces, and about two letters a word.
     n_words = sample.str.count(r"[^\W\d]+(?:\W*\s|\W*$)") + sample.str.count("[ก-๛ぁ-鿿]") / 2
     return Unusable.PROSE if n_words.median() >= 4 else Unusable.NAMES
@@ -196,7 +198,7 @@ def shown_cells(table: Table, request: Request) -> Cells | None:
 
 
 def add_features(data: Dataset, table: Table, request: Request, notes: list[str]) -> None:
-    """Set the features to a DataFrame. Only votes may do without."""
+    """Set the features to a DataFrame. Only votes may leave all their text unused."""
     candidates = _candidates(table, request)
     typed = {index: (table.sample or table.columns)[index] for index in candidates}
     usual_mark = decimal_mark(typed.values()) or _unproven_mark(table, [*typed.values()], notes)
@@ -230,9 +232,10 @@ def add_features(data: Dataset, table: Table, request: Request, notes: list[str]
         for reason, names in left_out.items()
     ]
     advice = _advice(left_out)
-    if not columns and not data.are_votes:
+    if not columns and not data.are_votes and (advice or Unusable.NAMES in left_out):
+        alone = "To measure the labels alone, name such columns with --ignore-column."
         advice = advice or ["To audit a column of text, name it with --text-column."]
-        raise ValueError(" ".join([f"{table.path} has no features.", *remarks, *advice]))
+        raise ValueError(" ".join([f"{table.path} has no features.", *remarks, alone, *advice]))
     notes.extend(remarks)
     if advice and 0 < len(columns) < _MIN_EMBEDDING_WIDTH:
         data.doubts.append(

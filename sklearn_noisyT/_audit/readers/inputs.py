@@ -1,5 +1,6 @@
 """From an audit's data and labels to a dataset."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -65,8 +66,9 @@ def _is_image_folder(request: Request) -> bool:
 
 
 def _check_lengths(data: Dataset, n_rows: int, request: Request) -> None:
-    for noun in ("labels", *OPTIONAL_LISTS):
-        if (values := getattr(data, noun)) is not None and len(values) != n_rows:
+    columns = [(noun, getattr(data, noun)) for noun in ("labels", *OPTIONAL_LISTS)]
+    for noun, values in [*columns, *(("predictions", one) for one in data.predictions.values())]:
+        if values is not None and len(values) != n_rows:
             raise ValueError(
                 f"{request.input} has {n_rows:,} rows, but {request.labels or 'it'} has "
                 f"{len(values):,} {noun}."
@@ -125,9 +127,9 @@ def _open_labels(request: Request, notes: list[str]) -> File | list[str]:
     return read_table(path, own, notes) if lines is None else lines
 
 
-def _only(request: Request, roles: list[str]) -> Request:
+def _only(request: Request, roles: list[str], predictions: Sequence[str] = ()) -> Request:
     others: dict[str, Any] = {role: None for role in _ROLES if role not in roles}
-    return replace(request, **others)
+    return replace(request, **others, prediction_column=predictions)
 
 
 def _read_two_files(first: File, request: Request, notes: list[str]) -> Dataset:
@@ -145,8 +147,10 @@ def _read_two_files(first: File, request: Request, notes: list[str]) -> Dataset:
 
     request = with_vote_columns(second, request)
     own = [role for role in _ROLES if has_name(first.names, getattr(request, role))]
-    in_input = replace(_only(request, own), label_column=None)
-    in_labels = _only(request, [role for role in _ROLES if role not in own])
+    own_models = [name for name in request.prediction_column if has_name(first.names, name)]
+    other_models = [name for name in request.prediction_column if name not in own_models]
+    in_input = replace(_only(request, own, own_models), label_column=None)
+    in_labels = _only(request, [role for role in _ROLES if role not in own], other_models)
     if columns := find_id_columns(first, second, request):
         in_input = replace(in_input, id_column=columns.in_input)
         in_labels = replace(in_labels, id_column=columns.in_labels)
@@ -167,6 +171,8 @@ def _read_two_files(first: File, request: Request, notes: list[str]) -> Dataset:
         if values := getattr(labels, name):
             blank = request.input if name == "images" else ""
             setattr(data, name, [blank if row is None else values[row] for row in label_rows])
+    for name, values in labels.predictions.items():
+        data.predictions[name] = ["" if row is None else values[row] for row in label_rows]
     data.are_votes = has_votes
     return data
 
@@ -178,6 +184,7 @@ def _by_position(data: Dataset, labels: Dataset, request: Request, notes: list[s
         setattr(data, name, getattr(data, name) or getattr(labels, name))
     data.labels, data.id_name = labels.labels, data.id_name or labels.id_name
     data.are_votes |= labels.are_votes
+    data.predictions |= labels.predictions
     return data
 
 
@@ -206,7 +213,7 @@ def _check_roles(request: Request) -> None:
     names = request.named_columns()
     # An image's path may well be its id.
     if len(set(names)) + (request.id_column == request.image_column is not None) < len(names):
-        raise ValueError("The label, text, id and source columns must all differ.")
+        raise ValueError("The label, text, id, source and prediction columns must all differ.")
 
 
 def read_dataset(request: Request, notes: list[str]) -> Dataset:

@@ -86,6 +86,7 @@ def read_roles(file: File, request: Request, notes: list[str]) -> Dataset:
         ids=file.texts(id_name),
         sources=file.texts(request.source_column),
         groups=file.texts(request.group_column),
+        predictions={name: file.texts(name) or [] for name in request.prediction_column},
         spreadsheet_rows=file.spreadsheet_rows if isinstance(file, Table) else None,
         id_name=id_name,
         label_name=request.label_column,

@@ -7,7 +7,7 @@ import re
 import jinja2
 
 from ..dataset import counted, shorten
-from .wording import percent
+from .wording import fine_percent, percent, points, verdict
 
 _WORD_END = re.compile(r"(?<=[ _/.:,;|>])(?=.)|(?<=[a-z])(?=[A-Z][a-z])")
 _LOADER = jinja2.PackageLoader(__package__, "page")
@@ -20,6 +20,7 @@ TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
 )
 TEMPLATES.filters.update(percent=percent, counted=counted, shorten=shorten, words=_WORD_END.split)
+TEMPLATES.filters.update(fine_percent=fine_percent, points=points, verdict=verdict)
 # Both pages begin with these.
 SHARED_SCRIPTS = ("elements.js", "search.js", "form.js")
 SHARED_STYLES = ("base.css", "form.css")

@@ -14,7 +14,7 @@ from .cards import button_classes, card, encode_picture
 from .chart import chart
 from .pages import SHARED_SCRIPTS, SHARED_STYLES, TEMPLATES, joined, policy_source
 from .spreadsheets import as_cells, review_table
-from .wording import basis, changes, errors_left, given_noise, headline, target
+from .wording import basis, changes, errors_left, given_noise, headline, target, votes_agreement
 
 _REVIEW_PICTURE = 320
 _N_EARLIER = 200  # the latest answered rows that the form can show again
@@ -139,5 +139,6 @@ def render_report(
         given_noise=given_noise(summary),
         basis=basis(summary),
         changes=changes(summary),
+        votes_agreement=votes_agreement(summary),
     )
     return page.encode(errors="backslashreplace")

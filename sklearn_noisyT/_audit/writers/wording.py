@@ -1,11 +1,13 @@
 """The findings in sentences, which the screen and the report share."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from ..dataset import ISSUES, LABELS, OUTLIERS, RANGE_CAVEAT, REPORT, REVIEW, counted
 from ..outlook import describe_agreement, describe_unknown
+
+_N_SHOWN_SHARES = 5  # with more classes, only the report has their shares
 
 
 def percent(share: float) -> str:
@@ -136,6 +138,56 @@ def changes(summary: dict[str, Any]) -> str:
     )
 
 
+def votes_agreement(summary: dict[str, Any]) -> str:
+    if (alpha := summary["agreement"]) is None:
+        return ""
+    return f"The annotators' agreement (Krippendorff's alpha, 0 by chance) is {alpha:.2f}."
+
+
+def fine_percent(share: float) -> str:
+    return f"{share:.1%}"
+
+
+def points(difference: float) -> str:
+    return f"{100 * difference:+.1f}"
+
+
+def verdict(compared: dict[str, Any], *, is_measured: bool) -> str:
+    """Say whether a difference between two models is real."""
+    if not compared["is_real"]:
+        return "not shown to be real" if is_measured else "needs a random sample"
+    return f"real: {compared['model' if compared['difference'] > 0 else 'baseline']} is better"
+
+
+def _measures(summary: dict[str, Any]) -> Iterator[str]:
+    """Yield the true shares of a few classes, and the models' accuracy."""
+    is_measured, ranges = summary["measures_have_guarantee"], summary["class_shares_range"]
+
+    def interval(value: float, ends: list[float], spell: Callable[[float], str]) -> str:
+        return f"{spell(value)} (95% confidence interval {spell(ends[0])} to {spell(ends[1])})"
+
+    if is_measured and ranges and len(ranges) <= _N_SHOWN_SHARES:
+        shares = summary["classes"], summary["given_class_shares"], summary["class_shares"], ranges
+        for name, given, true, ends in zip(*shares, strict=True):
+            truly = interval(true, ends, fine_percent)
+            yield f"The share of {name!r} is {given:.1%} as given, and truly {truly}."
+    for found in summary["model_scores"]:
+        if found["metric"] == "accuracy":
+            start = f"The accuracy of {found['model']!r} is {found['apparent']:.1%} on the labels"
+            if is_measured:
+                true = interval(found["score"], found["score_range"], fine_percent)
+                yield f"{start}, and truly {true}."
+            else:
+                yield f"{start}. Its true accuracy needs a random sample."
+    for found in summary["model_differences"]:
+        if found["metric"] == "accuracy" and is_measured:
+            yield (
+                f"{found['model']!r} against {found['baseline']!r}, in points: "
+                f"{interval(found['difference'], found['difference_range'], points)}. "
+                f"That is {verdict(found, is_measured=True)}."
+            )
+
+
 def describe(
     summary: dict[str, Any], n_open_issues: int, folder: Path | None, n_next: int
 ) -> Iterator[str]:
@@ -157,6 +209,7 @@ def describe(
     if summary["has_estimate"]:
         yield given_noise(summary)
     yield from basis(summary, has_files=folder is not None)
+    yield from filter(None, [votes_agreement(summary), *_measures(summary)])
     yield from (f"Warning: {warning}" for warning in summary["warnings"])
     yield from (f"Note: {note}" for note in summary["notes"])
     if summary["has_estimate"]:

@@ -1,12 +1,9 @@
 """Which labels are changed without a person, and how doubtful the resulting labels are."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from ..._labels import NO_LABEL
 from ..._utils.typing import BoolArray, FloatArray, IntArray
-from ..posterior import ClassPosterior
 from ..results import find_issues, proven_errors
 from ..state import State
 
@@ -38,7 +35,7 @@ def guess_labels(state: State, proven: IntArray) -> IntArray:
     For votes, the consensus before any answer takes the place of the label.
     """
     labels = state.labels if state.votes is None else proven
-    likeliest = _without_own_answer(state, lambda posterior, _: posterior.likeliest_classes())
+    likeliest = state.without_own_answers(lambda posterior, _: posterior.likeliest_classes())
     is_changed = likeliest == proven
     if state.has_estimate:
         is_changed |= labels == NO_LABEL
@@ -57,9 +54,7 @@ def guess_labels(state: State, proven: IntArray) -> IntArray:
 
 def doubts_of(state: State, guesses: IntArray) -> FloatArray:
     """Return the chance that each of the (n,) guesses is wrong, without the row's own answer."""
-    return 1 - _without_own_answer(
-        state, lambda posterior, rows: posterior.chance_of(guesses[rows])
-    )
+    return 1 - state.without_own_answers(lambda posterior, rows: posterior.chance_of(guesses[rows]))
 
 
 def least_helpful_gain(gains: FloatArray, outcomes: IntArray) -> float:
@@ -75,15 +70,6 @@ def least_helpful_gain(gains: FloatArray, outcomes: IntArray) -> float:
     n_decided = np.cumsum(np.bincount(positions, outcomes**2, len(levels)))
     evidence = np.where(n_net > 0, n_net - RELABEL_EVIDENCE * np.sqrt(n_decided), -1)
     return float(-levels[evidence.argmax()]) if (evidence >= 0).any() else np.inf
-
-
-def _without_own_answer(
-    state: State, values_of: Callable[[ClassPosterior, IntArray | slice], np.ndarray]
-) -> np.ndarray:
-    values = values_of(state.posterior, slice(None))
-    if (review := state.review) is not None:
-        values[review.held_out_rows] = values_of(review.held_out(), review.held_out_rows)
-    return values
 
 
 def _has_answered_copy(copies: IntArray, is_verified: BoolArray) -> BoolArray:

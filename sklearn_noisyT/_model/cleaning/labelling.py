@@ -1,6 +1,5 @@
 """One set of labels: the errors left in it, the most that it can have, and the work to prove it."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -11,7 +10,7 @@ from scipy.stats import binom
 
 from ..._labels import NO_LABEL
 from ..._utils.typing import BoolArray, FloatArray, IntArray
-from ..intervals import Draw, Sample
+from ..intervals import RowValues, Sample
 from ..sampling import FALSE_ALARM_CHANCE
 from .certificate import SequentialTest
 from .planning import Plan, cheapest_plan
@@ -29,14 +28,6 @@ class ErrorsLeft(NamedTuple):
     estimate: float
     low: float
     high: float
-
-
-def sample_of_draws(draws: Sequence[Draw], doubts: FloatArray) -> Sample | None:
-    """Weigh the draws by their precision. Later ones have more, as their pools are cleaner."""
-    variances = doubts * (1 - doubts)
-    pools = [draw.chances > 0 for draw in draws]
-    precisions = [1 / (np.count_nonzero(pool) * float(variances @ pool + 1)) for pool in pools]
-    return Sample.of(draws, np.ones(len(doubts), dtype=bool), precisions)
 
 
 @dataclass(frozen=True)
@@ -91,11 +82,9 @@ class Labelling:
         if self.sample is None:
             estimate, low, high = expected, expected - self.margins[0], expected + self.margins[1]
         else:
-            least, most = is_corrected.astype(float), (is_corrected | ~is_verified).astype(float)
-            total_range = self.sample.total_range(self.doubts, least, most, np.ones(len(least)))
-            low, high = np.array(total_range) - least.sum()
-            residuals = (least - self.doubts) * is_verified
-            shift = max((self.sample.direct + self.sample.weights - 1) @ residuals, -expected)
+            errors = RowValues.of_events(self.doubts, is_corrected, is_verified)
+            low, high = np.array(self.sample.total_range(errors)) - is_corrected.sum()
+            shift = max(self.sample.shifts(errors).sum(), -expected)
             model_variance = (MODEL_ERROR * (expected + max(shift, 0))) ** 2
             sample_variance = ((high - low) / 4) ** 2
             estimate = expected + shift * model_variance / (model_variance + sample_variance + 1e-9)

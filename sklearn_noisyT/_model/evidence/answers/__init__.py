@@ -13,7 +13,7 @@ from ...._utils.blocks import map_blocks
 from ...._utils.typing import BoolArray, FloatArray, HostMatrix, IntArray
 from ...intervals import Draw, Sample
 from ...posterior import ClassPosterior
-from ...sampling import contradicts_chances, lacks_confirmations
+from ...sampling import contradicts_chances, favours_a_stratum, lacks_confirmations
 from ...state import Answered, State
 from .correction import CorrectionInput, correct
 from .training import CorrectionTrainer
@@ -32,6 +32,9 @@ class Answers(NamedTuple):
     draws: Sequence[Draw] = ()
     claimed_chances: FloatArray | None = None
     is_asked: BoolArray | None = None  # (n,): the rows that an audit chose, besides the drawn ones
+    # (n,) codes besides the labels by which a person may have picked rows, against such a claim.
+    strata: Sequence[IntArray] = ()
+    n_folds: int = N_FOLDS
 
     @classmethod
     def of(cls, classes: np.ndarray, review: VerifiedRows) -> "Answers":
@@ -72,9 +75,10 @@ def with_answers(state: State, answers: Answers) -> State:
         sample=sample,
         fair_rows=_fair_rows(trainer.used, is_asked, true_classes == state.labels),
         held_out_rows=held_out_rows,
-        held_out=cache(partial(_cross_fit, state, trainer, held_out_rows)),
+        held_out=cache(partial(_cross_fit, state, trainer, held_out_rows, answers.n_folds)),
         has_false_chances=draws is None,
         has_hidden_errors=_shows_hidden_errors(corrected, state.labels, true_classes),
+        draws=draws or (),
     )
     return state.learning(
         "answers",
@@ -111,7 +115,9 @@ def _fair_rows(learnt_rows: IntArray, is_asked: BoolArray, is_confirmed: BoolArr
     return learnt_rows if is_confirmed[learnt_rows[is_picked]].any() else learnt_rows[~is_picked]
 
 
-def _cross_fit(state: State, trainer: CorrectionTrainer, rows: IntArray) -> ClassPosterior:
+def _cross_fit(
+    state: State, trainer: CorrectionTrainer, rows: IntArray, n_folds: int
+) -> ClassPosterior:
     """Return the posterior that answered rows would have without the answers of their own fold."""
 
     def predict(fold: IntArray) -> ClassPosterior:
@@ -120,7 +126,7 @@ def _cross_fit(state: State, trainer: CorrectionTrainer, rows: IntArray) -> Clas
         posterior = correct(trainer.fit(without=fold), trainer.rows.select(fold))
         return posterior.with_facts(with_copies(other_answers, state.copies)[fold])
 
-    folds = np.array_split(rows, min(N_FOLDS, len(rows)))
+    folds = np.array_split(rows, min(n_folds, len(rows)))
     return ClassPosterior.concatenate(map_blocks(predict, folds))
 
 
@@ -131,6 +137,8 @@ def _claimed_draws(state: State, answers: Answers) -> list[Draw] | None:
     is_wrong = (answers.true_classes != state.labels) & state.is_labeled
     error_proba = state.posterior.error_proba(state.labels)
     if contradicts_chances(chances, is_verified, error_proba):
+        return None
+    if favours_a_stratum(chances, is_verified, [state.labels, *answers.strata]):
         return None
     if lacks_confirmations(chances, is_verified, is_wrong):
         return None

@@ -1,35 +1,31 @@
-"""Measuring transition matrices, and scoring classifiers when the labels are noisy."""
+"""Measuring transition matrices, class shares and classifiers when the labels are noisy."""
 
 from typing import Any
 
 import numpy as np
 from sklearn.pipeline import Pipeline
-from sklearn.utils import Bunch
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from ._classifier.labels import unlabeled_markers
-from ._estimate.training_set import FitParams
-from ._inputs.labels import (
-    as_column,
-    check_sample_weight,
-    encode_labels,
-    positions_in,
-    recode_known,
+from .._classifier.labels import unlabeled_markers
+from .._inputs.labels import as_column, check_sample_weight, encode_labels, positions_in
+from .._inputs.matrices import check_transition_matrix, matrix_labels, matrix_positions
+from .._labels import NO_LABEL
+from .._labels.matrices import invert_transition, transition_from_counts
+from .._stored import FORMAT_VERSIONS, check_format_version
+from ._estimates import (
+    estimate_accuracy,
+    estimate_class_shares,
+    estimate_score,
+    estimate_transition_matrix,
 )
-from ._inputs.matrices import check_transition_matrix, matrix_labels, matrix_positions
-from ._labels import NO_LABEL
-from ._labels.matrices import invert_transition, transition_from_counts
-from ._model.results import share_range, unreliability_warning
-from ._stored import FORMAT_VERSIONS, check_format_version
-from ._transition.hoc import HOCTransitionEstimator
-from ._utils.messages import warn_caller
-from ._utils.typing import ArrayLike, RandomState
-from .exceptions import UnreliableEstimateWarning
 
 __all__ = [
     "corrected_accuracy",
     "corrected_log_loss",
     "estimate_accuracy",
+    "estimate_class_shares",
+    "estimate_score",
+    "estimate_transition_matrix",
     "realised_transition_matrix",
     "transition_matrix_error",
 ]
@@ -90,85 +86,6 @@ def transition_matrix_error(T_true: Any, T_estimated: Any) -> float:
     if true.shape != estimated.shape:
         raise ValueError(f"The matrices differ in shape: {true.shape} and {estimated.shape}.")
     return float(np.abs(true - estimated).sum(axis=1).mean())
-
-
-def estimate_accuracy(
-    y_pred: ArrayLike,
-    X: ArrayLike,
-    y: ArrayLike,
-    *,
-    verified: ArrayLike = None,
-    review_proba: ArrayLike = None,
-    random_state: RandomState = None,
-) -> Bunch:
-    """Estimate a model's accuracy on the true classes of a test set whose labels are noisy.
-
-    It fits a :class:`~sklearn_noisyT.HOCTransitionEstimator` to the test set, and averages the
-    chance that each prediction is the row's true class. If there are no verified rows and the test
-    set :ref:`proves no noise <proof>`, the estimate is the plain accuracy on its labels.
-
-    Parameters
-    ----------
-    y_pred : array-like of shape (n_samples,)
-        The classes that the model predicts. It must not have been trained on these rows.
-    X : array-like of shape (n_samples, n_features)
-        The test set's features.
-    y : array-like of shape (n_samples,)
-        The test set's noisy labels.
-    verified : array-like of shape (n_samples,) or Audit, default=None
-        The true class of each row that a person has :doc:`checked </verified>`, and None, NaN or
-        pd.NA for the others, or an :class:`~sklearn_noisyT.Audit` of y.
-    review_proba : array-like of shape (n_samples,) or "uniform", default=None
-        How those rows were chosen, as in :meth:`sklearn_noisyT.HOCTransitionEstimator.fit`.
-    random_state : int, Generator or RandomState, default=None
-        This seeds the fit.
-
-    Returns
-    -------
-    Bunch
-        ``accuracy`` is the estimated share of these rows that the model gets right. With
-        ``review_proba`` or an audit's random rows, ``accuracy_range`` is a 95% confidence interval
-        for it. Otherwise that is a plausible range, which misses the errors that the model and the
-        labels share.
-
-    Examples
-    --------
-    >>> from sklearn.datasets import load_digits
-    >>> from sklearn_noisyT import noise
-    >>> X, y = load_digits(return_X_y=True)
-    >>> noisy = noise.flip_pairs(y, 0.3, random_state=0)
-    >>> round(estimate_accuracy(y, X, noisy, random_state=0).accuracy, 1)  # of a perfect model
-    1.0
-    """
-    label_classes, labels = encode_labels(y)
-    found, codes = encode_labels(y_pred, len(labels), name="y_pred")
-    encode_labels([*label_classes, *found], name="y with y_pred")  # which must be of one type
-
-    # The predictions join the class scores. Otherwise a model that is better than those scores
-    # would be marked down wherever it differs from them. A class that no label has says nothing.
-    as_proba = np.eye(len(label_classes) + 1, len(label_classes), dtype=np.float32)
-    as_proba[NO_LABEL] = 1 / len(label_classes)
-    class_proba = as_proba[recode_known(codes, found, label_classes)]
-    params = FitParams(class_proba=class_proba, verified=verified, review_proba=review_proba)
-    estimator = HOCTransitionEstimator(random_state=random_state)
-    state = estimator._fit(X, y, params).state
-    if message := unreliability_warning(state):
-        warn_caller(message, UnreliableEstimateWarning)
-
-    predicted = recode_known(codes, found, state.classes)
-    accuracy = float(state.posterior.chance_of(predicted).mean())
-    low, high = 0.0, 1.0
-    if state.review is not None:
-        low, high = share_range(state, lambda posterior, rows: posterior.chance_of(predicted[rows]))
-    if state.review is None or not state.review.has_guarantee:
-        # Each label that is wrong beyond the estimate, or right, moves the accuracy by one row.
-        rate, (least_noise, most_noise) = estimator.noise_rate_, estimator.noise_rate_range_
-        margin = max(rate - least_noise, most_noise - rate)
-        low, high = max(low, accuracy - margin), min(high, accuracy + margin)
-    if state.review is None and not estimator.noise_rate_range_[0]:
-        # Where noise can't be told from overlap, the posterior credits a model for shared errors.
-        accuracy = float(np.mean(predicted == state.labels))
-    return Bunch(accuracy=accuracy, accuracy_range=(min(low, accuracy), max(high, accuracy)))
 
 
 def corrected_accuracy(transition: Any, *, labels: Any = None) -> "CorrectedScorer":
