@@ -88,7 +88,7 @@ def judged_sets(folder: Path) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
     for case in cases(folder, "fomc/real", "conll/real_llm"):
         yield case.name, case.data["y_true"].astype(int), case.y
     rng = np.random.default_rng(0)
-    for n_rows, accuracy in [(2000, 0.9), (20_000, 0.9), (20_000, 0.75), (20_000, 0.5)]:
+    for n_rows, accuracy in [(2000, 0.9), *((20_000, one) for one in (0.9, 0.75, 0.5, 0.97))]:
         true = 1 * (rng.random(n_rows) < 0.6)
         yield f"{accuracy:.0%} judge of {n_rows} rows", true, judge(true, accuracy, rng)
 

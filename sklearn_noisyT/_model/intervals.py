@@ -89,7 +89,8 @@ class UpperEnd(NamedTuple):
         """From totals over parts of the rows, return for each part the total over all the rest."""
         sums = UpperEnd(*(part.sum() - part for part in self))
         second, first = np.sort(np.append(self.rise, 0))[-2:]
-        rise: FloatArray = np.where(self.rise == first, second, first)
+        rise = np.full_like(self.rise, first)
+        rise[self.rise.argmax()] = second
         return sums._replace(squares=np.maximum(sums.squares, 0), rise=rise)
 
 
@@ -209,7 +210,7 @@ class Sample:
         )
 
     def _rise(self, terms: FloatArray, parts: IntArray, n_parts: int) -> FloatArray:
-        """Return the mean of the greatest (n,) terms that undrawn rows could have had, in each part.
+        """Return each part's mean of the greatest (n,) terms that undrawn rows could have had.
 
         It is over as many rows as a sample may well miss altogether. So a few rows that could have
         a huge term are not taken for many. The terms are rounded up to levels, which saves a sort.

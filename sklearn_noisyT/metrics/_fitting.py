@@ -116,14 +116,16 @@ def _first_state(X: ArrayLike, judged: Judged, random_state: RandomState) -> Sta
     if len(getattr(X, "shape", ())) == 1:
         X = X.to_frame() if hasattr(X, "to_frame") else X[:, None]
 
-    estimator = HOCTransitionEstimator(unlabeled=[NO_LABEL], random_state=rng)
-    review = judged.review
-    is_sampled = review is not None and (review.chances is not None or review.audit is not None)
+    y, review = judged.classes[labels], judged.review
+    if (labels == NO_LABEL).any():
+        y = np.where(labels == NO_LABEL, np.array(None), y)
     # A sample shows better than the labels can how far to trust the predictions.
+    is_sampled = review is not None and (review.chances is not None or review.audit is not None)
     params = FitParams(
         class_proba=None if is_sampled else _as_class_proba(judged.predictions, given)
     )
-    state = estimator._fit(X, labels, params, expects_answers=review is not None).state
+    estimator = HOCTransitionEstimator(unlabeled=[None], random_state=rng)
+    state = estimator._fit(X, y, params, expects_answers=review is not None).state
     return replace(state, classes=judged.classes[given]).with_classes(judged.classes)
 
 
