@@ -261,7 +261,7 @@ def test_an_audit_of_labels_alone_keeps_its_sample_and_its_models(kind):
     else:
         audit = PublicOnly(io.BytesIO((folder / "audit.pickle").read_bytes())).load()
     stored, summary = json.loads((folder / "folder/summary.json").read_bytes()), audit.summary
-    assert (summary["n_drawn"], len(summary["model_scores"])) == (30, 4)
+    assert (summary["n_verified"], summary["n_drawn"]) == (30, stored["n_drawn"])
     for found, earlier in zip(summary["model_scores"], stored["model_scores"], strict=True):
         assert (found["model"], found["apparent"]) == (earlier["model"], earlier["apparent"])
         assert_allclose(found["score_range"], earlier["score_range"], atol=0.02)
