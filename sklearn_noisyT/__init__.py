@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from ._classifier.estimator import NoiseCorrectedClassifier
     from ._transition.hoc import HOCTransitionEstimator
     from ._transition.manifold.estimator import ManifoldTransitionEstimator
+    from ._transition.multilabel import MultiLabelTransitionEstimator
     from .exceptions import UnreliableEstimateWarning
 
 __version__ = "0.1.0"
@@ -18,6 +19,7 @@ __all__ = [
     "Audit",
     "HOCTransitionEstimator",
     "ManifoldTransitionEstimator",
+    "MultiLabelTransitionEstimator",
     "NoiseCorrectedClassifier",
     "UnreliableEstimateWarning",
 ]
@@ -27,6 +29,7 @@ _HOMES = {
     "Audit": "._audit.audit",
     "HOCTransitionEstimator": "._transition.hoc",
     "ManifoldTransitionEstimator": "._transition.manifold.estimator",
+    "MultiLabelTransitionEstimator": "._transition.multilabel",
     "NoiseCorrectedClassifier": "._classifier.estimator",
     "UnreliableEstimateWarning": ".exceptions",
 }

@@ -10,6 +10,8 @@ from ._inputs.features import check_features
 from ._inputs.labels import as_column, encode_labels
 from ._inputs.matrices import check_transition_matrix, matrix_labels, matrix_positions
 from ._inputs.parameters import check_flag, check_number, make_rng
+from ._inputs.tags import read_indicator
+from ._labels import NO_LABEL
 from ._utils.algebra import softmax
 from ._utils.blocks import row_blocks
 
@@ -18,6 +20,7 @@ __all__ = [
     "flip_instance_dependent",
     "flip_pairs",
     "flip_symmetric",
+    "flip_tags",
     "pair_flip_matrix",
     "symmetric_matrix",
 ]
@@ -213,6 +216,48 @@ def flip_instance_dependent(
     distributions = np.where(own, 1 - rates, distributions)
     noisy = classes[_draw(distributions, rng)]
     return (noisy, distributions) if return_distributions else noisy
+
+
+def flip_tags(Y: Any, missing: Any = 0.0, spurious: Any = 0.0, *, random_state: Any = None) -> Any:
+    """Drop and add tags, each cell by itself.
+
+    Parameters
+    ----------
+    Y : array-like, sparse matrix or DataFrame of shape (n_samples, n_tags)
+        The true tags, as an indicator matrix.
+    missing : float or array-like of shape (n_tags,), default=0.0
+        The chance that a true tag is dropped.
+    spurious : float or array-like of shape (n_tags,), default=0.0
+        The chance that a row gets a tag that it truly lacks.
+    random_state : int, Generator or RandomState, default=None
+        Seeds the flips.
+
+    Returns
+    -------
+    ndarray, sparse matrix or DataFrame of shape (n_samples, n_tags)
+        The noisy tags, sparse or a pandas DataFrame if Y is. An unknown cell stays NaN.
+
+    Examples
+    --------
+    >>> flip_tags([[1, 1], [0, 1]], missing=[0, 1], spurious=[1, 0]).tolist()
+    [[1, 0], [1, 0]]
+    """
+    cells, rng = read_indicator(Y)[1], make_rng(random_state)
+    rates = {"missing": missing, "spurious": spurious}
+    for name, values in rates.items():
+        if np.shape(values) not in ((), cells.shape[1:]):
+            raise ValueError(f"{name} must be one rate, or one for each of {cells.shape[1]} tags.")
+        for rate in np.ravel(values).tolist():
+            check_number(rate, name, 0, 1)
+
+    is_unknown = cells == NO_LABEL
+    for block in row_blocks(*cells.shape):
+        chances = np.where(cells[block] == 1, missing, spurious)
+        cells[block] ^= rng.random(chances.shape) < chances
+    noisy = np.where(is_unknown, np.nan, cells) if is_unknown.any() else cells.astype(int)
+    if sp.issparse(Y):
+        return type(Y)(noisy)
+    return type(Y)(noisy, index=Y.index, columns=Y.columns) if hasattr(Y, "iloc") else noisy
 
 
 def _identity(n_classes: int, rate: float) -> np.ndarray:

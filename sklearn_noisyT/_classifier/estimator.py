@@ -18,19 +18,21 @@ from .._inputs.labels import (
     encode_ids,
     encode_labels,
 )
-from .._inputs.matrices import check_class_proba
 from .._inputs.parameters import draw_seed, make_rng
+from .._inputs.tags import is_indicator, read_known_tags
 from .._labels import NO_LABEL
 from .._labels.candidates import MAX_DENSE_CLASSES
 from .._model.row_noise import RowNoise
 from .._stored.estimator import StoredEstimator
 from .._transition.manifold.estimator import ManifoldTransitionEstimator
+from .._transition.multilabel import MultiLabelTransitionEstimator
 from .._utils.algebra import normalize_rows
 from .._utils.arrays import is_module, is_tensor
 from .._utils.devices import check_device
 from .._utils.messages import warn_caller
 from .._utils.typing import ArrayLike, FloatArray, IntArray, RandomState
 from ..exceptions import UnreliableEstimateWarning
+from .adapter import unfrozen
 from .backbones import choose_backbone, fitted_backbone
 from .backbones.base import Backbone, FitTask
 from .inputs import (
@@ -45,6 +47,7 @@ from .labels import TrainingLabels, balanced_class_weights, naming_new_classes, 
 from .parameters import check_parameters, warn_of_unused_settings
 from .prediction import Predictor
 from .sources import EstimatedNoise, given_noise, is_default_method
+from .tags import EstimatedTagNoise, TagLabels, check_tag_parameters, given_tag_noise
 
 # The share of the loss that recipe="auto" gives to the estimator's posterior. With few rows a
 # class, forward correction alone still fits much of the noise. The second holds once rows have been
@@ -72,7 +75,8 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
 
     It estimates the transition matrix, and trains a backbone whose output, passed through that
     matrix, explains the labels [1]_. The manual's page on :doc:`training </training>` describes the
-    backbones and the recipes.
+    backbones and the recipes. With :doc:`several tags a row </tags>`, each tag is corrected by its
+    own 2 x 2 matrix, and ``n_classes`` below is the number of tags.
 
     Parameters
     ----------
@@ -85,7 +89,7 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         The noise model. An estimator is cloned and fitted in ``fit``, and may be
         :doc:`your own </extending>`; None is ``HOCTransitionEstimator()``. "precomputed" reads a
         matrix from each row's last ``n_classes ** 2`` columns, as a ``passthrough=True`` step
-        writes it.
+        writes it. For tags, it is a :class:`MultiLabelTransitionEstimator` or their matrices.
     labels : array-like of shape (n_classes,), default=None
         If ``transition`` is an array, this names the class of each of its rows and columns. By
         default, they follow the sorted classes of y.
@@ -166,7 +170,7 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
     classes_ : ndarray of shape (n_classes,)
         The sorted labels, with any class that only verified rows have.
     transition_matrix_ : ndarray of shape (n_classes, n_classes)
-        The global matrix of the last estimate.
+        The global matrix of the last estimate. For tags, its shape is (n_tags, 2, 2).
     transition_estimator_ : estimator or None
         The fitted estimator behind ``transition_matrix_``. It is None if the matrices were given,
         and with ``correction="none"``.
@@ -190,7 +194,8 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
     peer_module_ : torch module or None
         The second network of ``recipe="dividemix"``. It is None for a network's other recipes.
     estimator_ : classifier
-        The fitted scikit-learn backbone, whose classes are indices into ``classes_``.
+        The fitted scikit-learn backbone, whose classes are indices into ``classes_``. For tags, it
+        is a list with one for each.
     history_ : list of dict
         Each epoch of a network has a dict with "stage", "epoch", "train_loss", and with early
         stopping "validation_loss" and "validation_accuracy" (on the labels as given). An epoch
@@ -307,10 +312,11 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
             cells, or whatever a scikit-learn backbone reads. Numbers reach a module as floats.
             A module also takes a dict of arrays, such as a tokenizer's output, and a
             ``datasets.Dataset``.
-        y : array-like of shape (n_samples,)
-            The noisy labels. A Dataset may go without if its items are ``(input, label)``, or dicts
-            with the key "label" or "labels". Rows with one of the transition estimator's
-            ``unlabeled`` values help to estimate the noise, and are not trained on.
+        y : array-like of shape (n_samples,) or (n_samples, n_tags)
+            The noisy labels, or an indicator matrix of tags. A Dataset may go without if its items
+            are ``(input, label)``, or dicts with the key "label" or "labels". Rows with one of the
+            transition estimator's ``unlabeled`` values help to estimate the noise, and are not
+            trained on.
         sample_weight : array-like of shape (n_samples,), default=None
             Each row's weight in training. The noise is estimated from all rows alike.
         label_groups : array-like of shape (n_samples,), default=None
@@ -349,7 +355,7 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
             inputs = _as_backbone_takes(inputs, backbone)
             y, label_position = read_labels(X, y)
             params = FitParams(label_groups, sources, class_proba, verified, review_proba, groups)
-            targets = TrainingLabels.read(y, len(inputs), params, unlabeled_markers(self))
+            targets = self._read_targets(y, len(inputs), params)
             self.classes_ = targets.classes
             class_weights = check_class_weight(self.class_weight, self.classes_)
 
@@ -386,6 +392,14 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
                     self._model[name] = value
         return self
 
+    def _read_targets(self, y: ArrayLike, n_rows: int, params: FitParams) -> TrainingLabels:
+        if is_indicator(y):
+            check_tag_parameters(vars(self), params)
+            return TagLabels.read(y, n_rows, params, unlabeled_markers(self))
+        if isinstance(unfrozen(self.transition), MultiLabelTransitionEstimator):
+            raise ValueError("With this transition, y must have a column for each of several tags.")
+        return TrainingLabels.read(y, n_rows, params, unlabeled_markers(self))
+
     def _make_task(
         self,
         backbone: Backbone,
@@ -410,9 +424,7 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         if params.sources is not None:
             encode_ids(params.sources, "sources", n_rows)
         if params.class_proba is not None:
-            fit_params["class_proba"] = check_class_proba(
-                params.class_proba, self.classes_, n_rows, targets.given
-            )
+            fit_params["class_proba"] = targets.check_class_proba(params.class_proba)
         if targets.review is None:  # no row has an answer
             fit_params.pop("verified", None)
             fit_params.pop("review_proba", None)
@@ -422,15 +434,15 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         if isinstance(self.transition, str):
             inputs, precomputed = inputs.split_precomputed(n_classes)
         are_embeddings = backbone.are_embeddings(inputs.features, n_classes)
-        with naming_new_classes(targets):
-            given = given_noise(
-                self.transition,
-                self.labels,
-                precomputed,
-                inputs if are_embeddings else None,
-                self.classes_,
-                labels,
-            )
+        given: RowNoise | None
+        if has_tags := isinstance(targets, TagLabels):
+            given = given_tag_noise(self.transition, targets)
+        else:
+            read = inputs if are_embeddings else None
+            with naming_new_classes(targets):
+                given = given_noise(
+                    self.transition, self.labels, precomputed, read, self.classes_, labels
+                )
         template = self.transition if given is None else None
         if self.correction == "none":
             given = RowNoise.none(n_classes, labels)
@@ -448,7 +460,7 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         # Backward correction inverts each row's matrix, at K ** 3 steps a row.
         allow_local = self.correction != "backward" or n_classes <= MAX_DENSE_CLASSES
         class_model = self.backbone if backbone.reads_given_input else "auto"
-        estimated = EstimatedNoise(
+        estimated = (EstimatedTagNoise if has_tags else EstimatedNoise)(
             template, targets, fit_params, runtime, allow_local, inputs, class_model
         )
         is_auto, is_forward = self.recipe == "auto", self.correction == "forward"
@@ -461,7 +473,7 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
             X=inputs.for_backbone(backbone.reads_given_input),
             embeddings=inputs.features if are_embeddings else None,
             labels=labels,
-            is_verified=targets.is_verified,
+            is_verified=targets.verified_rows,
             n_classes=n_classes,
             sample_weight=sample_weight,
             groups=groups,
@@ -473,7 +485,7 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
             is_cautious=is_auto
             and is_forward
             and is_default_method(self.transition)
-            and not is_checked,
+            and not (is_checked or has_tags),
             rng=rng,
             seed=seed,
             classifier=self,
@@ -500,10 +512,15 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         if self._model["precomputed"]:
             inputs, precomputed = inputs.split_precomputed(len(self.classes_))
         X = inputs.for_backbone(self._model["reads_given"])
-        return Predictor(backbone, X, inputs, self.classes_, precomputed)
+        return Predictor(backbone, X, inputs, self.classes_, precomputed, self._has_tags())
+
+    def _has_tags(self) -> bool:
+        return self.transition_matrix_.ndim == 3
 
     def _adjust(self, proba: FloatArray) -> FloatArray:
         """Put the unproven share of the noise back into (n, K) probabilities, and weigh them."""
+        if self._has_tags():
+            return proba
         if share := self._model["unproven_share"]:
             proba = (1 - share) * proba + share * proba @ self.transition_matrix_
         return normalize_rows((proba + _TINY) * self._model["class_weights"])
@@ -534,7 +551,8 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         Returns
         -------
         ndarray of shape (n_samples,)
-            Each value is one of ``classes_``.
+            Each value is one of ``classes_``. For tags, it is the (n_samples, n_tags) indicator
+            matrix of those that are likelier than not.
         """
         return self._predictor(X).likeliest_classes(self._adjust)
 
@@ -555,6 +573,9 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         predictor = self._predictor(X)
         if self.correction_ == "none":
             return predictor.proba()
+        if self._has_tags():
+            if_absent, if_present = self.transition_matrix_[:, :, 1].T
+            return if_absent + (if_present - if_absent) * predictor.proba()
         if not self._model["per_row"]:
             return predictor.proba() @ self.transition_matrix_
         return predictor.noisy_proba(self.transition_matrix_, self.transition_estimator_)
@@ -574,9 +595,19 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         Returns
         -------
         float
-            The share of the labels that are predicted.
+            The share of the labels that are predicted. For tags, it is that of the rows whose known
+            cells all are.
         """
-        if not len(markers := unlabeled_markers(self)):
+        check_is_fitted(self)
+        markers = unlabeled_markers(self)
+        if self._has_tags():
+            predicted = self.predict(X)
+            cells = read_known_tags(y, self.classes_, "y", len(predicted), markers)
+            weights = check_sample_weight(sample_weight, len(cells))
+            is_known = cells != NO_LABEL
+            is_right = ((cells == predicted) | ~is_known).all(axis=1)
+            return float(np.average(is_right, weights=weights * is_known.any(axis=1)))
+        if not len(markers):
             return super().score(X, y, sample_weight)
         predicted = self.predict(X)
         classes, labels = encode_labels(y, len(predicted), unlabeled=markers)
@@ -600,4 +631,5 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.three_d_array = True
+        tags.classifier_tags.multi_label = True
         return tags

@@ -15,6 +15,7 @@ from .._inputs.labels import (
     unlabeled_mask,
     warn_of_column_vector,
 )
+from .._inputs.matrices import check_class_proba
 from .._inputs.verified import VerifiedRows, add_verified, warn_if_reordered
 from .._labels import NO_LABEL
 from .._utils.messages import first_few
@@ -70,8 +71,15 @@ class TrainingLabels:
         return None if self.review is None else self.review.is_verified
 
     @property
+    def verified_rows(self) -> BoolArray | None:
+        return self.is_verified
+
+    @property
     def n_verified(self) -> int:
-        return 0 if self.review is None else int(self.review.is_verified.sum())
+        return 0 if self.verified_rows is None else int(self.verified_rows.sum())
+
+    def check_class_proba(self, class_proba: ArrayLike) -> FloatArray:
+        return check_class_proba(class_proba, self.classes, len(self.labels), self.given)
 
     @property
     def has_unlabeled(self) -> bool:

@@ -23,10 +23,11 @@ class Predictor:
     inputs: ClassifierInput
     classes: np.ndarray
     precomputed: RowFunction | None  # the matrices that came with X
+    has_tags: bool
 
     def _proba_blocks(self) -> Iterator[tuple[slice, FloatArray]]:
         n_classes = len(self.classes)
-        block_proba = self.backbone.proba_function(self.X, n_classes)
+        block_proba = self.backbone.proba_function(self.X, n_classes, self.has_tags)
         for block in row_blocks(count_rows(self.X), max(n_classes, 64), 2**23):
             yield block, block_proba(block)
 
@@ -45,6 +46,8 @@ class Predictor:
 
     def likeliest_classes(self, adjust: Callable[[FloatArray], FloatArray]) -> np.ndarray:
         adjusted = (adjust(values) for _, values in self._proba_blocks())
+        if self.has_tags:
+            return np.vstack([(values > 0.5).astype(int) for values in adjusted])
         return self.classes[np.concatenate([values.argmax(axis=1) for values in adjusted])]
 
     def noisy_proba(self, transition: FloatArray, estimator: BaseEstimator | None) -> FloatArray:

@@ -92,7 +92,7 @@ class Inputs:
         parts = [] if self.features is None else [hash_rows(self.features)]
         if (table := as_table(self.given)) is not None:
             parts += [hash_entries(table.iloc[:, index]) for index in self.key_columns]
-        return np.sum(parts, axis=0) if parts else hash_entries(self._model_input())
+        return np.sum(parts, axis=0) if parts else hash_entries(self.model_input())
 
     def log_chance(self) -> RowFunction | None:
         """Return the function that ``find_copies`` takes. Texts are never equal by chance."""
@@ -101,7 +101,7 @@ class Inputs:
             return (lambda rows: np.full(len(rows), -np.inf)) if is_text else None
         return None if is_dask(self.features) else partial(log_chance_of_equality, self.features)
 
-    def _model_input(self) -> ArrayLike:
+    def model_input(self) -> ArrayLike:
         X = to_host(self.given)
         return sp.csr_array(X) if is_sparse(X) and X.format != "csr" else X
 
@@ -116,7 +116,7 @@ class Inputs:
         def fit(X: ArrayLike, labels: IntArray) -> BaseEstimator:
             return seeded_clone(class_model, seed).fit(X, labels)
 
-        X = self._model_input()
+        X = self.model_input()
         reference, labels = order.select(slice(n_reference)), order.restore(order.labels)
         folds = fold_numbers(reference.left_out)
         return [
@@ -125,18 +125,19 @@ class Inputs:
         ]
 
     def to_rows(self, fold_models: list[FoldModel], left_out: IntArray, n_classes: int) -> Rows:
-        """Add the model's probabilities. ``left_out`` is in the order of X, and decides the folds.
+        """Add the model's probabilities. ``left_out`` is in the order of X, and decides folds."""
+        if not fold_models:
+            return self.with_model_proba(None)
+        X, folds = self.model_input(), fold_numbers(left_out)
+        return self.with_model_proba(predict_out_of_fold(fold_models, X, folds, n_classes))
 
-        Without features, the logarithms of the first probabilities stand in for them.
-        """
-        class_probas = [] if self.class_proba is None else [self.class_proba]
-        if fold_models:
-            X, folds = self._model_input(), fold_numbers(left_out)
-            class_probas.insert(0, predict_out_of_fold(fold_models, X, folds, n_classes))
+    def with_model_proba(self, model_proba: FloatArray | None) -> Rows:
+        """Without features, the logarithms of the first probabilities stand in for them."""
+        class_probas = tuple(one for one in (model_proba, self.class_proba) if one is not None)
         features = self.features
         if features is None:
             features = np.log(class_probas[0] + np.float32(PROBABILITY_FLOOR))
-        return Rows(features, tuple(class_probas))
+        return Rows(features, class_probas)
 
     def with_ties(self, order: SampleOrder, rows: Rows) -> SampleOrder:
         """Mark rows as tied by their features, where the keys came from something else."""

@@ -10,7 +10,10 @@ from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from scipy.stats import rankdata
+from sklearn.preprocessing import scale
 
+from .._features.duplicates import hash_rows
 from .._inputs.encoding import Encoding
 from .._inputs.tables import Column, as_leaks, as_numbers, as_table, encode_table
 from .._labels import NO_LABEL
@@ -31,6 +34,8 @@ _MIN_ROWS = 20
 _FEW, _NEXT_TO_NONE = 0.02, 0.002  # shares of the labels
 _MAX_CHANGES = 0.25  # of those that a random order has
 _CLOSE_KAPPA = 0.6  # which a copy of the labels has if about a fifth of it is random
+_N_SETS = 20  # the commonest sets of tags, which are searched as classes
+_TAG_CORRELATION = 0.9  # from which on a column is searched with one tag as the label
 _TIME_NAME = re.compile(r"(?i)timestamp|epoch|created|updated|saved|modified|[_ ]at$")
 
 
@@ -210,7 +215,9 @@ def find_leaks(
     labels: IntArray,
     positions: Sequence[int] | None = None,
 ) -> Leaks:
-    """Search the columns at ``positions``, or all. ``labels`` are codes, or ``NO_LABEL``."""
+    """Search the columns at ``positions``, or all. ``labels`` are (n,) codes or (n, L) cells."""
+    if labels.ndim == 2:
+        return _find_tag_leaks(table, columns, labels, positions)
     labeled = np.flatnonzero(labels != NO_LABEL)
     size = max(_SAMPLE_ROWS, _ROWS_PER_CLASS * (labels.max() + 1))
     rows = np.random.default_rng(0).permutation(labeled)[:size]
@@ -236,6 +243,30 @@ def find_leaks(
     if trials.hide_noise(close, leaks):
         return Leaks(leaks, possible, close, trials.without(*leaks, *close)[1])
     return Leaks(leaks, possible)
+
+
+def _find_tag_leaks(
+    table: "pd.DataFrame", columns: list[Column], cells: IntArray, positions: Sequence[int] | None
+) -> Leaks:
+    """A column may give away the whole set of a row's tags, or one tag that it goes closely with."""
+    _, sets, sizes = np.unique(hash_rows(cells), return_inverse=True, return_counts=True)
+    commonest = np.argsort(-sizes, kind="stable")[: min(_N_SETS, (sizes >= _MIN_ROWS).sum())]
+    codes = np.full(len(sizes), NO_LABEL)
+    codes[commonest] = np.arange(len(commonest))
+    found = [find_leaks(table, columns, codes[sets], positions)]
+
+    rows = np.random.default_rng(0).permutation(len(cells))[:_SAMPLE_ROWS]
+    tags = scale(cells[rows].clip(0).astype(float))
+    for index in range(len(columns)) if positions is None else positions:
+        if columns[index]["kind"] != "ignored":
+            values = np.nan_to_num(as_numbers(table.iloc[rows, index], columns[index]), nan=-1)
+            correlations = abs(scale(rankdata(values)) @ tags) / len(rows)
+            if correlations.max() > _TAG_CORRELATION:
+                labels = cells[:, correlations.argmax()].astype(int)
+                found.append(find_leaks(table, columns, labels, [index]))
+    certain = sorted({index for leaks in found for index in leaks.certain})
+    possible = sorted({index for leaks in found for index in leaks.possible} - set(certain))
+    return found[0]._replace(certain=certain, possible=possible)
 
 
 def without_leaks(X: ArrayLike, encoding: Encoding, labels: IntArray) -> Encoding:

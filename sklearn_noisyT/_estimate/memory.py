@@ -2,6 +2,7 @@
 
 from .._features.projection import MAX_COMPONENTS
 from .._labels.candidates import MAX_CANDIDATES, MAX_DENSE_CLASSES
+from .._scores.reference import REFERENCE_ROWS
 from .._utils.memory import require_memory
 from .mixture import MAX_ROWS_PER_BLOCK
 
@@ -35,6 +36,17 @@ def require_fit_memory(n_rows: int, n_classes: int, work_bytes: int, device: str
         "Fit on a random sample of the rows, or on fewer classes.",
         device,
         work_bytes,
+    )
+
+
+def require_tag_memory(n_rows: int, n_tags: int, n_features: int, device: str | None) -> None:
+    n_reference = min(n_rows, REFERENCE_ROWS)
+    require_memory(
+        n_tags * (30 * n_rows + 40 * n_reference + 70 * n_tags),
+        f"Fitting {n_rows:,} rows and {n_tags:,} tags",
+        "Fit on a random sample of the rows, or leave out rare tags.",
+        device,
+        refined_memory(n_rows, n_features, n_tags, REFERENCE_ROWS),
     )
 
 

@@ -54,8 +54,12 @@ def find_training_rows(
 
     It is left out, or a training row's label would vouch for itself.
     """
-    known = scores["keys"]
     keys = _labeled_row_keys(row_keys, recode_known(labels, classes, scores["classes"]))
+    return find_keys(scores["keys"], keys)
+
+
+def find_keys(known: IntArray, keys: IntArray) -> IntArray:
+    """Return each key's position among the known ones, or ``NO_INDEX``."""
     ascending = np.argsort(known, kind="stable")
     nearest = ascending[np.searchsorted(known, keys, sorter=ascending) % len(known)]
     return np.where(known[nearest] == keys, nearest, NO_INDEX)
@@ -65,17 +69,9 @@ def score_new_rows(
     scores: StoredScores, rows: Rows, classes: np.ndarray, labels: IntArray, left_out: IntArray
 ) -> State:
     """Return the state under the global T. ``labels`` are indices into ``classes``."""
-    model, positions = scores["model"], np.arange(len(labels))
-    order = SampleOrder(
-        indices=positions,
-        labels=recode_known(labels, classes, scores["classes"]),
-        left_out=left_out,
-        acts=positions,
-        copies=positions,
-        is_tied=np.zeros(len(labels), dtype=bool),
-        n_representatives=len(model["labels"]),
-        n_classes=len(scores["classes"]),
-        groups=positions if model["by_fold"] else None,
+    model, known_labels = scores["model"], recode_known(labels, classes, scores["classes"])
+    order = SampleOrder.of_new_rows(
+        known_labels, left_out, len(model["labels"]), len(scores["classes"]), model["by_fold"]
     )
     if "solution" in model:
         posterior = predict_published(model, rows.X, order)

@@ -49,17 +49,22 @@ class StoredModel(TypedDict):
     solution: NotRequired[tuple[FloatArray, FloatArray]]
 
 
-def store_refined(reference: ReferenceSet, mixture: Mixture, labels: IntArray) -> StoredModel:
-    space, names = reference.space, {kind: name for name, kind in SCORERS.items()}
+def store_space(space: FeatureSpace, labels: IntArray) -> StoredModel:
     return StoredModel(
         projection=space.projection,
         points=to_half(space.index.points),
         labels=labels.astype(np.int16),
         n_neighbors=space.index.k,
         by_fold=space.index.search is None,
-        scorers=[(names[type(one)], one.get_state()) for one in reference.scorers],
-        components=[_store_component(component) for component in mixture.components],
     )
+
+
+def store_refined(reference: ReferenceSet, mixture: Mixture, labels: IntArray) -> StoredModel:
+    names = {kind: name for name, kind in SCORERS.items()}
+    model = store_space(reference.space, labels)
+    model["scorers"] = [(names[type(one)], one.get_state()) for one in reference.scorers]
+    model["components"] = [_store_component(component) for component in mixture.components]
+    return model
 
 
 def _store_component(component: Component) -> StoredComponent:
@@ -88,11 +93,14 @@ def restore_index(model: StoredModel, n_queries: int) -> NeighborIndex:
     )
 
 
+def restore_space(model: StoredModel, n_queries: int) -> FeatureSpace:
+    search_projection = leading_components(model["projection"], model["points"].shape[1])
+    return FeatureSpace(model["projection"], search_projection, restore_index(model, n_queries))
+
+
 def restore_refined(model: StoredModel, n_queries: int) -> tuple[ReferenceSet, Mixture]:
     """Rebuild the model on the host."""
-    projection, labels = model["projection"], model["labels"].astype(np.int64)
-    search_projection = leading_components(projection, model["points"].shape[1])
-    space = FeatureSpace(projection, search_projection, restore_index(model, n_queries))
+    space, labels = restore_space(model, n_queries), model["labels"].astype(np.int64)
     scorers = [SCORERS[name].from_state(state, space, labels) for name, state in model["scorers"]]
     components = [_restore_component(component, scorers) for component in model["components"]]
     return ReferenceSet(space, scorers), Mixture(components)

@@ -51,6 +51,31 @@ class TrainingSet:
     grouping: tuple[IntArray | None, IntArray | None]  # the label groups and the groups
 
 
+def order_rows(
+    inputs: Inputs,
+    labels: IntArray,
+    n_classes: int,
+    rng: np.random.Generator,
+    label_groups: IntArray | None,
+    groups: IntArray | None,
+    is_graph: bool = False,
+) -> tuple[SampleOrder, IntArray]:
+    """Find the copies, and choose the representatives. Return too a hash of each row."""
+    if is_graph:
+        check_graph(inputs.features)
+        row_keys = copy_keys = graph_row_keys(inputs.features)
+    else:
+        row_keys = inputs.row_keys()
+        # Without X, equal probabilities are no sign of equal rows.
+        copy_keys = np.arange(len(labels)) if inputs.given is None else row_keys
+    log_chance = None if is_graph or inputs.given is None else inputs.log_chance()
+    copies, is_tied = number_copies(copy_keys, labels, n_classes, log_chance)
+    acts = copies if label_groups is None else merge_groups(copies, label_groups)
+    if not (is_graph or inputs.features is None or is_dask(inputs.features)):
+        acts = with_near_copies(acts, inputs.features, labels, is_tied)
+    return order_samples(labels, n_classes, copies, is_tied, acts, groups, rng), row_keys
+
+
 def make_training_set(
     inputs: Inputs,
     labels: IntArray,
@@ -64,20 +89,7 @@ def make_training_set(
     class_model: BaseEstimator | None = None,
 ) -> TrainingSet:
     """Choose the representatives, and cross-fit the model on the reference rows among them."""
-    if is_graph:
-        check_graph(inputs.features)
-        row_keys = copy_keys = graph_row_keys(inputs.features)
-    else:
-        row_keys = inputs.row_keys()
-        # Without X, equal probabilities are no sign of equal rows.
-        copy_keys = np.arange(len(labels)) if inputs.given is None else row_keys
-    log_chance = None if is_graph or inputs.given is None else inputs.log_chance()
-    copies, is_tied = number_copies(copy_keys, labels, n_classes, log_chance)
-    acts = copies if label_groups is None else merge_groups(copies, label_groups)
-    if not (is_graph or inputs.features is None or is_dask(inputs.features)):
-        acts = with_near_copies(acts, inputs.features, labels, is_tied)
-    order = order_samples(labels, n_classes, copies, is_tied, acts, groups, rng)
-
+    order, row_keys = order_rows(inputs, labels, n_classes, rng, label_groups, groups, is_graph)
     fold_models = []
     if class_model is not None:
         require_memory(

@@ -43,6 +43,24 @@ class SampleOrder:
     n_classes: int
     groups: IntArray | None = None  # (n,): the user's, joined wherever they share an act
 
+    @classmethod
+    def of_new_rows(
+        cls, labels: IntArray, left_out: IntArray, n_reference: int, n_classes: int, by_fold: bool
+    ) -> "SampleOrder":
+        """They keep their own order, and no two belong together."""
+        positions = np.arange(len(labels))
+        return cls(
+            indices=positions,
+            labels=labels,
+            left_out=left_out,
+            acts=positions,
+            copies=positions,
+            is_tied=np.zeros(len(labels), dtype=bool),
+            n_representatives=n_reference,
+            n_classes=n_classes,
+            groups=positions if by_fold else None,
+        )
+
     def __len__(self) -> int:
         return len(self.indices)
 

@@ -32,7 +32,7 @@ def as_values(values: ArrayLike) -> np.ndarray:
 def as_column(values: ArrayLike, name: str, n_rows: int | None = None) -> np.ndarray:
     """Return one value a row, as a 1-D array."""
     one_each = f"{name} should be a 1d array with one value a row"
-    hint = "Multi-label and one-hot targets are not supported."
+    hint = "Use MultiLabelTransitionEstimator for several tags a row, and argmax for one-hot rows."
     if sp.issparse(values):
         raise ValueError(f"{one_each}, but it is a sparse matrix. {hint}")
     try:

@@ -84,7 +84,7 @@ def check_class_proba(
 
 def _has_all_classes(class_proba: ArrayLike, classes: np.ndarray) -> bool:
     try:
-        positions = _column_positions(class_proba, classes)
+        positions = column_positions(class_proba, classes)
     except ValueError:
         return False
     return positions is not None or np.shape(class_proba)[1:] == (len(classes),)
@@ -95,7 +95,7 @@ def _check_columns(class_proba: ArrayLike, classes: np.ndarray, n_rows: int) -> 
         values = np.asarray(to_dense(to_host(class_proba)), dtype=np.float32)
     except (TypeError, ValueError) as error:
         raise ValueError(f"class_proba must hold numbers alone: {error}") from None
-    positions = _column_positions(class_proba, classes)
+    positions = column_positions(class_proba, classes)
     if (
         values.ndim != 2
         or len(values) != n_rows
@@ -117,14 +117,16 @@ def _check_columns(class_proba: ArrayLike, classes: np.ndarray, n_rows: int) -> 
     return normalize_rows(values + np.float32(1e-12))
 
 
-def _column_positions(class_proba: ArrayLike, classes: np.ndarray) -> IntArray | None:
+def column_positions(
+    table: ArrayLike, classes: np.ndarray, name: str = "class_proba"
+) -> IntArray | None:
     """Return each class's column in a DataFrame, or None if the columns have no names."""
-    if not hasattr(class_proba, "columns"):
+    if not hasattr(table, "columns"):
         return None
-    names = list(class_proba.columns)
+    names = list(table.columns)
     positions = list(range(len(classes)))
     if names in (positions, [f"column_{index}" for index in positions]):  # pandas's and polars's
         return None
     # A file's header gives numbers back as text.
-    wanted = classes.astype(str) if all(isinstance(name, str) for name in names) else classes
-    return positions_in(np.array(names, dtype=object), wanted, "the columns of class_proba")
+    wanted = classes.astype(str) if all(isinstance(one, str) for one in names) else classes
+    return positions_in(np.array(names, dtype=object), wanted, f"the columns of {name}")

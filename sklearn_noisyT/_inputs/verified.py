@@ -65,7 +65,7 @@ def add_verified(
     found, codes = encode_labels(
         verified, len(labels), unlabeled=[None, *unlabeled], name="verified"
     )
-    chances = _check_chances(review_proba, codes != NO_LABEL)
+    chances = check_chances(review_proba, codes != NO_LABEL)
     if not len(found):
         return classes, labels, None
 
@@ -144,7 +144,7 @@ def _refuse_markers(found: np.ndarray, codes: IntArray, is_new: BoolArray, name:
             )
 
 
-def _check_chances(review_proba: ArrayLike, is_verified: BoolArray) -> FloatArray | None:
+def check_chances(review_proba: ArrayLike, is_verified: BoolArray) -> FloatArray | None:
     if review_proba is None:
         return None
     if isinstance(review_proba, str) and review_proba == "uniform":

@@ -77,10 +77,8 @@ def find_proof(
     high = max(high, _noise_if_classes_hide(posterior, labels))
 
     rows = slice(min(CHANCE_ROWS, len(labels)))
-    if (
-        (low > 0 or bounds.lower > SOME_NOISE)
-        and not is_wide(X)
-        and _few_columns_suffice(X, order.indices[rows], labels[rows], predicted[rows])
+    if (low > 0 or bounds.lower > SOME_NOISE) and few_columns_suffice(
+        X, order.indices[rows], labels[rows], predicted[rows]
     ):
         return Proof((0.0, high), may_be_chance=True)
 
@@ -181,12 +179,14 @@ def _lie_apart(scores: FloatArray, classes: IntArray) -> bool:
     return bool(1 - proba.max(axis=1).mean() < APART_MAX_DOUBT)
 
 
-def _few_columns_suffice(X: Matrix, rows: IntArray, labels: IntArray, predicted: IntArray) -> bool:
+def few_columns_suffice(X: Matrix, rows: IntArray, labels: IntArray, predicted: IntArray) -> bool:
     """Whether a small tree on discrete columns tells nearly as much of the labels as all of X.
 
     ``predicted`` holds the likeliest classes of ``X[rows]``. The tree learns those and not the
     labels, which it would otherwise fit in part by chance.
     """
+    if is_wide(X):
+        return False
     columns = _discrete_columns(X, rows[:_SCREENING_ROWS], np.arange(X.shape[1]))
     columns = _discrete_columns(X, rows, columns)
     if not len(columns):

@@ -227,7 +227,8 @@ def _find_doubts(state: State) -> list[str]:
             return [_HIDDEN_ERRORS]
         n_answers = np.bincount(review.true_classes[review.is_verified], minlength=len(classes))
         class_sizes = np.maximum(class_sizes, n_answers)
-    if state.votes is not None:  # whose step has judged the matrix and the sizes in its own way
+    # Their own steps have judged the matrices and the sizes.
+    if state.votes is not None or state.tags is not None:
         return list(state.doubts)
 
     # What the answers have shown is no reason for doubt.

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from .._consensus.diagnostics import WEAK_DAMPING
+from .._labels import NO_LABEL
 from .._labels.matrices import invert_transition
 from .._utils.algebra import normalize_rows
 from .._utils.arrays import to_dense
@@ -38,10 +39,12 @@ class RowNoise:
     # (n,): such a row has its true class in ``labels``, and so the identity for its matrix.
     is_verified: BoolArray | None = None
 
-    @classmethod
-    def none(cls, n_classes: int, labels: IntArray) -> "RowNoise":
-        """Take every label to be right."""
-        return cls(np.eye(n_classes), labels)
+    @staticmethod
+    def none(n_classes: int, labels: IntArray) -> "RowNoise":
+        """Take every label to be right. With (n, L) labels, ``n_classes`` counts the tags."""
+        if labels.ndim == 2:
+            return TagNoise(np.tile(np.eye(2), (n_classes, 1, 1)), labels)
+        return RowNoise(np.eye(n_classes), labels)
 
     def global_only(self) -> "RowNoise":
         """Keep the one matrix for all rows, and nothing else that was estimated."""
@@ -148,6 +151,44 @@ class RowNoise:
         label_proba = (class_proba * self.columns(rows)).sum(axis=1)
         # Bounded only to stay finite where T's diagonal has a zero.
         return np.minimum(true_proba / (label_proba + 1e-12), 1000)
+
+
+@dataclass(frozen=True)
+class TagNoise(RowNoise):
+    """The noise of L tags a row, for the forward loss. Each cell is a row with two classes.
+
+    ``transition`` is (L, 2, 2). The labels, the probabilities and ``is_verified`` are (n, L). What
+    the methods return has a last axis for the two classes, and gives an unknown cell no loss.
+    """
+
+    def _one_hot_labels(self, rows: IntArray | slice) -> FloatArray:
+        return (self.labels[rows][..., None] == np.arange(2)).astype(np.float32)
+
+    def _with_facts(self, values: FloatArray, rows: IntArray | slice) -> FloatArray:
+        if self.is_verified is None:
+            return values
+        return np.where(self.is_verified[rows][..., None], self._one_hot_labels(rows), values)
+
+    @cached_property
+    def _by_label(self) -> FloatArray:
+        """(L, 3, 2), where the last label is ``NO_LABEL``."""
+        unknown = np.ones((self.n_classes, 1, 2))
+        return np.concatenate([self.transition.swapaxes(1, 2), unknown], axis=1, dtype=np.float32)
+
+    def columns(self, rows: IntArray | slice) -> FloatArray:
+        columns = self._by_label[np.arange(self.n_classes), self.labels[rows]]
+        return np.maximum(self._with_facts(columns, rows), 1e-12)
+
+    def soft_labels(self, rows: IntArray | slice) -> FloatArray:
+        if self.posterior is None:
+            return self._one_hot_labels(rows)
+        present = self.posterior[rows]
+        pairs = np.stack([1 - present, present], axis=2) * (self.labels[rows] != NO_LABEL)[..., None]
+        return self._with_facts(pairs, rows)
+
+    def unmixed_labels(self) -> RowFunction:
+        """Only for labels that are taken as they are, since tags have no backward correction."""
+        return self._one_hot_labels
 
 
 class NoiseSource(Protocol):

@@ -15,6 +15,7 @@ from .._utils.algebra import normalize_rows
 from .._utils.typing import BoolArray, FloatArray, IntArray
 from .intervals import Draw, Sample
 from .posterior import ClassPosterior
+from .tags.cells import TagCells
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,9 @@ class State:
     # What the answers' correction reads of a row besides its posterior.
     points: FloatArray | None = None  # (n, d): the leading principal components
     given_probas: tuple[FloatArray, ...] = ()  # (n, K) each: the user's probabilities
+
+    # With several tags a row. The classes then only say whether a row is right; see ``tags``.
+    tags: TagCells | None = None
 
     # Set by the evidence. ``learnt`` has each kind's parameters by its name, as arrays and dicts.
     # Pickles keep it, and a state of new rows starts with it, so that nothing is learnt again.

@@ -123,6 +123,7 @@ def _audit_record_2(stored: Stored) -> Stored:
 
 MIGRATIONS: dict[str, list[Callable[[Stored], Stored]]] = {
     "transition estimator": [_transition_estimator_1, _transition_estimator_2],
+    "multi-label estimator": [],
     "classifier": [_classifier_1],
     "embedder": [],
     "scorer": [],

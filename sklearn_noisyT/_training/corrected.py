@@ -39,6 +39,8 @@ def corrected_stage(
     soft_label_weight: float = 0.0,
 ) -> Stage:
     """``soft_label_weight`` is the loss's share for the cross-entropy with the posterior."""
+    if data.has_tags and correction == "none":
+        correction = "backward"  # which through the identity is the plain loss of the known cells
     unmixed = noise.unmixed_labels() if correction == "backward" else None
 
     def epoch_rows(_epoch: int, rng: np.random.Generator) -> IntArray:
@@ -55,7 +57,7 @@ def corrected_stage(
         return targets
 
     def loss(batch: Batch, targets: Targets) -> Tensor:
-        log_proba = network.logits(batch).log_softmax(dim=1)
+        log_proba = data.log_proba(network.logits(batch))
         losses = _corrected_losses(log_proba, targets, correction)
         if "soft_labels" in targets:
             soft_losses = soft_label_losses(log_proba, targets["soft_labels"])

@@ -9,7 +9,7 @@ from torch import Tensor
 from .._model.row_noise import RowNoise
 from .._utils.arrays import place
 from .._utils.typing import Array, BoolArray, FloatArray, IntArray
-from ..nn._functional import forward_losses
+from ..nn._functional import forward_losses, tag_log_proba
 from .batches import BatchReader
 from .network import Network
 from .uploads import Targets
@@ -19,20 +19,28 @@ _MIN_VALIDATION_ROWS, _MAX_VALIDATION_ROWS = 20, 5000
 
 
 def weighted_mean(losses: Tensor, targets: Targets) -> Tensor:
-    return (losses * targets["weights"]).mean()
+    """The losses are (n,), or with tags (n, L)."""
+    return (losses.movedim(0, -1) * targets["weights"]).mean()
 
 
 @dataclass(frozen=True)
 class TrainingData:
     reader: BatchReader
     batch_size: int
-    labels: IntArray  # (n,)
+    labels: IntArray  # (n,), or (n, L) with several tags a row
     n_classes: int
     sample_weight: FloatArray  # (n,), of mean 1
     train_rows: IntArray
     validation_rows: IntArray  # may be empty
     balanced: bool = False  # whether an epoch draws each class equally often
     is_verified: BoolArray | None = None  # (n,): whether ``labels`` has the row's true class
+
+    @property
+    def has_tags(self) -> bool:
+        return self.labels.ndim == 2
+
+    def log_proba(self, logits: Tensor) -> Tensor:
+        return tag_log_proba(logits) if self.has_tags else logits.log_softmax(dim=1)
 
     def verified(self, rows: IntArray) -> BoolArray:
         """Mark which of the rows are verified."""
@@ -70,11 +78,12 @@ class TrainingData:
     def validate(self, logits: Tensor, log_columns: Tensor) -> dict[str, float]:
         """Score the validation rows' labels through the noise, with the logits' scale left free."""
         rows, mean_losses = self.validation_rows, []
-        weights = self.tensor(self.sample_weight[rows])
+        targets = {"weights": self.tensor(self.sample_weight[rows])}
         for sharpness in _SHARPNESSES:
-            losses = forward_losses((logits * sharpness).log_softmax(dim=1), log_columns)
-            mean_losses.append((losses * weights).mean())
-        agrees = logits.argmax(dim=1) == self.label_tensor(rows)
+            losses = forward_losses(self.log_proba(logits * sharpness), log_columns)
+            mean_losses.append(weighted_mean(losses, targets))
+        predicted = logits > 0 if self.has_tags else logits.argmax(dim=1)
+        agrees = predicted == self.label_tensor(rows)
         return {
             "validation_loss": torch.stack(mean_losses).min().item(),
             "validation_accuracy": agrees.float().mean().item(),

@@ -141,6 +141,15 @@ class Network:
         (slope,) = torch.autograd.grad(self.logits(batch).sum(), last, allow_unused=True)
         return replace(self, returns_proba=slope is None or bool(slope.abs().max() < 0.1))
 
+    def refuse_probabilities(self, reader: BatchReader) -> None:
+        """Each tag's probability would pass for a logit above 0, and so for a present tag."""
+        last_step = type(self.logits(reader.first(2)).grad_fn).__name__
+        if last_step.startswith(("Sigmoid", "Softmax", "LogSoftmax")):
+            raise ValueError(
+                "With several tags a row, the backbone must return one logit for each. Remove its "
+                "last sigmoid or softmax."
+            )
+
     def feature_width(self, reader: BatchReader) -> int:
         return self.predict(reader, np.arange(min(2, len(reader))), 2, features=True).shape[1]
 

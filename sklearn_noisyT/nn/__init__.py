@@ -9,7 +9,8 @@ from torch import Tensor
 from torch.nn import Linear, Parameter
 
 from .._inputs.matrices import check_transition_matrix
-from .._inputs.parameters import check_number
+from .._inputs.parameters import check_number, check_option
+from .._inputs.tags import check_tag_matrices
 from .._labels.matrices import invert_transition
 from .._stored.migrations import upgrade_loss
 from .._utils.typing import ArrayLike
@@ -18,14 +19,16 @@ from ._functional import (
     CorrectedLoss,
     forward_losses,
     label_columns,
+    reduce_losses,
     reweighted_losses,
     safe_log,
     soft_label_losses,
+    tag_log_proba,
 )
 from ._head import RowLogits, logits_from_transition, logits_of_classes, without_diagonal
 from ._manifold import Affinity, batch_penalty
 
-__all__ = ["BackwardLoss", "ForwardLoss", "ManifoldLoss", "ReweightLoss", "TransitionHead"]
+__all__ = ["BackwardLoss", "ForwardLoss", "ManifoldLoss", "MultiLabelForwardLoss", "ReweightLoss", "TransitionHead",]
 
 _MAX_INVERSE_ENTRY = 1e5  # beyond this, an inverse in single precision is mostly rounding error
 
@@ -59,6 +62,73 @@ class ForwardLoss(CorrectedLoss):
 
     def _losses(self, log_proba: Tensor, target: Tensor, transition: Tensor) -> Tensor:
         return forward_losses(log_proba, safe_log(label_columns(transition, target)))
+
+
+class MultiLabelForwardLoss(torch.nn.Module):
+    """Forward correction of each tag, in place of ``BCEWithLogitsLoss``.
+
+    A cell's loss is the cross-entropy of ``[1 - p, p] @ T[tag]`` with its label, for
+    ``p = sigmoid(logit)``.
+
+    Parameters
+    ----------
+    transition : array-like of shape (n_tags, 2, 2)
+        The ``transition_matrix_`` of a :class:`~sklearn_noisyT.MultiLabelTransitionEstimator`.
+    reduction : {"mean", "sum", "none"}, default="mean"
+        How the cells' losses are combined.
+    ignore_index : int, default=-100
+        A cell with this target, or with NaN, has no loss and does not count in the mean.
+
+    Examples
+    --------
+    >>> import torch
+    >>> loss = MultiLabelForwardLoss([[[1.0, 0.0], [0.2, 0.8]]])
+    >>> round(loss(torch.zeros(1, 1), torch.zeros(1, 1)).item(), 3)  # -log(0.5 + 0.5 * 0.2)
+    0.511
+    """
+
+    transition: Tensor
+
+    def __init__(
+        self, transition: ArrayLike, reduction: str = "mean", *, ignore_index: int = IGNORE_INDEX
+    ) -> None:
+        super().__init__()
+        check_option(reduction, "reduction", ("mean", "sum", "none"))
+        self.reduction = reduction
+        self.ignore_index = ignore_index
+        self.register_buffer("transition", torch.tensor(check_tag_matrices(transition)).float())
+
+    def forward(self, logits: Tensor, target: Tensor) -> Tensor:
+        """Return the loss.
+
+        Parameters
+        ----------
+        logits : Tensor of shape (n_samples, n_tags)
+            The log odds of the true tags.
+        target : Tensor of shape (n_samples, n_tags)
+            The given tags, as 0 and 1.
+
+        Returns
+        -------
+        Tensor
+            The loss is a scalar, or has one value a cell with ``reduction="none"``.
+        """
+        if target.shape != logits.shape or logits.shape[-1:] != self.transition.shape[:1]:
+            raise ValueError(
+                f"logits {tuple(logits.shape)} and target {tuple(target.shape)} must both have the "
+                f"shape (n, {len(self.transition)})."
+            )
+        logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+        target, transition = target.to(logits), self.transition.to(logits)
+        is_counted = ~target.isnan() & (target != self.ignore_index)
+        if (is_other := is_counted & (target != 0) & (target != 1)).any():
+            raise ValueError(
+                f"target must hold 0, 1, NaN or the ignore_index {self.ignore_index}; got "
+                f"{target[is_other][0].item()}."
+            )
+        columns = torch.where(target[..., None] == 1, transition[:, :, 1], transition[:, :, 0])
+        losses = forward_losses(tag_log_proba(logits), safe_log(columns))
+        return reduce_losses(losses, is_counted, self.reduction)
 
 
 class BackwardLoss(CorrectedLoss):

@@ -1,7 +1,8 @@
 """The losses of each row, shared by the public modules and the training stages.
 
 ``log_proba`` is (n, K): the log probability of each true class. ``log_columns`` is (n, K): the log
-of ``T[c, label]``, the chance of the row's given label if its true class is c.
+of ``T[c, label]``, the chance of the row's given label if its true class is c. With L tags a row,
+both are (n, L, 2), and the losses are (n, L).
 """
 
 from typing import Any
@@ -22,6 +23,11 @@ def safe_log(probabilities: Tensor) -> Tensor:
     return probabilities.clamp_min(1e-30).log()
 
 
+def tag_log_proba(logits: Tensor) -> Tensor:
+    """Return the (n, L, 2) log probabilities of absent and present, from (n, L) logits."""
+    return torch.nn.functional.logsigmoid(torch.stack([-logits, logits], dim=-1))
+
+
 def label_columns(matrices: Tensor, target: Tensor) -> Tensor:
     """Return each row's column for its own label, from a (K, K) or an (n, m, K) tensor."""
     if matrices.ndim == 2:
@@ -31,7 +37,7 @@ def label_columns(matrices: Tensor, target: Tensor) -> Tensor:
 
 def forward_losses(log_proba: Tensor, log_columns: Tensor) -> Tensor:
     """Return ``-log Σ_c proba[c] T[c, label]`` (Patrini et al., 2017)."""
-    return -torch.logsumexp(log_proba + log_columns, dim=1)
+    return -torch.logsumexp(log_proba + log_columns, dim=-1)
 
 
 def soft_label_losses(log_proba: Tensor, soft_labels: Tensor) -> Tensor:
@@ -39,7 +45,7 @@ def soft_label_losses(log_proba: Tensor, soft_labels: Tensor) -> Tensor:
 
     With the label's row of the inverse of T as the soft label, this is backward correction.
     """
-    return -(soft_labels * log_proba).sum(dim=1)
+    return -(soft_labels * log_proba).sum(dim=-1)
 
 
 def reweighted_losses(log_proba: Tensor, log_columns: Tensor, target: Tensor) -> Tensor:
@@ -51,6 +57,13 @@ def reweighted_losses(log_proba: Tensor, log_columns: Tensor, target: Tensor) ->
     log_weights = (at_label + forward_losses(log_proba, log_columns)).detach()
     # Bounded only to stay finite where T's diagonal has a zero.
     return -at_label * log_weights.clamp_max(_MAX_LOG_WEIGHT).exp()
+
+
+def reduce_losses(losses: Tensor, is_counted: Tensor, reduction: str) -> Tensor:
+    losses = torch.where(is_counted, losses, 0)
+    if reduction == "mean":
+        return losses.sum() / is_counted.sum().clamp_min(1)
+    return losses.sum() if reduction == "sum" else losses
 
 
 class CorrectedLoss(torch.nn.Module):
@@ -116,7 +129,4 @@ class CorrectedLoss(torch.nn.Module):
                 f"{self.ignore_index}; got {target[is_outside][0].item()}."
             )
         losses = self._losses(logits.log_softmax(dim=1), target, transition.to(logits))
-        losses = torch.where(is_counted, losses, 0)
-        if self.reduction == "mean":
-            return losses.sum() / is_counted.sum().clamp_min(1)
-        return losses.sum() if self.reduction == "sum" else losses
+        return reduce_losses(losses, is_counted, self.reduction)

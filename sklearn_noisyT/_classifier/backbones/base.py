@@ -23,9 +23,9 @@ class FitTask:
 
     X: ArrayLike  # as the backbone's check_input returned it, or as given if it reads that
     embeddings: "Matrix | None"  # X as numbers, if the noise can be estimated on those
-    labels: IntArray  # (n,): for a verified row, its true class
+    labels: IntArray  # (n,), or (n, L) with tags: for a verified row, its true class
     is_verified: BoolArray | None  # (n,), unless no row is
-    n_classes: int
+    n_classes: int  # or of tags
     sample_weight: FloatArray  # (n,)
     groups: IntArray  # (n,): rows with one number are held out together
     given_noise: RowNoise | None
@@ -40,6 +40,10 @@ class FitTask:
     seed: int
     classifier: BaseEstimator  # whose settings name a checkpoint
     label_position: int | None  # in a Dataset's tuples, if the labels were read from those
+
+    @property
+    def has_tags(self) -> bool:
+        return self.labels.ndim == 2
 
     @property
     def source(self) -> FixedNoise | EstimatedNoise:
@@ -106,7 +110,7 @@ class Backbone(ABC):
         """Set the attributes in ``state_names``, and return the last estimate of the noise."""
 
     @abstractmethod
-    def proba_function(self, X: ArrayLike, n_classes: int) -> Callable[[slice], FloatArray]:
+    def proba_function(self, X: ArrayLike, n_classes: int, has_tags: bool) -> Callable[[slice], FloatArray]:
         """Return a function from a block of X's rows to their (n, K) true class probabilities."""
 
     def matrix_function(self, X: ArrayLike) -> RowFunction | None:

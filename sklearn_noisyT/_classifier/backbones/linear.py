@@ -1,7 +1,7 @@
 """The linear backbone, which needs neither a training loop nor torch."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -96,7 +96,9 @@ class LinearBackbone(Backbone):
         self, solver: LinearSolver, loss: LinearLoss, trial: PenaltyTrial
     ) -> LinearSolution:
         sharpness = self.sharpness or trial.held_out.sharpness
-        return solver.fit(loss, trial.alpha, sharpness, trial.parameters[0])
+        solution = solver.fit(loss, trial.alpha, sharpness, trial.parameters[0])
+        offsets = 0 if self.sharpness else trial.held_out.offsets
+        return replace(solution, intercept=solution.intercept + offsets)
 
     def _fit_or_back_off(
         self,
@@ -132,10 +134,10 @@ class LinearBackbone(Backbone):
             return self._finish(solver, plain_loss, plain)
         return self._finish(solver, loss, corrected)
 
-    def proba_function(self, X: Matrix, n_classes: int) -> Callable[[slice], FloatArray]:
+    def proba_function(self, X: Matrix, n_classes: int, has_tags: bool) -> Callable[[slice], FloatArray]:
         def proba(block: slice) -> FloatArray:
             with execution_context(self.n_jobs):
-                return linear_proba(X[block], self.coef_, self.intercept_)
+                return linear_proba(X[block], self.coef_, self.intercept_, has_tags)
 
         return proba
 

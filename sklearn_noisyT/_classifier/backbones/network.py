@@ -275,7 +275,9 @@ class NetworkBackbone(Backbone):
         find_layer(module, self.feature_layer)
         network = self._network(module.to(reader.device))
         network.check(reader, task.n_classes)
-        if self.returns_proba is None:
+        if task.has_tags:
+            network.refuse_probabilities(reader)
+        elif self.returns_proba is None:
             network = network.noticing_softmax(reader)
             self.returns_proba = network.returns_proba
         return network
@@ -293,14 +295,15 @@ class NetworkBackbone(Backbone):
 
         return predict
 
-    def proba_function(self, X: ArrayLike, n_classes: int) -> Callable[[slice], FloatArray]:
+    def proba_function(self, X: ArrayLike, n_classes: int, has_tags: bool) -> Callable[[slice], FloatArray]:
         modules = [module for module in (self.module_, self.peer_module_) if module is not None]
         predictors = [self._predictor(module, X, features=False) for module in modules]
 
         def proba(block: slice) -> FloatArray:
             rows = np.arange(block.start, block.stop)
             logits = torch.stack([predict(rows).cpu() for predict in predictors])
-            return logits.double().softmax(dim=2).mean(dim=0).numpy()
+            proba = logits.double().sigmoid() if has_tags else logits.double().softmax(dim=2)
+            return proba.mean(dim=0).numpy()
 
         return proba
 

@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone
+from sklearn.dummy import DummyClassifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 from ..._features.order import fold_numbers
 from ..._inputs.parameters import draw_seed
+from ..._labels import NO_LABEL
 from ..._labels.matrices import PROBABILITY_FLOOR
 from ..._model.diagnostics import is_clearly_greater
 from ..._model.row_noise import RowNoise
@@ -78,6 +80,7 @@ class ScikitBackbone(Backbone):
 
     def fit(self, task: FitTask) -> RowNoise:
         self._check_task(task)
+        self.n_iter_ = 1
         try:
             noise = self._estimate(task)
         except FoldError as error:
@@ -86,6 +89,10 @@ class ScikitBackbone(Backbone):
             task = replace(task, estimated_noise=replace(task.estimated_noise, class_model="auto"))
             noise = self._estimate(task)
             warn_caller(f"The noise was estimated without the backbone's own predictions. {error}")
+        if task.has_tags:
+            with native_threads(self.n_jobs):
+                self.estimator_ = [self._fit_tag(task, noise, tag) for tag in range(task.n_classes)]
+            return noise
 
         plain = examples = _Examples(np.arange(len(task.labels)), task.labels, task.sample_weight)
         if self.correction == "reweight":
@@ -101,8 +108,25 @@ class ScikitBackbone(Backbone):
                 elif _correction_harms(self.estimator_, task, noise, examples, plain):
                     self.backed_off = FITS_WORSE
             _train(self.estimator_, to_host(task.X), plain if self.backed_off else examples)
-        self.n_iter_ = 1
         return noise
+
+    def _fit_tag(self, task: FitTask, noise: RowNoise, tag: int) -> BaseEstimator:
+        """Train a clone on one tag, as on two classes. An unknown cell has no weight."""
+        labels = task.labels[:, tag].astype(int)
+        binary = RowNoise.none(2, np.maximum(labels, 0))
+        if self.correction == "forward":
+            assert noise.posterior is not None
+            is_fact = False if noise.is_verified is None else noise.is_verified[:, tag]
+            present = np.where(is_fact, labels, noise.posterior[:, tag])
+            binary = replace(binary, posterior=np.column_stack([1 - present, present]))
+        examples = _likely_classes(binary, task.sample_weight * (labels != NO_LABEL))
+
+        learnt = examples if _takes_weights(self.backbone) else examples.heaviest()
+        if len(classes := np.unique(learnt.classes[learnt.weights > 0])) < 2:
+            return DummyClassifier().fit([[0]], [classes.max(initial=0)])
+        model = seeded_clone(self.backbone, draw_seed(task.rng))
+        _train(model, to_host(task.X), examples)
+        return model
 
     def _estimate(self, task: FitTask) -> RowNoise:
         noise = task.source.estimate(task.embeddings, task.prefer_local)
@@ -123,10 +147,13 @@ class ScikitBackbone(Backbone):
                 "Use backbone='linear' or 'mlp', which read X in batches.",
             )
 
-    def proba_function(self, X: ArrayLike, n_classes: int) -> Callable[[slice], FloatArray]:
+    def proba_function(self, X: ArrayLike, n_classes: int, has_tags: bool) -> Callable[[slice], FloatArray]:
         def proba(block: slice) -> FloatArray:
+            rows = to_host(select_rows(X, block))
             with native_threads(self.n_jobs):
-                return _predict_proba(self.estimator_, to_host(select_rows(X, block)), n_classes)
+                if not has_tags:
+                    return _predict_proba(self.estimator_, rows, n_classes)
+                return np.column_stack([_predict_proba(m, rows, 2)[:, 1] for m in self.estimator_])
 
         return proba
 
@@ -204,7 +231,11 @@ def _with_posterior(noise: RowNoise, task: FitTask) -> RowNoise:
     """Add the default estimator's class probabilities to noise that came without any."""
     class_proba = task.estimated_noise.estimate_global(task.embeddings).class_proba
     assert class_proba is not None
-    posterior = normalize_rows(to_dense(class_proba) * noise.columns(slice(None)) + 1e-30)
+    if task.has_tags:
+        joint = np.stack([1 - class_proba, class_proba], axis=2) * noise.columns(slice(None))
+        posterior = normalize_rows(joint + 1e-30)[:, :, 1]
+    else:
+        posterior = normalize_rows(to_dense(class_proba) * noise.columns(slice(None)) + 1e-30)
     return replace(noise, class_proba=class_proba, posterior=posterior)
 
 

@@ -8,6 +8,7 @@ they also read the answers. doc/architecture.rst lists the steps that add a kind
 from typing import NamedTuple
 
 from ..state import State
+from ..tags.answers import with_tag_answers
 from .answers import Answers, with_answers
 from .local import LocalColumns, with_local_noise
 from .sources import Sources, with_sources
@@ -37,5 +38,5 @@ def update(state: State, evidence: Evidence) -> State:
     if sources is not None:
         state = with_sources(state, sources)
     if answers is not None:
-        state = with_answers(state, answers)
+        state = (with_answers if state.tags is None else with_tag_answers)(state, answers)
     return state

@@ -33,7 +33,8 @@ class LinearLoss:
     """For a row's probabilities p: ``-forward_weight * log(p . columns) - soft_labels . log(p)``.
 
     The two terms are ``forward_losses`` and ``soft_label_losses`` of ``nn``, whose gradients are
-    written out here. Both functions return (len(rows), K).
+    written out here. Both functions return (len(rows), K). With L tags a row they return
+    (len(rows), L, 2), and each cell is a row with the logits 0 and its own.
     """
 
     n_classes: int
@@ -44,29 +45,48 @@ class LinearLoss:
 
 class _Block(NamedTuple):
     features: Matrix  # (n, d), scaled
-    columns: Array | None  # (n, K)
-    soft_labels: Array | None  # (n, K)
+    columns: Array | None  # (n, K), or with tags (L n, 2), tag by tag
+    soft_labels: Array | None  # likewise
 
 
 def _evaluate_block(
     block: _Block, parameters: FloatArray, forward_weight: float, sample_weight: FloatArray
 ) -> tuple[float, FloatArray]:
-    """Return the weighted loss and its gradient. In a row's logits, the terms' gradients are::
-
-    forward:      p - q,  with the posterior q ∝ p * columns
-    soft labels:  p * sum(soft_labels) - soft_labels
-    """
-    features, columns, soft_labels = block
+    """Return the weighted loss and its gradient."""
+    features = block.features
     placed = place_like(parameters, features)
     weights = place_like(sample_weight, features)
     xp = array_namespace(placed)
     logits = column_major(features @ placed[:-1])
     logits += placed[-1]
+    targets = block.soft_labels if block.columns is None else block.columns
+    assert targets is not None
+    if targets.shape == logits.shape:
+        losses, logit_gradient = _row_losses(logits, block, forward_weight)
+    else:
+        cell_logits = logits.T.ravel()
+        pairs = xp.stack([xp.zeros_like(cell_logits), cell_logits]).T
+        cell_losses, pair_gradient = _row_losses(pairs, block, forward_weight)
+        losses = cell_losses.reshape(-1, len(logits)).sum(axis=0)
+        logit_gradient = pair_gradient[:, 1].reshape(-1, len(logits)).T
+    logit_gradient *= weights[:, None]
+
+    gradient = xp.vstack([(logit_gradient.T @ features).T, logit_gradient.sum(axis=0)[None]])
+    return to_host(losses * weights).sum(dtype=float), to_host(gradient)
+
+
+def _row_losses(logits: Array, block: _Block, forward_weight: float) -> tuple[Array, Array]:
+    """Return each row's loss, and its gradient in the logits. The terms' gradients are::
+
+    forward:      p - q,  with the posterior q ∝ p * columns
+    soft labels:  p * sum(soft_labels) - soft_labels
+    """
+    xp, (_, columns, soft_labels) = array_namespace(logits), block
     logits -= xp.max(logits, axis=1, keepdims=True)
     proba = softmax(logits)
 
     # The gradient is proba * proba_factor, less the targets.
-    losses, proba_factor = xp.zeros_like(weights), xp.zeros_like(weights)
+    losses, proba_factor = xp.zeros_like(logits[:, 0]), xp.zeros_like(logits[:, 0])
     targets = []
     if columns is not None:
         joint = proba * columns
@@ -86,10 +106,7 @@ def _evaluate_block(
     logit_gradient *= proba_factor[:, None]
     for target in targets:
         logit_gradient -= target
-    logit_gradient *= weights[:, None]
-
-    gradient = xp.vstack([(logit_gradient.T @ features).T, logit_gradient.sum(axis=0)[None]])
-    return to_host(losses * weights).sum(dtype=float), to_host(gradient)
+    return losses, logit_gradient
 
 
 class LinearProblem:
@@ -116,7 +133,12 @@ class LinearProblem:
         features: Matrix = to_device(scaled, self.device)
 
         def load(function: RowFunction | None) -> Array | None:
-            return None if function is None else column_major(place_like(function(rows), features))
+            if function is None:
+                return None
+            values = function(rows)
+            if values.ndim == 3:
+                values = values.swapaxes(0, 1).reshape(-1, 2)
+            return column_major(place_like(values, features))
 
         block = _Block(features, load(self.loss.columns), load(self.loss.soft_labels))
         if index < self.n_cached:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import minimize
+from scipy.special import expit
 
 from ..._utils.algebra import softmax
 from ..._utils.arrays import (
@@ -150,11 +151,11 @@ def linear_logits(X: Matrix, coef: FloatArray, intercept: FloatArray) -> FloatAr
     return to_host(products) + intercept
 
 
-def linear_proba(X: Matrix, coef: FloatArray, intercept: FloatArray) -> FloatArray:
+def linear_proba(X: Matrix, coef: FloatArray, intercept: FloatArray, has_tags: bool) -> FloatArray:
     proba = np.empty((X.shape[0], len(coef)))
 
     def fill(block: slice) -> None:
-        proba[block] = softmax(linear_logits(X[block], coef, intercept))
+        proba[block] = (expit if has_tags else softmax)(linear_logits(X[block], coef, intercept))
 
     row_size = len(coef) if is_sparse(X) else max(coef.shape)
     map_blocks(fill, device_blocks(X.shape[0], row_size))

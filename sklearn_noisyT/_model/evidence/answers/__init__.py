@@ -1,6 +1,6 @@
 """A person's answers: facts about their own rows, and a correction of all others."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
@@ -16,7 +16,7 @@ from ...posterior import ClassPosterior
 from ...sampling import contradicts_chances, favours_a_stratum, lacks_confirmations
 from ...state import Answered, State
 from .correction import CorrectionInput, correct
-from .training import CorrectionTrainer
+from .training import CorrectionTrainer, TaughtRows
 
 # Hand-picked rows show hidden errors if more of the labels that seem right were corrected than this
 # factor on the errors expected among all those, plus so many. By judgement: far beyond chance.
@@ -35,6 +35,7 @@ class Answers(NamedTuple):
     # (n,) codes besides the labels by which a person may have picked rows, against such a claim.
     strata: Sequence[IntArray] = ()
     n_folds: int = N_FOLDS
+    tags: IntArray | None = None  # (n, L), with several tags a row: each cell's answer, or NO_LABEL
 
     @classmethod
     def of(cls, classes: np.ndarray, review: VerifiedRows) -> "Answers":
@@ -49,6 +50,52 @@ class Answers(NamedTuple):
         return cls(classes, np.full(n_rows, NO_LABEL))
 
 
+class ChosenRows(NamedTuple):
+    """How the answered rows of a state were chosen."""
+
+    state: State
+    true_classes: IntArray
+    draws: Sequence[Draw] | None  # None if the answers can't have come from the claimed chances
+    sample: Sample | None
+    is_asked: BoolArray
+
+    @classmethod
+    def of(cls, state: State, answers: Answers) -> "ChosenRows":
+        draws = answers.draws if answers.claimed_chances is None else _claimed_draws(state, answers)
+        sample = Sample.of(draws or (), state.is_labeled)
+        is_asked = np.zeros(len(state.labels), dtype=bool) if sample is None else sample.is_drawn
+        if answers.is_asked is not None:
+            is_asked = is_asked | answers.is_asked
+        return cls(state, answers.true_classes, draws, sample, is_asked)
+
+    @property
+    def rows(self) -> IntArray:
+        """All answered rows, in a random order."""
+        shuffled = self.state.shuffled
+        return shuffled[self.true_classes[shuffled] != NO_LABEL]
+
+    def taught(self) -> TaughtRows:
+        state, is_asked = self.state, self.is_asked & self.state.is_labeled
+        return TaughtRows.of(CorrectionInput.of(state), self.true_classes, is_asked, state.shuffled)
+
+    def answered(
+        self, taught: TaughtRows, corrected: ClassPosterior, held_out: Callable[[], ClassPosterior]
+    ) -> Answered:
+        """``corrected`` is the posterior before the answers are made facts."""
+        labels, true_classes = self.state.labels, self.true_classes
+        return Answered(
+            before=self.state,
+            true_classes=true_classes,
+            sample=self.sample,
+            fair_rows=_fair_rows(taught.used, self.is_asked, true_classes == labels),
+            held_out_rows=self.rows,
+            held_out=cache(held_out),
+            has_false_chances=self.draws is None,
+            has_hidden_errors=_shows_hidden_errors(corrected, labels, true_classes),
+            draws=self.draws or (),
+        )
+
+
 def with_answers(state: State, answers: Answers) -> State:
     """Learn a correction from the answers, apply it to all rows, and make the answers facts."""
     state = state.with_classes(answers.classes)
@@ -56,36 +103,17 @@ def with_answers(state: State, answers: Answers) -> State:
     if learnt := state.learnt.get("answers"):
         return replace(state, posterior=correct(learnt["correction"], rows))
 
-    true_classes = answers.true_classes
-    is_verified = true_classes != NO_LABEL
-    draws = answers.draws if answers.claimed_chances is None else _claimed_draws(state, answers)
-    sample = Sample.of(draws or (), state.is_labeled)
-
-    is_asked = np.zeros_like(is_verified) if sample is None else sample.is_drawn
-    if answers.is_asked is not None:
-        is_asked = is_asked | answers.is_asked
-    trainer = CorrectionTrainer(rows, true_classes, is_asked & state.is_labeled, state.shuffled)
+    chosen = ChosenRows.of(state, answers)
+    trainer = CorrectionTrainer(rows, answers.true_classes, chosen.taught())
     correction = trainer.fit()
     corrected = correct(correction, rows)
-
-    held_out_rows = state.shuffled[is_verified[state.shuffled]]
-    review = Answered(
-        before=state,
-        true_classes=true_classes,
-        sample=sample,
-        fair_rows=_fair_rows(trainer.used, is_asked, true_classes == state.labels),
-        held_out_rows=held_out_rows,
-        held_out=cache(partial(_cross_fit, state, trainer, held_out_rows, answers.n_folds)),
-        has_false_chances=draws is None,
-        has_hidden_errors=_shows_hidden_errors(corrected, state.labels, true_classes),
-        draws=draws or (),
-    )
+    held_out = partial(_cross_fit, state, trainer, chosen.rows, answers.n_folds)
     return state.learning(
         "answers",
         {"correction": correction, "uncorrected_transition": state.transition},
-        posterior=corrected.with_facts(with_copies(true_classes, state.copies)),
+        posterior=corrected.with_facts(with_copies(answers.true_classes, state.copies)),
         solution=None,
-        review=review,
+        review=chosen.answered(trainer.taught, corrected, held_out),
     )
 
 

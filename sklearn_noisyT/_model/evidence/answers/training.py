@@ -4,6 +4,8 @@ Rows that were chosen by their features and labels, such as the top of the list,
 drawn ones for the regression, and the support keeps it from being applied to rows unlike them.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import logit
@@ -135,9 +137,8 @@ class Regression:
 
     def solve(self, is_used: BoolArray) -> Coefficients:
         """Fit to some of the rows."""
-        refit = refit_scores(
-            self.points[is_used], self.true_classes[is_used], self.n_classes, self.variance
-        )
+        answers = (self.true_classes[is_used, None] == np.arange(self.n_classes)).astype(np.float32)
+        refit = refit_scores(self.points[is_used], answers, self.variance)
         refitted = np.zeros_like(self.base_logits)
         refitted[is_used] = to_host(self.candidates[is_used].select(refit.left_out))
         scores = np.concatenate([self.scores, [REFIT_PRIOR_SCALE * refitted]])
@@ -159,40 +160,50 @@ class Regression:
         )
 
 
-class CorrectionTrainer:
-    """Fits the correction to the answers, or to all but some.
+class TaughtRows(NamedTuple):
+    """The verified rows that a correction learns from, and where it then applies."""
 
-    ``is_asked`` marks the rows that were drawn, or otherwise chosen without their answers.
-    """
+    used: IntArray
+    quantiles: FloatArray  # see ``Correction`` for these two
+    support: FloatArray
+    variances: FloatArray  # (d,): of all rows' points
 
-    def __init__(
-        self, rows: CorrectionInput, true_classes: IntArray, is_asked: BoolArray, shuffled: IntArray
-    ) -> None:
-        self.rows, self.true_classes = rows, true_classes
+    @classmethod
+    def of(
+        cls, rows: CorrectionInput, true_classes: IntArray, is_asked: BoolArray, shuffled: IntArray
+    ) -> "TaughtRows":
+        """``is_asked`` marks the rows that were drawn, or otherwise chosen without their answers."""
         all_doubts = doubts(rows.posterior, rows.labels)
         is_learnable = _learnable_rows(all_doubts, rows.labels, true_classes, is_asked)
-        self.used = shuffled[is_learnable[shuffled]][:CORRECTION_ROWS]
-        if not len(self.used):
-            return
-        self.quantiles = np.quantile(np.sort(all_doubts), np.linspace(0, 1, _N_QUANTILES))
-        self.support = _support(self.quantiles, all_doubts[self.used])
-        training_rows = rows.select(self.used)
+        used = shuffled[is_learnable[shuffled]][:CORRECTION_ROWS]
+        quantiles = np.quantile(np.sort(all_doubts), np.linspace(0, 1, _N_QUANTILES))
         variances = rows.points[shuffled[:_SCALE_ROWS]].var(axis=0, dtype=float)
-        self.landmarks = _choose_landmarks(training_rows, variances)
+        return cls(used, quantiles, _support(quantiles, all_doubts[used]), variances)
+
+
+class CorrectionTrainer:
+    """Fits the correction to the answers, or to all but some."""
+
+    def __init__(self, rows: CorrectionInput, true_classes: IntArray, taught: TaughtRows) -> None:
+        self.rows, self.true_classes, self.taught = rows, true_classes, taught
+        if not len(taught.used):
+            return
+        training_rows = rows.select(taught.used)
+        self.landmarks = _choose_landmarks(training_rows, taught.variances)
         self.regression = Regression(
-            training_rows, true_classes[self.used], self.landmarks, variances.sum() or 1
+            training_rows, true_classes[taught.used], self.landmarks, taught.variances.sum() or 1
         )
 
     def fit(self, without: IntArray | None = None) -> Correction | None:
         """Return None if no answer can be learnt from."""
-        if not len(self.used):
+        if not len(self.taught.used):
             return None
-        is_used = ~np.isin(self.used, [] if without is None else without)
+        is_used = ~np.isin(self.taught.used, [] if without is None else without)
         return Correction(
             landmarks=self.landmarks,
             coefficients=self.regression.solve(is_used),
-            doubt_quantiles=self.quantiles,
-            support=self.support,
+            doubt_quantiles=self.taught.quantiles,
+            support=self.taught.support,
         )
 
 
