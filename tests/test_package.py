@@ -39,7 +39,7 @@ LAYERS = [
     "__main__",
     "__init__",
 ]
-ESTIMATORS = [getattr(sklearn_noisyT, name) for name in sklearn_noisyT.__all__[:4]]
+ESTIMATORS = [getattr(sklearn_noisyT, name) for name in sklearn_noisyT.__all__[:5]]
 
 
 def run(*arguments):

@@ -1,8 +1,6 @@
 """The part of an audit that is made once: from a dataset to its state before any answer."""
 
-import hashlib
 import warnings
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,27 +8,20 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from .._estimate.labels_alone import start_from_labels
 from .._estimate.leaks import find_leaks
 from .._estimate.training_set import FitParams
-from .._estimate.votes import start_votes
-from .._features.duplicates import hash_rows
-from .._features.outliers import find_conflicting_duplicates, find_outliers
-from .._features.search import work_device
-from .._inputs.labels import recode
+from .._inputs.labels import MAX_CLASSES
 from .._inputs.tables import describe_columns
 from .._labels import NO_LABEL
 from .._model.cleaning.guesses import proven_labels
 from .._model.evidence import Evidence, update
-from .._model.evidence.votes import Voting
 from .._model.state import State
-from .._transition.hoc import HOCTransitionEstimator
+from .._model.tags.results import proven_changes
 from .._utils.arrays import count_rows, select_rows
-from .._utils.devices import check_device
 from .._utils.execution import execution_context
 from .._utils.files import naming_the_file
 from .._utils.messages import first_few
-from .._utils.typing import ArrayLike, FloatArray, IntArray
+from .._utils.typing import ArrayLike, IntArray
 from ..embedding import ImageEmbedder, TextEmbedder
 from .categories import (
     Categories,
@@ -40,19 +31,11 @@ from .categories import (
     read_classes,
     read_predictions,
 )
-from .dataset import Dataset, Request, counted, shorten
+from .dataset import Dataset, Request, TagSet, counted, shorten
+from .fits import Fitted, fit_labels, fit_labels_alone, fit_tags, fit_votes
+from .keys import content_keys, digest, hash_texts
+from .tags import to_cells
 from .votes import VoteList, describes_items, number_items, to_items
-
-
-class Fitted(NamedTuple):
-    """What a fit to labels or to votes gives. Its rows are those that were not left out."""
-
-    state: State  # whose classes are names
-    voting: Voting | None = None
-    estimator: HOCTransitionEstimator | None = None
-    outliers: IntArray = np.empty(0, dtype=int)  # oddest first
-    outlier_distances: FloatArray = np.empty(0)
-    duplicates: IntArray = np.empty((0, 2), dtype=int)
 
 
 @dataclass(frozen=True)
@@ -77,8 +60,8 @@ class Analysis:
     def label_keys(self) -> IntArray:
         """A hash of each row's label and id."""
         codes, names = self.label_codes
-        keys = _hash_texts(names)[codes]
-        return 3 * keys + _hash_texts(self.data.ids) if self.data.ids else keys
+        keys = hash_texts(names)[codes]
+        return 3 * keys + hash_texts(self.data.ids) if self.data.ids else keys
 
     @cached_property
     def row_keys(self) -> IntArray:
@@ -88,16 +71,16 @@ class Analysis:
         """Return a hash of the labels and ids of the first rows, or of all."""
         if n_rows in (None, len(self.data)):
             return self._labels_digest
-        return _digest(self.label_keys[:n_rows])
+        return digest(self.label_keys[:n_rows])
 
     @cached_property
     def _labels_digest(self) -> str:
-        return _digest(self.label_keys)
+        return digest(self.label_keys)
 
     @cached_property
     def rows_digest(self) -> str:
         """A hash of all rows' labels, ids and content."""
-        return _digest(self.row_keys)
+        return digest(self.row_keys)
 
     @cached_property
     def first_places(self) -> IntArray:
@@ -112,9 +95,9 @@ class Analysis:
             return update(self.fitted.state, Evidence(votes=self.fitted.voting))
 
     @cached_property
-    def proven(self) -> IntArray:
-        """The used rows' labels with the changes that need no answer, in that state's classes."""
-        return proven_labels(self.unanswered)
+    def proven(self) -> np.ndarray:
+        """The used rows' labels with the changes that need no answer, or those cells of tags."""
+        return (proven_changes if self.data.tags else proven_labels)(self.unanswered)
 
     @property
     def is_for_measuring(self) -> bool:
@@ -136,9 +119,33 @@ class Prepared(NamedTuple):
     places: IntArray
     classes: Categories  # of the used rows
     votes: VoteList | None  # on the used rows
+    cells: IntArray | None = None  # of the used rows' tags, whose names the classes then have
+
+
+def _prepare_tags(data: Dataset, tags: TagSet, request: Request, notes: list[str]) -> Prepared:
+    where = f"The label column of {request.labels or request.input}"
+    if data.are_votes or data.predictions:
+        other = "several annotators' votes" if data.are_votes else "a --prediction-column"
+        raise ValueError(f"{where} has several tags a row, which do not go with {other}.")
+    if len(tags.names) > min(max(len(data), 20), MAX_CLASSES):
+        raise ValueError(
+            f"{where} has {len(tags.names):,} tags in {len(data):,} rows. Is it free text?"
+        )
+    if data.sources is not None:
+        notes.append("The sources were not used, as the rows have several tags.")
+    rows = _usable_rows(data, notes)
+    cells = to_cells(data.labels, tags.names)[rows]
+    if not (cells == 1).any() or not (cells == 0).any():
+        raise ValueError(f"{where} gives no row a tag, or every row all of them.")
+    are_numbers = all(map(is_plain_integer, tags.names))
+    data = replace(data, label_values={name: int(name) for name in tags.names if are_numbers})
+    classes = Categories(tags.names, np.where((cells == NO_LABEL).all(axis=1), NO_LABEL, 0))
+    return Prepared(data, rows, np.arange(len(data)), classes, None, cells)
 
 
 def prepare(data: Dataset, request: Request, notes: list[str]) -> Prepared:
+    if data.tags is not None:
+        return _prepare_tags(data, data.tags, request, notes)
     places, votes = np.arange(len(data)), _read_votes(data, request, notes)
     if votes:
         places = np.full(max(data.numbers()) + 1, -1)
@@ -163,25 +170,29 @@ def prepare(data: Dataset, request: Request, notes: list[str]) -> Prepared:
 def analyse(
     prepared: Prepared, request: Request, notes: list[str], class_proba: ArrayLike
 ) -> Analysis:
-    data, rows, places, classes, votes = prepared
+    data, rows, places, classes, votes, cells = prepared
     used = data.take(rows.tolist()) if data.empty_rows else replace(data)
     sources, groups = _read_sources(used, notes), _number_groups(used)
-    leaks = [] if votes else _leave_out_leaks(used, classes, request, notes)
+    labels = classes.codes if cells is None else cells
+    leaks = [] if votes else _leave_out_leaks(used, labels, request, notes)
     X, model = _features(used, request)
     is_bare = X is None and class_proba is None and not votes
 
     with warnings.catch_warnings(record=True, action="default") as caught:
         if votes:
-            fitted, row_keys = _fit_votes(X, votes, class_proba, groups, request)
+            fitted, row_keys = fit_votes(X, votes, class_proba, groups, request)
+        elif cells is not None:
+            params = FitParams(groups=groups, class_proba=_select(class_proba, rows, len(data)))
+            fitted, row_keys = fit_tags(X, classes.names, cells, params, request)
         elif is_bare:
             if sources is not None:
                 notes.append("The sources were not used, as there are no features.")
-            fitted, row_keys = _fit_labels_alone(classes, data.label_values or {}, request)
+            fitted, row_keys = fit_labels_alone(classes, data.label_values or {}, request)
         else:
             params = FitParams(
                 sources=sources, groups=groups, class_proba=_select(class_proba, rows, len(data))
             )
-            fitted, row_keys = _fit_labels(X, classes, data.label_values or {}, params, request)
+            fitted, row_keys = fit_labels(X, classes, data.label_values or {}, params, request)
 
     about = {
         "input": shorten(request.input.absolute().name, 255),
@@ -196,78 +207,8 @@ def analyse(
         "notes": notes,
     }
     shown = replace(data, features=None, cells=data.cells and data.cells.without(leaks))
-    content_keys = _content_keys(data, rows, row_keys, is_bare)
-    return Analysis(shown, classes.names, rows, places, content_keys, about, fitted)
-
-
-def _fit_labels(
-    X: ArrayLike, classes: Categories, known: dict[str, Any], params: FitParams, request: Request
-) -> tuple[Fitted, IntArray]:
-    """Return too a hash of each row of X."""
-    values = class_values(classes.names, known)
-    y = values[classes.codes]
-    if (classes.codes == NO_LABEL).any():
-        y = np.where(classes.codes == NO_LABEL, np.array(None), y)
-    estimator = HOCTransitionEstimator(
-        unlabeled=[None],
-        device=request.device,
-        random_state=request.seed,
-        verbose=request.verbose,
-        class_model=request.class_model,
-    )
-    data, estimate, state = estimator._fit(
-        X, y, params, expects_answers=True, seeks_leaks=request.has_class_model
-    )
-    names = np.array(classes.names, dtype=object)[np.argsort(values)]
-    fitted = Fitted(replace(state, classes=names), estimator=estimator)
-    if estimate.neighbors is None or not estimator._input_model["encoding"]["has_features"]:
-        return fitted, data.row_keys
-
-    with estimator._fit_context(X):
-        neighborhoods = estimate.neighbors.measure(data.rows, estimate.order)
-    outliers, distances = find_outliers(neighborhoods, estimate.order)
-    duplicates = find_conflicting_duplicates(neighborhoods, estimate.order)
-    fitted = fitted._replace(outliers=outliers, outlier_distances=distances, duplicates=duplicates)
-    return fitted, data.row_keys
-
-
-def _fit_labels_alone(
-    classes: Categories, known: dict[str, Any], request: Request
-) -> tuple[Fitted, IntArray]:
-    """Return too a key for each row, which stands in for the hash of its features.
-
-    It hashes all labels up to the row's own. So rows may be added at the end, but after a sort no
-    answer is taken for that of another row with the same label.
-    """
-    names = np.array(classes.names, dtype=object)
-    ordered = names[np.argsort(class_values(classes.names, known))]
-    labels = recode(classes.codes, names, ordered)
-    state = start_from_labels(ordered, labels, np.random.default_rng(request.seed))
-    label_keys = _hash_texts([*classes.names, ""])[classes.codes]
-    return Fitted(state), np.cumsum(hash_rows(np.arange(len(labels))[:, None]) * label_keys)
-
-
-def _fit_votes(
-    X: ArrayLike, votes: VoteList, class_proba: ArrayLike, groups: IntArray | None, request: Request
-) -> tuple[Fitted, IntArray]:
-    """Return too a hash of each row of X, if that is an array."""
-    if class_proba is not None or request.has_class_model:
-        raise ValueError("A table of votes takes neither class_proba nor a class_model.")
-    table = votes.table()
-    if X is None and table.votes.per_item.max() < 3:
-        raise ValueError(
-            f"No item of {request.input} has three votes, and two can't show who is wrong. Add "
-            "columns of features, or name a --text-column or an --image-column."
-        )
-    no_gold = np.full(len(table.item_ids), NO_LABEL)
-    with execution_context(None, device=work_device("auto", check_device(request.device, X))):
-        state, voting = start_votes(table, X, no_gold, np.random.default_rng(request.seed), groups)
-    if X is not None and not state.has_signal:
-        warnings.warn(
-            "The features say little or nothing about the votes, and were left out.", stacklevel=1
-        )
-    is_array = X is not None and not isinstance(X, pd.DataFrame)
-    return Fitted(state, voting), hash_rows(X) if is_array else np.zeros(len(no_gold), dtype=int)
+    keys = content_keys(data, rows, row_keys, is_bare)
+    return Analysis(shown, classes.names, rows, places, keys, about, fitted)
 
 
 def _select(class_proba: ArrayLike, rows: IntArray, n_rows: int) -> ArrayLike:
@@ -288,7 +229,7 @@ def _usable_rows(data: Dataset, notes: list[str]) -> IntArray:
 
 
 def _leave_out_leaks(
-    data: Dataset, classes: Categories, request: Request, notes: list[str]
+    data: Dataset, labels: IntArray, request: Request, notes: list[str]
 ) -> list[str]:
     """Drop such columns from the features, and return them. Chosen ones only get a warning."""
     table = data.features
@@ -296,7 +237,7 @@ def _leave_out_leaks(
         return []
     named = np.flatnonzero(table.columns.isin(data.feature_names)).tolist()
     with execution_context(None):
-        leaks = find_leaks(table, describe_columns(table), classes.codes, named)
+        leaks = find_leaks(table, describe_columns(table), labels, named)
     if request.feature_column:
         leaks = leaks.as_possible()
     data.doubts += leaks.doubts(table.columns.tolist(), "name them with --ignore-column")
@@ -364,41 +305,3 @@ def _given_labels(
         names[merged.codes[: len(classes.names)]] = classes.names
         labels[left_out] = names[merged.codes[len(classes.names) :]]
     return labels.tolist()
-
-
-def _content_keys(data: Dataset, rows: IntArray, feature_keys: IntArray, is_bare: bool) -> IntArray:
-    """Hash each row by itself, so that no other row changes the result.
-
-    A row with an id needs no features to be known again, so those may change. A picture has one.
-    ``is_bare`` means that the rows have only their labels, and keys that stand in for features.
-    """
-    keys = np.zeros(len(data), dtype=np.int64)
-    if data.texts:
-        keys += _hash_texts(data.texts)
-    elif data.ids:
-        return keys
-    elif isinstance(data.features, pd.DataFrame) and not is_bare:
-        for _, column in data.features.items():
-            keys = 31 * keys + _hash_column(column)
-    elif data.features is not None or is_bare:
-        keys[rows] = feature_keys
-    return keys
-
-
-def _digest(keys: IntArray) -> str:
-    return hashlib.sha256(keys.astype("<i8").tobytes()).hexdigest()
-
-
-def _hash_column(column: pd.Series) -> IntArray:
-    if column.dtype.kind == "f":
-        with np.errstate(over="ignore"):  # in single precision, which a trip through a file keeps
-            return hash_rows(column.to_numpy(np.float32, na_value=np.inf)[:, None])
-    codes, distinct = pd.factorize(column.astype(object).map(str))
-    return _hash_texts(distinct)[codes]
-
-
-def _hash_texts(texts: Iterable[str]) -> IntArray:
-    """Records hold these values, so they must never change."""
-    encoded = (text.encode(errors="backslashreplace") for text in texts)
-    digests = b"".join(hashlib.blake2b(text, digest_size=8).digest() for text in encoded)
-    return np.frombuffer(digests, dtype="<i8").astype(np.int64)

@@ -17,6 +17,7 @@ from .._inputs.parameters import check_flag, check_number
 from .._inputs.verified import AuditAnswers
 from .._stored.audit_folder import read_first_folder
 from .._transition.hoc import HOCTransitionEstimator
+from .._transition.multilabel import MultiLabelTransitionEstimator
 from .._utils.devices import check_device
 from .._utils.execution import execution_context
 from .._utils.messages import warn_caller
@@ -34,6 +35,7 @@ from .arguments import (
     as_seed,
     check_embeddings_file,
     check_max_error,
+    check_tag_separator,
     explaining_flags,
     is_path,
     origin_of_files,
@@ -54,6 +56,8 @@ from .readers.table import as_text
 from .record import Record, read_record
 from .review import Review
 from .storage import Settings
+from .tag_findings import TagFindings
+from .values import as_frame, as_tag_table, as_values
 from .writers import spreadsheets
 from .writers.outputs import Destination, check_destination
 from .writers.report import render_report
@@ -74,13 +78,14 @@ class Audit:
         that the command takes. It may be None: labels alone are measured by a random sample.
     labels : array-like of shape (n_samples,) or path, default=None
         The labels, with None or NaN for a row without one. None means that ``data`` has them.
+        :doc:`Several tags a row </tags>` are lists, or an indicator matrix.
     max_error : float, default=None
         The share of wrong labels that is acceptable, in [0, 1). :meth:`ask` then steers to a
         :ref:`certificate <certificate>` that :attr:`labels` has no more.
     random_state : int, Generator or RandomState, default=0
         This seeds the fit and the draws, as ``--seed`` does.
     label_column, text_column, image_column, id_column, source_column, group_column : str
-        The columns of a table that have these roles.
+        The columns of a table that have these roles. A list of label columns has one for each tag.
     prediction_column : str or list of str, default=()
         The classes that :doc:`models under test </judges>` predict. They are never features.
     feature_column, ignore_column : str or list of str, default=()
@@ -89,6 +94,8 @@ class Audit:
         Further labels that mean "none", such as ``[-1]``.
     exact_labels : bool, default=False
         Whether to keep apart labels that differ only in case, in spaces or in final zeros.
+    tag_separator : str, default=None
+        What joins several tags in one cell of the labels, such as ``"|"``.
     sheet, encoding : str, default=None
         A workbook's sheet, and a text file's encoding.
     model : str, default=None
@@ -139,7 +146,7 @@ class Audit:
         *,
         max_error: float | None = None,
         random_state: RandomState = 0,
-        label_column: str | None = None,
+        label_column: Any = None,
         text_column: str | None = None,
         image_column: str | None = None,
         id_column: str | None = None,
@@ -150,6 +157,7 @@ class Audit:
         ignore_column: Any = (),
         unlabeled: Any = (),
         exact_labels: bool = False,
+        tag_separator: str | None = None,
         sheet: str | None = None,
         encoding: str | None = None,
         model: str | None = None,
@@ -170,6 +178,7 @@ class Audit:
         check_flag(exact_labels, "exact_labels")
         check_device(device)
         check_class_model(class_model)
+        label_columns = list(dict.fromkeys(map(as_text, as_list(label_column))))
         request = Request(
             input=as_path(data) if is_path(data) else Path("data"),
             labels=None
@@ -177,7 +186,9 @@ class Audit:
             else as_path(labels)
             if is_path(labels)
             else Path("labels"),
-            label_column=as_name(label_column),
+            label_column=label_columns[0] if label_columns else None,
+            more_label_columns=label_columns[1:],
+            tag_separator=check_tag_separator(tag_separator),
             text_column=as_name(text_column),
             image_column=as_name(image_column),
             id_column=as_name(id_column),
@@ -217,7 +228,8 @@ class Audit:
             )
             self._origin = origin or origin_of_labels(dataset)
             prepared = prepare(dataset, request, notes)
-            added = recorded_classes(as_path(out)) if answer_files and out is not None else []
+            has_record = answer_files and out is not None
+            added = recorded_classes(as_path(out), dataset) if has_record else []
             names = [*added, *prepared.classes.names]
             found = read_answers(answer_files, prepared.data, names, request, notes)
             review = Review(analyse(prepared, request, notes, class_proba), Record())
@@ -238,7 +250,8 @@ class Audit:
     def _show(self, review: Review) -> None:
         """Make this the audit's state. If it can't be computed, the earlier one stays."""
         review.state  # noqa: B018
-        self._findings = Findings(Progress(review, self._settings.max_error))
+        kind = TagFindings if review.analysis.data.tags else Findings
+        self._findings = kind(Progress(review, self._settings.max_error))
         # The folder, the summary there, and the number of rows that it asks.
         self._saved: tuple[Path, dict[str, Any], int] | None = None
 
@@ -298,7 +311,8 @@ class Audit:
             Positions in ``data``.
         answers : array-like of the same length
             Each row's true class, also where its label is right. It may be a new class. None means
-            "can't tell": such a row is not asked again, and a drawn one widens the interval.
+            "can't tell": such a row is not asked again, and a drawn one widens the interval. With
+            tags, an answer lists all that the row truly has, or is a row of an indicator matrix.
         reviewer : str, default=None
             Who answered. It is kept in the record.
         """
@@ -434,10 +448,14 @@ class Audit:
 
         It is the person's answer, or else the given label. Our suggestion takes that label's place
         only where :ref:`that is shown to help <relabelling>`, and where there is no label. For
-        votes, each row has the consensus of its item.
+        votes, each row has the consensus of its item. Tags come as lists, or as an indicator matrix
+        if they were given so. Its columns follow ``summary["classes"]``.
         """
         best = np.append(self._findings.best_labels(), "")
-        return self._as_values(best[self._review.analysis.places])
+        best, tags = best[self._review.analysis.places], self._findings.data.tags
+        if tags and tags.is_indicator:
+            return as_tag_table(best, self._findings.names).to_numpy()
+        return as_values(best, self._findings)
 
     @property
     def errors_left(self) -> float:
@@ -470,22 +488,22 @@ class Audit:
     @property
     def table(self) -> pd.DataFrame:
         """All rows with their labels and our suggestions, as in labels.csv."""
-        return self._as_frame(spreadsheets.labels_table(self._findings))
+        return as_frame(spreadsheets.labels_table(self._findings), self._findings)
 
     @property
     def issues(self) -> pd.DataFrame:
         """The rows whose labels look wrong, worst first, as in label_issues.csv."""
-        return self._as_frame(spreadsheets.issues_table(self._findings))
+        return as_frame(spreadsheets.issues_table(self._findings), self._findings)
 
     @property
     def outliers(self) -> pd.DataFrame:
         """The rows that may belong to no class, oddest first, as in outliers.csv."""
-        return self._as_frame(spreadsheets.outliers_table(self._findings))
+        return as_frame(spreadsheets.outliers_table(self._findings), self._findings)
 
     @property
     def duplicates(self) -> pd.DataFrame:
         """The pairs of a ``row`` and an ``other_row`` that are nearly equal but differ in label."""
-        return self._as_frame(spreadsheets.duplicates_table(self._findings))
+        return as_frame(spreadsheets.duplicates_table(self._findings), self._findings)
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -493,7 +511,7 @@ class Audit:
         return copy.deepcopy(self._saved[1] if self._saved else self._findings.summary)
 
     @property
-    def estimator(self) -> HOCTransitionEstimator | None:
+    def estimator(self) -> HOCTransitionEstimator | MultiLabelTransitionEstimator | None:
         """A fitted estimator with all answers so far. It is None for votes, and for labels alone.
 
         Its rows are those that were not left out, and its features those that were used.
@@ -501,6 +519,10 @@ class Audit:
         analysis, state = self._review.analysis, self._review.state
         if (estimator := copy.copy(analysis.fitted.estimator)) is None:
             return None
+        if isinstance(estimator, MultiLabelTransitionEstimator):
+            with execution_context(None):
+                estimator._set_attributes(state)
+            return estimator
         values = analysis.values(state.classes.tolist())
         values = values.astype(str) if values.dtype == object else values
         if estimator._scores is not None:
@@ -516,24 +538,12 @@ class Audit:
         if review.state.votes is not None:
             raise ValueError("verified can't be an audit of votes. Use its labels as y instead.")
         answers = np.where(review.is_verified, findings.best_labels(), "")
-        given, verified = self._as_values(findings.given), self._as_values(answers)
+        tags = findings.data.tags
+        given, verified = (
+            as_tag_table(labels, tags.names) if tags else as_values(labels, findings)
+            for labels in (findings.given, answers)
+        )
         return AuditAnswers(given, verified, review.reached_draws(), review.is_asked)
-
-    def _as_values(self, names: np.ndarray) -> np.ndarray:
-        """Give classes the type of the given labels. A row without one gets None."""
-        codes, distinct = pd.factorize(names)
-        is_named = distinct != ""
-        known = self._review.analysis.values([*distinct[is_named], *self._findings.names])
-        if is_named.all():
-            return known[codes]
-        values = np.full(len(distinct), None)
-        values[is_named] = known[: is_named.sum()].tolist()
-        return values[codes]
-
-    def _as_frame(self, columns: spreadsheets.Columns) -> pd.DataFrame:
-        for name in set(columns) & set(spreadsheets.LABEL_COLUMNS):
-            columns[name] = self._as_values(columns[name])
-        return pd.DataFrame(columns)
 
     def __str__(self) -> str:
         folder, _, n_next = self._saved or (None, None, 0)

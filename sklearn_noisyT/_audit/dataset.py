@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from .cells import Cells
@@ -60,6 +60,8 @@ class Request:
     exact_labels: bool = False
     verbose: bool = False
     class_model: Any = "auto"
+    more_label_columns: Sequence[str] = ()  # which with the first are one for each tag
+    tag_separator: str | None = None
 
     @property
     def has_class_model(self) -> bool:
@@ -68,7 +70,16 @@ class Request:
     def named_columns(self) -> list[str]:
         names = [self.label_column, self.id_column, self.source_column, self.group_column]
         names += [self.text_column, self.image_column, *self.prediction_column]
+        names += self.more_label_columns if self.label_column else ()
         return [name for name in names if name is not None]
+
+
+class TagSet(NamedTuple):
+    """The tags that the rows have, and the form in which they were given."""
+
+    names: list[str]
+    is_indicator: bool  # whether each had a column
+    separator: str | None
 
 
 @dataclass
@@ -94,6 +105,7 @@ class Dataset:
     doubts: list[str] = field(default_factory=list)  # warnings about what the features lack
     # The caller's own labels by their text, unless they are text. None if a file held them.
     label_values: dict[str, Any] | None = None
+    tags: TagSet | None = None  # if each label stands for a set of tags; see the module ``tags``
 
     def __len__(self) -> int:
         return len(self.labels)

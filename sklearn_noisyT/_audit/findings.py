@@ -80,13 +80,14 @@ class Findings:
             error_proba, rows[np.argsort(-error_proba[rows], kind="stable")], classes
         )
 
+    def _model_suggestions(self) -> np.ndarray:
+        return self.review.state.classes[self._found.suggested_classes]
+
     @cached_property
     def suggested(self) -> np.ndarray:
         suggested = np.full(len(self.data), "", dtype=object)
         if self.has_estimate:
-            suggested[self.review.analysis.used] = self.review.state.classes[
-                self._found.suggested_classes
-            ]
+            suggested[self.review.analysis.used] = self._model_suggestions()
         suggested[list(self.true_labels)] = list(self.true_labels.values())
         return suggested
 
@@ -148,18 +149,17 @@ class Findings:
 
     @cached_property
     def summary(self) -> dict[str, Any]:
-        return self.overview | measures(self.review, self.names, self.transition)
+        return self.overview | self._measures()
+
+    def _measures(self) -> dict[str, Any]:
+        return measures(self.review, self.names, self.transition) | {"tags": []}
 
     @cached_property
     def overview(self) -> dict[str, Any]:
         """The entries of the summary that are quick enough to follow every answer."""
-        about, state, T = self.review.analysis.about, self.review.state, self.transition
-        prior, numbers = state.class_prior[self._class_order], self.data.numbers()
-        labels = state.labels[state.is_labeled] if state.votes is None else state.votes.labels
-        counts = np.bincount(labels, minlength=len(T))[self._class_order]
+        about, state, numbers = self.review.analysis.about, self.review.state, self.data.numbers()
         with execution_context(None):
             rate_range = noise_rate_range(state)
-        pairs = _confused_pairs(T, prior * counts.sum(), self.names)
         return {
             "format_version": FORMAT_VERSIONS["audit summary"],
             "sklearn_noisyT_version": __version__,
@@ -173,13 +173,7 @@ class Findings:
             "has_guarantee": self.has_guarantee,
             "noise_rate": rounded(noise_rate(state)),
             "noise_rate_range": rounded(rate_range),
-            "confused_pairs": pairs if self.has_estimate else [],
-            "sources": self._by_source() if self.has_estimate else [],
-            "agreement": state.votes and krippendorff_alpha(state.votes),
-            "classes": self.names,
-            "class_counts": counts.tolist(),
-            "class_prior": rounded(prior),
-            "transition_matrix": rounded(T) if len(T) <= _MAX_MATRIX_CLASSES else None,
+            **self._class_entries(),
             "n_label_issues": len(self.issues),
             "n_changed": len(self.changed),
             "n_outliers": len(self.outliers),
@@ -188,6 +182,23 @@ class Findings:
                 [numbers[a], numbers[b]] for a, b in self.duplicates[:_MAX_DUPLICATES].tolist()
             ],
             "files": dict(zip(FREE_NAMES, FREE_NAMES, strict=True)),
+        }
+
+    def _class_entries(self) -> dict[str, Any]:
+        state, T = self.review.state, self.transition
+        prior = state.class_prior[self._class_order]
+        labels = state.labels[state.is_labeled] if state.votes is None else state.votes.labels
+        counts = np.bincount(labels, minlength=len(T))[self._class_order]
+        pairs = _confused_pairs(T, prior * counts.sum(), self.names)
+        return {
+            "has_tags": False,
+            "confused_pairs": pairs if self.has_estimate else [],
+            "sources": self._by_source() if self.has_estimate else [],
+            "agreement": state.votes and krippendorff_alpha(state.votes),
+            "classes": self.names,
+            "class_counts": counts.tolist(),
+            "class_prior": rounded(prior),
+            "transition_matrix": rounded(T) if len(T) <= _MAX_MATRIX_CLASSES else None,
         }
 
     def _review_counts(self) -> dict[str, Any]:

@@ -6,10 +6,11 @@ from typing import Any
 
 from .._stored.audit_folder import read_first_folder
 from . import storage
-from .dataset import ISSUES, LABELS, MATRIX, OUTLIERS, RECORD, REPORT, REVIEW
+from .dataset import ISSUES, LABELS, MATRIX, OUTLIERS, RECORD, REPORT, REVIEW, Dataset
 from .findings import Findings
 from .record import Record, add_to_record, read_record
 from .review import Review
+from .tags import names_in
 from .writers import spreadsheets
 from .writers.outputs import (
     Destination,
@@ -29,9 +30,9 @@ def default_folder(name: str) -> Path:
     return Path(f"{name}-audit")
 
 
-def recorded_classes(folder: Path) -> list[str]:
-    """A file may carry along a class that an earlier answer has added."""
-    return sorted({answer.label for answer in read_record(folder / RECORD).answers if answer.label})
+def recorded_classes(folder: Path, data: Dataset) -> list[str]:
+    """A file may carry along a class or a tag that an earlier answer has added."""
+    return sorted(names_in((one.label for one in read_record(folder / RECORD).answers), data))
 
 
 def _is_about(record: Record, review: Review, destination: Destination) -> bool:

@@ -88,12 +88,15 @@ def certificate(progress: Progress) -> dict[str, Any] | None:
     n_rows, test = len(progress.guesses), labelling.test
     is_counted = n_rows - len(review.true_labels) == labelling.most_errors
     labels = "labels" if review.state.votes is None else "items' labels"
+    wrong = (
+        f"{labels} are wrong" if review.state.tags is None else "rows have a missing or wrong tag"
+    )
     reviewing = _reviewing(progress)
     text = "\n".join(progress.names_of(labelling.labels))
     return {
         "claim": (
             f"With {CONFIDENCE:.0%} confidence, at most {100 * progress.max_error:.6g}% of these "
-            f"{n_rows:,} {labels} are wrong."
+            f"{n_rows:,} {wrong}."
         ),
         "max_error": progress.max_error,
         "confidence": CONFIDENCE,

@@ -7,12 +7,13 @@ import numpy as np
 
 from .._labels import NO_LABEL
 from .._model.cleaning.certificate import SequentialTest, UniformDraw, risk_of_test
-from .._model.cleaning.guesses import doubts_of, guess_labels
 from .._model.cleaning.labelling import Labelling
 from .._model.intervals import sample_of_draws
 from .._model.results import noise_rate, noise_rate_range
 from .._utils.execution import execution_context
 from .._utils.typing import BoolArray, FloatArray, IntArray
+from .categories import Categories
+from .guesses import doubts_of_guesses, guess
 from .record import Record, RecordedTest
 from .review import Review
 
@@ -32,17 +33,21 @@ class Progress:
         """For a record that has the same answers, which saves computing what follows from them."""
         progress = Progress(self.review.with_record(record), self.max_error)
         has_new_test = len(record.tests) > len(self.review.record.tests)
-        kept = ["guesses"] if has_new_test else ["guesses", "_learning", "_chosen"]
+        kept = ["_guessed", "guesses", *([] if has_new_test else ["_learning", "_chosen"])]
         vars(progress).update({name: vars(self)[name] for name in kept if name in vars(self)})
         return progress
 
     @cached_property
+    def _guessed(self) -> Categories:
+        return guess(self.review)
+
+    @cached_property
     def names(self) -> list[str]:
-        """The state's classes, and then those that only rows outside the fit or a test have."""
+        """The guesses' classes, and then those that only rows outside the fit or a test have."""
         review = self.review
         others = [*review.analysis.label_codes[1], *review.true_labels.values()]
         others += [name for test in review.tests for name in test.names]
-        return [name for name in dict.fromkeys([*review.state.classes.tolist(), *others]) if name]
+        return [name for name in dict.fromkeys([*self._guessed.names, *others]) if name]
 
     def codes_of(self, names: list[str]) -> IntArray:
         code = {name: index for index, name in enumerate(self.names)}
@@ -56,15 +61,13 @@ class Progress:
         """By all answers so far. A row that was left out of the fit keeps its label."""
         analysis, (codes, names) = self.review.analysis, self.review.analysis.label_codes
         guesses = self.codes_of(names)[codes]
-        proven = self.codes_of([*analysis.unanswered.classes, ""])[analysis.proven]
-        with execution_context(None):
-            guesses[analysis.used] = guess_labels(self.review.state, proven)
+        guesses[analysis.used] = self._guessed.codes
         return guesses
 
     def _doubts(self, guesses: IntArray) -> FloatArray:
         """A row that was left out of the fit is as doubtful as the others are on average."""
         used = self.review.analysis.used
-        used_doubts = doubts_of(self.review.state, guesses[used])
+        used_doubts = doubts_of_guesses(self.review, Categories(self.names, guesses[used]))
         doubts = np.full(len(guesses), used_doubts.mean())
         doubts[used] = used_doubts
         return np.where(guesses == NO_LABEL, 1, doubts)

@@ -14,11 +14,13 @@ from .._model.evidence.answers import Answers, with_copies
 from .._model.evidence.answers.training import MIN_CHECKED_SHARE
 from .._model.intervals import Draw
 from .._model.state import State
+from .._model.tags.answers import wrong_rows
 from .._utils.execution import execution_context
 from .._utils.typing import BoolArray, FloatArray, IntArray
 from .analysis import Analysis
 from .answers import RecordedAnswer, Verdict, verdict_of
 from .record import Record, RecordedBatch, RecordedDraw, RecordedTest
+from .tags import names_in, tags_in, to_cells
 
 # With fewer answers, a draw says less of the noise rate than the labels' plausible range does.
 _MIN_DRAWN_ANSWERS = 10
@@ -90,6 +92,11 @@ class Review:
     @cached_property
     def true_labels(self) -> dict[int, str]:
         return {row: name for row, name in self.answers.items() if name is not None}
+
+    @cached_property
+    def answered_names(self) -> list[str]:
+        """The classes, or the tags, that the answers have."""
+        return names_in(self.true_labels.values(), self.analysis.data)
 
     @property
     def n_unmatched(self) -> int:
@@ -232,19 +239,28 @@ class Review:
         if not len(rows):
             return None
         given = [self.true_labels[row] for row in used[rows].tolist()]
-        names = list(dict.fromkeys([*analysis.fitted.state.classes.tolist(), *given]))
-        if len(names) > len(analysis.fitted.state.classes):
-            names = [names[index] for index in np.argsort(analysis.values(names))]
-        code = {name: index for index, name in enumerate(names)}
-        true_classes = np.full(len(used), NO_LABEL)
-        true_classes[rows] = [code[name] for name in given]
         draws = [
             Draw(np.searchsorted(used, reached), self.chances_of(draw)[used])
             for draw, reached in zip(self.draws, self.reached, strict=True)
             if len(reached)
         ]
-        classes = np.array(names, dtype=object)
-        return Answers(classes, true_classes, draws, is_asked=self.is_asked[used])
+        state, true_classes = analysis.fitted.state, np.full(len(used), NO_LABEL)
+        answers = Answers(state.classes, true_classes, draws, is_asked=self.is_asked[used])
+
+        if state.tags is not None:
+            cells, known = np.full_like(state.tags.labels, NO_LABEL), set(analysis.names)
+            cells[rows] = to_cells(given, analysis.names)
+            # A new tag has no column, but makes its row wrong.
+            has_new = [not known.issuperset(tags_in(label)) for label in given]
+            true_classes[rows] = wrong_rows(state.tags.labels[rows], cells[rows]) | has_new
+            return answers._replace(tags=cells)
+
+        names = list(dict.fromkeys([*state.classes.tolist(), *given]))
+        if len(names) > len(state.classes):
+            names = [names[index] for index in np.argsort(analysis.values(names))]
+        code = {name: index for index, name in enumerate(names)}
+        true_classes[rows] = [code[name] for name in given]
+        return answers._replace(classes=np.array(names, dtype=object))
 
     def is_settled(self) -> BoolArray:
         """Mark the rows that were asked about, and the copies of those that have an answer."""

@@ -15,13 +15,16 @@ from .._model.evidence.votes import Voting
 from .._model.posterior import ClassPosterior
 from .._model.sampling import review_weights
 from .._model.state import State
+from .._model.tags.cells import TagCells
 from .._stored import FORMAT_VERSIONS, upgrade
 from .._stored.arrays import pack, unpack
 from .._stored.audit_folder import FirstFolder
 from .._transition.hoc import HOCTransitionEstimator
-from .analysis import Analysis, Fitted
+from .._transition.multilabel import MultiLabelTransitionEstimator
+from .analysis import Analysis
 from .cells import Cells
-from .dataset import STATE, Dataset
+from .dataset import STATE, Dataset, TagSet
+from .fits import Fitted
 from .record import Record, RecordedDraw
 
 _DATA_LISTS = ("labels", "texts", "ids", "sources", "spreadsheet_rows", "row_numbers")
@@ -86,7 +89,8 @@ def restore_analysis(stored: dict[str, Any]) -> Analysis:
     fitted = Fitted(
         _restore_state(stored["state"]),
         stored["voting"] and _restore_voting(stored["voting"]),
-        stored["estimator"] and _restore_estimator(stored["estimator"]),
+        stored["estimator"]
+        and _restore_estimator(stored["estimator"], bool(stored["data"]["tags"])),
         *(stored[name] for name in _ODD_ROWS),
     )
     plain = (stored[name] for name in ("names", "used", "places", "content_keys", "about"))
@@ -132,6 +136,7 @@ def _store_data(data: Dataset) -> dict[str, Any]:
         "images": list(map(os.path.abspath, data.images)) if has_paths else None,
         "cells": data.cells and data.cells.to_plain(),
         "predictions": list(data.predictions.items()),
+        "tags": data.tags and data.tags._asdict(),
         "label_values": list((data.label_values or {}).items()),
     }
 
@@ -142,6 +147,7 @@ def _restore_data(stored: dict[str, Any]) -> Dataset:
         images=stored["images"] and list(map(Path, stored["images"])),
         cells=stored["cells"] and Cells.from_plain(stored["cells"]),
         predictions=dict(stored["predictions"]),
+        tags=stored["tags"] and TagSet(**stored["tags"]),
         label_values=dict(stored["label_values"]),
     )
 
@@ -150,7 +156,8 @@ def _store_state(state: State) -> dict[str, Any]:
     posterior = state.posterior
     sampled = None if posterior.candidates.indices is None else _fields(posterior.candidates)
     probas = {"class_proba": posterior.class_proba, "proba": posterior.proba, "sampled": sampled}
-    return _fields(state) | {"posterior": probas, "label_columns": None}
+    tags = state.tags and _fields(state.tags)
+    return _fields(state) | {"posterior": probas, "label_columns": None, "tags": tags}
 
 
 def _restore_state(stored: dict[str, Any]) -> State:
@@ -159,6 +166,7 @@ def _restore_state(stored: dict[str, Any]) -> State:
         candidates = SampledClasses(**probas["sampled"])
     posterior = ClassPosterior(candidates, probas["class_proba"], probas["proba"])
     values: dict[str, Any] = stored | {"posterior": posterior}
+    values["tags"] = stored["tags"] and TagCells(**stored["tags"])
     return State(**values)
 
 
@@ -172,7 +180,9 @@ def _restore_voting(stored: dict[str, Any]) -> Voting:
     return Voting(table, stored["has_varied_features"], stored["unproven_share"])
 
 
-def _store_estimator(estimator: HOCTransitionEstimator) -> dict[str, Any]:
+def _store_estimator(
+    estimator: HOCTransitionEstimator | MultiLabelTransitionEstimator,
+) -> dict[str, Any]:
     """scikit-learn's models could only be pickled. An estimator with any can't score new rows."""
     stored = {
         name: value for name, value in estimator.__getstate__().items() if name not in _PER_ROW
@@ -181,12 +191,16 @@ def _store_estimator(estimator: HOCTransitionEstimator) -> dict[str, Any]:
     try:
         pack(stored, io.BytesIO())
     except TypeError:
+        if isinstance(estimator, MultiLabelTransitionEstimator):
+            return stored | {"_model": None, "class_model": None, "_tag_models": []}
         inputs = stored["_input_model"] | {"fold_models": []}
         stored |= {"_scores": None, "class_model": "auto", "_input_model": inputs}
     return stored
 
 
-def _restore_estimator(stored: dict[str, Any]) -> HOCTransitionEstimator:
-    estimator = HOCTransitionEstimator()
+def _restore_estimator(
+    stored: dict[str, Any], has_tags: bool
+) -> HOCTransitionEstimator | MultiLabelTransitionEstimator:
+    estimator = MultiLabelTransitionEstimator() if has_tags else HOCTransitionEstimator()
     estimator.__setstate__(stored)
     return estimator

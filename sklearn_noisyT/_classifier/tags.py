@@ -76,7 +76,7 @@ class TagLabels(TrainingLabels):
 
     @property
     def verified_rows(self) -> BoolArray | None:
-        return None if self.review is None else self.review.is_verified.all(axis=1)
+        return None if self.review is None else np.all(self.review.is_verified, axis=1)
 
     def check_class_proba(self, class_proba: ArrayLike) -> FloatArray:
         return check_tag_proba(class_proba, self.classes, len(self.labels))
@@ -120,12 +120,14 @@ class EstimatedTagNoise(EstimatedNoise):
 
     def check_fit(self, n_features: int, device: str) -> None:
         self._make_estimator(prefer_local=False)._check_parameters()
-        require_tag_memory(*self.targets.labels.shape, n_features, device)
+        require_tag_memory(len(self.targets.labels), len(self.targets.classes), n_features, device)
 
     def _make_estimator(self, prefer_local: bool) -> BaseEstimator:
         """Return a clone that has the classifier's settings where it has none of its own."""
         default = MultiLabelTransitionEstimator()
         estimator = default if self.template is None else clone(self.template)
-        settings = self.runtime | {"class_model": self.class_model if is_model(self.class_model) else None}
+        settings = self.runtime | {
+            "class_model": self.class_model if is_model(self.class_model) else None
+        }
         left_open = [name for name in settings if vars(estimator)[name] == vars(default)[name]]
         return estimator.set_params(**{name: settings[name] for name in left_open})

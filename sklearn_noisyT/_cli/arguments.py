@@ -122,7 +122,13 @@ def _add_audit_arguments(parser: argparse.ArgumentParser, *, needs_out: bool) ->
     )
 
     add = parser.add_argument_group("columns of a table, or arrays of a file").add_argument
-    add("--label-column", metavar="NAME", help="the labels (default: label, class or target)")
+    add(
+        "--label-column",
+        metavar="NAME",
+        help="the labels (default: label, class or target); repeat it for a 0/1 column a tag",
+        **repeatable,
+    )
+    add("--tag-separator", metavar="TEXT", help="what joins several tags in a cell, such as '|'")
     add("--text-column", metavar="NAME", help="the text to embed and to show")
     add("--image-column", metavar="NAME", help="the paths of images to embed and to show")
     add("--id-column", metavar="NAME", help="what identifies a row, and joins LABELS to INPUT")
@@ -137,7 +143,7 @@ def _add_audit_arguments(parser: argparse.ArgumentParser, *, needs_out: bool) ->
     add("--feature-column", metavar="NAME", help="use only this; repeatable", **repeatable)
     add("--ignore-column", metavar="NAME", help="don't use this; repeatable", **repeatable)
     add("--unlabeled", metavar="VALUE", help="a label that means 'none'; repeatable", **repeatable)
-    add("--exact-labels", action="store_true", help="keep a and A apart, and 1 and 1.0")
+    add("--exact-labels", action="store_true", help="keep a and A apart, and a|b one class")
     add("--sheet", metavar="NAME", help="the sheet (default: the first that has the columns)")
     add("--encoding", metavar="NAME", help="for text that is not UTF-8, UTF-16 or Windows-1252")
 

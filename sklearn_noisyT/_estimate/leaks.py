@@ -248,7 +248,7 @@ def find_leaks(
 def _find_tag_leaks(
     table: "pd.DataFrame", columns: list[Column], cells: IntArray, positions: Sequence[int] | None
 ) -> Leaks:
-    """A column may give away the whole set of a row's tags, or one tag that it goes closely with."""
+    """A column may give away a row's whole set of tags, or one tag that it goes closely with."""
     _, sets, sizes = np.unique(hash_rows(cells), return_inverse=True, return_counts=True)
     commonest = np.argsort(-sizes, kind="stable")[: min(_N_SETS, (sizes >= _MIN_ROWS).sum())]
     codes = np.full(len(sizes), NO_LABEL)

@@ -30,7 +30,7 @@ def is_indicator(y: ArrayLike) -> bool:
 def _as_matrix(Y: ArrayLike, name: str, n_rows: int | None) -> Any:
     """Return an array of any dtype, or a sparse matrix."""
     if Y is None:
-        raise ValueError(f"This requires y to be passed, but the target {name} is None.")
+        raise ValueError("This requires y to be passed, but the target y is None.")
     expected = f"{name} must be an indicator matrix, with a column for each tag"
     try:
         values = Y if is_sparse(Y := to_host(Y)) else as_values(Y)

@@ -18,7 +18,7 @@ _ENCODED_Y = "If y was encoded, as cross_val_predict does for probabilities, enc
 
 
 class AuditAnswers(NamedTuple):
-    """What an audit's ``__noisyt_answers__`` returns. The arrays are (n,)."""
+    """What an audit's ``__noisyt_answers__`` returns. Arrays are (n,), and tags DataFrames."""
 
     given: np.ndarray  # its labels, with None for a row without one
     verified: np.ndarray  # its answers, likewise
@@ -88,6 +88,8 @@ def _check_audit(
 ) -> None:
     if review_proba is not None:
         raise ValueError("An audit knows how its rows were chosen, so review_proba must be None.")
+    if audit.given.ndim == 2:
+        raise ValueError("verified is an audit of several tags a row, but y has one label a row.")
     if len(audit.given) != len(labels):
         raise ValueError(
             f"verified is an audit of {len(audit.given):,} rows, but y has {len(labels):,}. For a "

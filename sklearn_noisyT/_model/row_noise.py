@@ -183,7 +183,9 @@ class TagNoise(RowNoise):
         if self.posterior is None:
             return self._one_hot_labels(rows)
         present = self.posterior[rows]
-        pairs = np.stack([1 - present, present], axis=2) * (self.labels[rows] != NO_LABEL)[..., None]
+        pairs = (
+            np.stack([1 - present, present], axis=2) * (self.labels[rows] != NO_LABEL)[..., None]
+        )
         return self._with_facts(pairs, rows)
 
     def unmixed_labels(self) -> RowFunction:

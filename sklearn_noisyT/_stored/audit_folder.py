@@ -120,6 +120,7 @@ def _stored_state(
             "images": None,
             "cells": None,
             "predictions": [],
+            "tags": None,
         },
         "names": names,
         "used": used,
@@ -128,6 +129,7 @@ def _stored_state(
         "about": {name: summary[name] for name in (*about, "notes", "warnings")}
         | {"n_votes": None},
         "state": {
+            "tags": None,
             "classes": np.array(names, dtype=object),
             "labels": labels[used],
             "posterior": {"class_proba": proba, "proba": proba, "sampled": None},

@@ -110,6 +110,11 @@ def _audit_state_3(stored: Stored) -> Stored:
     return stored | {"data": stored["data"] | {"predictions": []}}
 
 
+def _audit_state_4(stored: Stored) -> Stored:
+    """Every row had one label."""
+    return stored | {part: stored[part] | {"tags": None} for part in ("data", "state")}
+
+
 def _audit_record_1(stored: Stored) -> Stored:
     """A record had only answers and draws, none of which belonged to a test."""
     draws = [(*draw, None, None) for draw in stored["draws"]]
@@ -130,7 +135,7 @@ MIGRATIONS: dict[str, list[Callable[[Stored], Stored]]] = {
     "checkpoint": [_checkpoint_1],
     "embedding record": [_embedding_record_1],
     "audit summary": [],
-    "audit state": [_audit_state_1, _audit_state_2, _audit_state_3],
+    "audit state": [_audit_state_1, _audit_state_2, _audit_state_3, _audit_state_4],
     "audit record": [_audit_record_1, _audit_record_2],
 }
 

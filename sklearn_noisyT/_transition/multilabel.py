@@ -39,10 +39,10 @@ from .._labels import NO_LABEL
 from .._labels.matrices import PROBABILITY_FLOOR
 from .._model.evidence import Evidence, update
 from .._model.evidence.answers import Answers
-from .._model.results import find_issues, noise_rate, noise_rate_range, unreliability_warning
+from .._model.results import noise_rate, noise_rate_range, unreliability_warning
 from .._model.state import State
 from .._model.tags.answers import wrong_rows
-from .._model.tags.results import cells_of, error_rates, likeliest_tags, rate_ranges
+from .._model.tags.results import cells_of, error_rates, likeliest_tags, rate_ranges, tag_issues
 from .._scores.cross_fitting import FoldModel
 from .._stored.estimator import StoredEstimator
 from .._utils.arrays import count_rows
@@ -84,7 +84,7 @@ class MultiLabelTransitionEstimator(StoredEstimator):
     unlabeled : list, default=()
         The values of Y that mean "unknown", such as ``[-1]``. NaN, None and pd.NA always do.
     issue_threshold : float, default=0.5
-        A row is in ``label_issues_`` if the chance that one of its cells is wrong is above this.
+        A row is in ``label_issues_`` if one of its cells has a greater chance of being wrong.
     device : str or torch.device, default="auto"
         Where the projection, the search and the ridge run. "auto" follows X.
     n_jobs : int, default=None
@@ -186,7 +186,7 @@ class MultiLabelTransitionEstimator(StoredEstimator):
         ----------
         X : array-like of shape (n_samples, n_features)
             Numeric features (NumPy, sparse or torch), a DataFrame that may have categories and
-            missing cells, or whatever ``class_model`` reads. It may be None given a ``class_proba``.
+            missing cells, or whatever ``class_model`` reads. With ``class_proba``, it may be None.
         Y : array-like, sparse matrix or DataFrame of shape (n_samples, n_tags)
             1 where a row was given a tag, 0 where it was not, and NaN where that is unknown.
         label_groups : array-like of shape (n_samples,), default=None
@@ -261,7 +261,9 @@ class MultiLabelTransitionEstimator(StoredEstimator):
         has_model = is_model(self.class_model)
         encoding, features = Encoding(columns=None, has_features=False), None
         if X is not None:
-            encoding, features = fit_encoding(X, self, has_model=has_model, keep_device=bool(device))
+            encoding, features = fit_encoding(
+                X, self, has_model=has_model, keep_device=bool(device)
+            )
         n_rows = None if X is None else count_rows(X if features is None else features)
         self.classes_, cells = read_indicator(Y, "Y", n_rows, self.unlabeled)
         if not (cells == 1).any() or not (cells == 0).any():
@@ -270,7 +272,7 @@ class MultiLabelTransitionEstimator(StoredEstimator):
         if class_proba is not None:
             class_proba = check_tag_proba(class_proba, self.classes_, len(cells))
         width = cells.shape[1] if features is None else features.shape[1]
-        require_tag_memory(*cells.shape, width, device)
+        require_tag_memory(len(cells), len(self.classes_), width, device)
 
         if seeks_leaks and (cleaned := without_leaks(X, encoding, cells)) is not encoding:
             encoding, features = cleaned, encode(X, self, cleaned)
@@ -326,7 +328,7 @@ class MultiLabelTransitionEstimator(StoredEstimator):
         self.class_prior_ = cells.proba.mean(axis=0, dtype=float)
         self.noise_rate_, self.noise_rate_range_ = noise_rate(state), noise_rate_range(state)
         self.label_error_proba_ = cells.error_proba
-        self.label_issues_ = find_issues(state, self.issue_threshold).rows
+        self.label_issues_ = tag_issues(state, self.issue_threshold).rows
         self.suggested_labels_ = likeliest_tags(cells.proba)
         self._learnt = state.learnt
         self._review_state = review_state(state)
@@ -405,7 +407,7 @@ class MultiLabelTransitionEstimator(StoredEstimator):
         return Bunch(
             label_error_proba=cells.error_proba,
             suggested_labels=likeliest_tags(cells.proba),
-            label_issues=find_issues(state, self.issue_threshold).rows,
+            label_issues=tag_issues(state, self.issue_threshold).rows,
             posterior=cells.proba,
         )
 

@@ -28,7 +28,14 @@ from ._functional import (
 from ._head import RowLogits, logits_from_transition, logits_of_classes, without_diagonal
 from ._manifold import Affinity, batch_penalty
 
-__all__ = ["BackwardLoss", "ForwardLoss", "ManifoldLoss", "MultiLabelForwardLoss", "ReweightLoss", "TransitionHead",]
+__all__ = [
+    "BackwardLoss",
+    "ForwardLoss",
+    "ManifoldLoss",
+    "MultiLabelForwardLoss",
+    "ReweightLoss",
+    "TransitionHead",
+]
 
 _MAX_INVERSE_ENTRY = 1e5  # beyond this, an inverse in single precision is mostly rounding error
 

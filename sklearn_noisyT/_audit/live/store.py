@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 from ..answers import FINAL, UNDO, RecordedAnswer, Verdict, verdict_of
 from ..categories import label_key, merge_spellings
+from ..readers.tags import TagSpelling
 from ..record import Record, add_to_record, read_record
 from ..review import Review
 from ..storage import Settings
+from ..tags import names_in
 from ..writers.cards import given_labels
 
 
@@ -56,6 +58,8 @@ class AnswerStore:
         labels = [answer.label for answer in self.record.answers if answer.label is not None]
         names = [*labels, *self.analysis.label_codes[1], *self.analysis.names]
         self._classes = {self._key(name): name for name in dict.fromkeys(names) if name}
+        data, is_exact = self.analysis.data, self.settings.exact_labels
+        self._tags = data.tags and TagSpelling(data.tags, names_in(labels, data), is_exact=is_exact)
         reviewers = (answer.reviewer for answer in self.record.answers)
         self._reviewers = {label_key(name): name for name in reviewers if name}
         self._stamp = stamp
@@ -77,6 +81,8 @@ class AnswerStore:
         return label_key(label, exact=self.settings.exact_labels)
 
     def _class_named(self, typed: str) -> str:
+        if self._tags:
+            return self._tags.label(self._tags.split(typed))
         if self._key(typed) in self._classes:
             return self._classes[self._key(typed)]
         names = merge_spellings([typed], "label", [], self.settings.unlabeled, exact=True).names

@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,10 +14,11 @@ import numpy as np
 from ..._utils.messages import first_few
 from ..answers import FINAL, OWN
 from ..categories import id_key, is_error_value, label_key
-from ..dataset import Dataset, Request, shorten
+from ..dataset import Dataset, Request, TagSet, shorten
 from .formats import holds_arrays, read_table, reading
 from .numbers import as_numbers
 from .table import LABEL_NAMES, Table, as_cells, find_usual_name, has_name, name_key
+from .tags import TagSpelling, label_text
 
 _GUARD = re.compile(r"(?:^|(?<=[;\t\r\n]))'(?=[\s\"]*[=+@＝＋－＠-]|[\t\r\n])")
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9]\d{0,10}")
@@ -97,7 +99,7 @@ def _answer_column(table: Table, data: Dataset, request: Request) -> list[str]:
             f"{table.path} needs a column 'true_label' with the answers. It has "
             f"{first_few(table.names, 12)}."
         )
-    return table.texts(name) or []
+    return list(map(label_text, table.columns[table.find(name)]))
 
 
 def _find_rows(table: Table, data: Dataset, wanted: list[int]) -> dict[int, int]:
@@ -208,6 +210,29 @@ class _ClassNames:
                 )
 
 
+class _TagNames(_ClassNames):
+    """From what a person has typed to the label of a set of tags."""
+
+    def __init__(self, names: Sequence[str], request: Request, tags: TagSet) -> None:
+        super().__init__(names, request)
+        self.spelling = TagSpelling(tags, names, is_exact=self.is_exact)
+
+    def find(
+        self, typed: str, saved_as: dict[str, set[str]], place: str, *, is_chosen: bool
+    ) -> str | None:
+        key = self.key(typed)
+        if key not in self.by_key and _CANNOT_TELL.fullmatch(key.casefold()):
+            return None
+        if key not in self.by_key and _REMARK.fullmatch(key.casefold()) and key != "[]":
+            raise ValueError(
+                f"{place} has the true_label {typed!r:.60}, which is no tag. Write all the row's "
+                "tags, or [] if it has none, or ? if you can't tell."
+            )
+        find_one = partial(super().find, saved_as={}, place=place, is_chosen=is_chosen)
+        names = [find_one(name) for name in self.spelling.split(unguarded(typed))]
+        return None if None in names else self.spelling.label(filter(None, names))
+
+
 def _read_chances(table: Table) -> np.ndarray:
     """A row without a chance was added by hand, and has 1."""
     cells = _column(table, "review_proba") or [""] * len(table)
@@ -274,7 +299,8 @@ def read_answers(
     notes: list[str],
 ) -> Answers:
     """``data`` has each label under the name of its class."""
-    answers, classes = Answers(), _ClassNames(names, request)
+    answers = Answers()
+    classes = _TagNames(names, request, data.tags) if data.tags else _ClassNames(names, request)
     for path in files:
         with reading(path):
             found = _read_file(_open(path, notes), data, classes, request)

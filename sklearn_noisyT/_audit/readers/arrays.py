@@ -137,7 +137,7 @@ class ArrayFile:
     def names(self) -> list[str]:
         return list(self.entries)
 
-    def _load(self, name: str) -> Any:
+    def load(self, name: str) -> Any:
         names = self.names
         if names == [""] and name:
             raise ValueError(f"{self.path} holds one array, and nothing named {name!r}.")
@@ -167,7 +167,7 @@ class ArrayFile:
             wide = [key for key in fitting if not self.entries[key].is_column] or fitting
             advice = "Name one of shape (rows, features) with --feature-column"
             name = self._choose(wide, _FEATURE_NAMES, "features", advice)
-        X = self._load(name)
+        X = self.load(name)
         if not sp.issparse(X) and X.dtype.kind not in "biuf":
             raise ValueError(f"{self.path} holds {X.dtype} values where the features belong.")
         if X.ndim > 2:
@@ -184,10 +184,7 @@ class ArrayFile:
     def texts(self, name: str | None) -> list[str] | None:
         if name is None:
             return None
-        values = self._load(name)
+        values = self.load(name)
         if values.shape[1:] not in ((), (1,)):
-            raise ValueError(
-                f"{self.path} has shape {values.shape} where one value a row belongs. Turn "
-                "one-hot labels into classes with .argmax(axis=1)."
-            )
+            raise ValueError(f"{self.path} has shape {values.shape} where one value a row belongs.")
         return list(map(as_text, values.ravel().tolist()))

@@ -12,7 +12,7 @@ from .features import add_columns_as_given, add_features, shown_cells
 from .folders import list_files, read_folder
 from .formats import has_bare_rows, holds_arrays, parquet_parts, read_rows, read_table, reading
 from .joins import File, doubt_join, find_id_columns, match_rows
-from .memory import as_table, as_texts, label_values, read_array
+from .memory import as_table, label_values, read_array, read_labels
 from .roles import are_votes, hint_at_votes, read_roles, with_label_column, with_vote_columns
 from .table import LABEL_NAMES, Table, as_text, has_name, is_blank, name_key
 from .text import kind_of, read_text
@@ -23,7 +23,7 @@ _DATA_SUFFIXES = (".parquet", ".pq", ".crc", ".json", ".md", ".txt")
 
 def read_single_column(path: Path, request: Request, notes: list[str]) -> list[str] | None:
     """Return the lines of a file that has one column, or None. Its empty lines may be rows."""
-    if not has_bare_rows(path):
+    if not has_bare_rows(path) or request.more_label_columns:
         return None
     remarks: list[str] = []
     if kind_of(path) == ".txt" and request.label_column is None:
@@ -173,7 +173,7 @@ def _read_two_files(first: File, request: Request, notes: list[str]) -> Dataset:
             setattr(data, name, [blank if row is None else values[row] for row in label_rows])
     for name, values in labels.predictions.items():
         data.predictions[name] = ["" if row is None else values[row] for row in label_rows]
-    data.are_votes = has_votes
+    data.are_votes, data.tags = has_votes, labels.tags
     return data
 
 
@@ -184,6 +184,7 @@ def _by_position(data: Dataset, labels: Dataset, request: Request, notes: list[s
         setattr(data, name, getattr(data, name) or getattr(labels, name))
     data.labels, data.id_name = labels.labels, data.id_name or labels.id_name
     data.are_votes |= labels.are_votes
+    data.tags = labels.tags
     data.predictions |= labels.predictions
     return data
 
@@ -240,7 +241,8 @@ def read_objects(data: ArrayLike, labels: ArrayLike, request: Request, notes: li
     if request.label_column is not None:
         raise ValueError("Pass either labels or label_column, and not both.")
 
-    texts = as_texts(labels, "labels")
+    given = read_labels(labels, request)
+    texts = given.labels
     if table is not None:
         dataset = _read_content(table, request, notes)
     elif isinstance(data, Path):
@@ -254,7 +256,7 @@ def read_objects(data: ArrayLike, labels: ArrayLike, request: Request, notes: li
         raise ValueError(
             f"{request.input} has {len(dataset):,} rows, but labels has {len(texts):,}."
         )
-    return replace(dataset, labels=texts, label_values=label_values(labels))
+    return replace(dataset, labels=texts, label_values=given.label_values, tags=given.tags)
 
 
 def _with_label_values(data: Dataset, table: Table) -> Dataset:

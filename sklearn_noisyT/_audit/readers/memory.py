@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 
 from ..._inputs.labels import as_column, missing_mask
+from ..._inputs.tags import is_indicator
 from ..._utils.arrays import count_rows
 from ..._utils.typing import ArrayLike
 from ..dataset import Dataset, Request, check_row_count
 from .formats import arrow_cells
 from .table import Table, as_cells, as_text, has_name
+from .tags import has_lists, label_text, read_matrix
 
 
 def _is_instance(value: object, library: str, name: str) -> bool:
@@ -38,6 +40,20 @@ def label_values(labels: ArrayLike) -> dict[str, Any]:
     if pd.api.types.infer_dtype(known) not in ("integer", "floating", "boolean"):
         return {}
     return {as_text(value): value for value in np.unique(known).tolist()}
+
+
+def read_labels(labels: ArrayLike, request: Request) -> Dataset:
+    """Read one label a row, a list of tags a row, or an indicator matrix."""
+    if has_lists(labels):
+        cells = labels.to_list() if hasattr(labels, "to_list") else labels
+        is_missing = missing_mask(as_cells(cells))
+        return Dataset(
+            ["" if gap else label_text(x) for x, gap in zip(cells, is_missing, strict=True)]
+        )
+    if is_indicator(labels):
+        texts, tags = read_matrix(labels, request, "labels")
+        return Dataset(texts, tags=tags)
+    return Dataset(as_texts(labels, "labels"), label_values=label_values(labels))
 
 
 def _pandas_cells(column: pd.Series) -> np.ndarray:
@@ -96,6 +112,9 @@ def _hugging_face_table(dataset: Any, request: Request) -> Table:
             codes = arrow[name].fill_null(-1).to_numpy()
             table.columns[index] = as_cells([*kinds[name].names, None])[codes]
             table.class_names[name] = kinds[name].names
+        elif _is_instance(getattr(kinds[name], "feature", None), "datasets", "ClassLabel"):
+            lists, to_names = arrow[name].to_pylist(), kinds[name].feature.int2str
+            table.columns[index] = as_cells([codes and to_names(codes) for codes in lists])
     if has_name(pictures, request.image_column):
         table.pictures = _Pictures(dataset, request.image_column or "")
     elif len(pictures) == 1 and not (request.text_column or request.image_column):

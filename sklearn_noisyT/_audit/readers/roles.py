@@ -5,8 +5,9 @@ from dataclasses import replace
 from itertools import product
 from pathlib import Path
 
+from ..._inputs.tags import is_indicator
 from ..._utils.messages import first_few
-from ..dataset import Dataset, Request
+from ..dataset import Dataset, Request, TagSet
 from .arrays import ArrayFile
 from .folders import find_unreadable, locate_images
 from .joins import File, find_id_column
@@ -19,6 +20,7 @@ from .table import (
     is_id_name,
     is_index_name,
 )
+from .tags import label_text, read_matrix, read_tag_columns
 
 _MIN_DISTINCT_VOTES = 0.8  # the share of rows; some annotators do vote twice
 _ANNOTATOR = re.compile(r"(?i)annotator|worker|rater|labell?er|judge|coder")
@@ -77,11 +79,27 @@ def hint_at_votes(table: Table, request: Request) -> list[str]:
     return []
 
 
+def _read_labels(file: File, request: Request, notes: list[str]) -> tuple[list[str], TagSet | None]:
+    if (name := request.label_column) is None:
+        return [], None
+    if isinstance(file, Table):
+        if request.more_label_columns:
+            return read_tag_columns(file, request, notes)
+        return list(map(label_text, file.columns[file.find(name)])), None
+    if request.more_label_columns:
+        raise ValueError(f"Name one array of {file.path}, which may have a column for each tag.")
+    if is_indicator(values := file.load(name)):
+        return read_matrix(values, request, str(file.path))
+    return file.texts(name) or [], None
+
+
 def read_roles(file: File, request: Request, notes: list[str]) -> Dataset:
     """Read the named columns, which may be the arrays of a file."""
     id_name = request.id_column or find_id_column(file, request.named_columns())
+    labels, tags = _read_labels(file, request, notes)
     data = Dataset(
-        file.texts(request.label_column) or [],
+        labels,
+        tags=tags,
         texts=file.texts(request.text_column),
         ids=file.texts(id_name),
         sources=file.texts(request.source_column),

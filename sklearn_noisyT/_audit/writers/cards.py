@@ -14,6 +14,8 @@ from ..review import Review
 # A page has a button for each class up to this number, as there are ten digit keys. With more, it
 # has buttons for so many likely classes, and a search.
 _MAX_BUTTONS, _N_LIKELY = 10, 5
+# A reviewer has to think of every tag, so more of them are shown.
+_MAX_TAG_BUTTONS, _N_LIKELY_TAGS = 40, 10
 
 
 def encode_picture(picture: Any, row: int, size: int) -> tuple[bytes, str] | None:
@@ -55,7 +57,8 @@ def given_labels(analysis: Analysis, row: int) -> list[str]:
 
 def button_classes(analysis: Analysis) -> list[str] | None:
     """Return the classes whose buttons every row has. A new class does not change their keys."""
-    return analysis.names if len(analysis.names) <= _MAX_BUTTONS else None
+    limit = _MAX_TAG_BUTTONS if analysis.data.tags else _MAX_BUTTONS
+    return analysis.names if len(analysis.names) <= limit else None
 
 
 def _likely_classes(review: Review, row: int) -> list[str]:
@@ -63,6 +66,9 @@ def _likely_classes(review: Review, row: int) -> list[str]:
     state, place = review.state, _place_in_fit(review.analysis, row)
     if button_classes(review.analysis) or place is None:
         return []
+    if (cells := state.before_answers.tags) is not None:
+        chances = cells.class_proba[place] + (cells.labels[place] == 1)
+        return sorted(cells.names[np.argsort(-chances, kind="stable")[:_N_LIKELY_TAGS]])
     posterior = state.posterior[place : place + 1]
     indices = posterior.candidates.indices
     # Another reviewer's answer would leave the posterior with one class.

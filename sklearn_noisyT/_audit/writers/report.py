@@ -10,6 +10,8 @@ import numpy as np
 from ..._utils.typing import FloatArray
 from ..dataset import Dataset, shorten
 from ..findings import Findings, count_flips, largest_cells
+from ..tag_findings import TagFindings
+from ..tags import tags_in
 from .cards import button_classes, card, encode_picture
 from .chart import chart
 from .pages import SHARED_SCRIPTS, SHARED_STYLES, TEMPLATES, joined, policy_source
@@ -32,12 +34,16 @@ def _picture(data: Dataset, row: int, size: int) -> str | None:
     return f"data:{picture[1]};base64,{base64.b64encode(picture[0]).decode()}"
 
 
+def _list_tags(label: str) -> str:
+    return ", ".join(tags_in(label)) or ("no tags" if label else "")
+
+
 def describe_row(findings: Findings, row: int) -> dict[str, Any]:
     data = findings.data
     return {
         "row": data.numbers()[row],
         "spreadsheet_row": data.spreadsheet_rows and data.spreadsheet_rows[row],
-        "given": findings.given[row],
+        "given": findings.given[row] if data.tags is None else _list_tags(findings.given[row]),
         "id": data.ids and shorten(data.ids[row], _TEXT_LENGTH),
         "source": data.sources and shorten(data.sources[row], _TEXT_LENGTH),
         "text": data.texts and shorten(data.texts[row], _TEXT_LENGTH),
@@ -105,12 +111,15 @@ def _lists(findings: Findings, listed: list[int]) -> dict[str, Any]:
     def describe(row: int, **more: Any) -> dict[str, Any]:
         return describe_row(findings, row) | more
 
+    def suggestion(row: int) -> dict[str, Any]:
+        found = {"suggested": findings.suggested[row], "probability": findings.error_proba[row]}
+        if isinstance(findings, TagFindings):
+            found["added"], found["removed"] = map(", ".join, findings.changes(row))
+        return found
+
     outliers = list(findings.outliers.items())[:_N_OUTLIERS]
     return {
-        "issues": [
-            describe(row, suggested=findings.suggested[row], probability=findings.error_proba[row])
-            for row in listed
-        ],
+        "issues": [describe(row, **suggestion(row)) for row in listed],
         "n_open_issues": len(findings.open_issues()),
         "outliers": [describe(row, distance=distance) for row, distance in outliers],
         "duplicates": [
@@ -126,7 +135,7 @@ def render_report(
     listed = findings.open_issues()[:_N_ISSUES].tolist()
     page = TEMPLATES.get_template("report.html").render(
         summary,
-        **_matrix(findings),
+        **({} if summary["has_tags"] else _matrix(findings)),
         **_lists(findings, listed),
         style=joined(*SHARED_STYLES, "report.css"),
         script=script,

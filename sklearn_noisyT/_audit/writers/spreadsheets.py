@@ -14,10 +14,20 @@ import numpy as np
 from ..._utils.typing import IntArray
 from ..dataset import shorten
 from ..findings import Findings
+from ..tag_findings import TagFindings
+from ..tags import tag_label
 
 Columns = dict[str, Any]
 
-LABEL_COLUMNS = ("given_label", "suggested_label", "label", "true_label", "other_label")
+LABEL_COLUMNS = (
+    "given_label",
+    "suggested_label",
+    "label",
+    "true_label",
+    "other_label",
+    "add",
+    "remove",
+)
 _TEXT_COLUMNS = (*LABEL_COLUMNS, "id", "source", "text", "comment")
 _NUMBER_FORMATS = {"probability": ".4f", "distance": ".3f"}
 
@@ -41,7 +51,20 @@ def _csv(rows: Iterable[Iterable[Any]]) -> bytes:
     return text.getvalue().encode(encoding, errors="backslashreplace")
 
 
+def _rates_csv(tags: list[dict[str, Any]]) -> bytes:
+    rates = ("missing_rate", "spurious_rate")
+    header = ["tag", *(rate + end for rate in rates for end in ("", "_low", "_high"))]
+
+    def as_row(tag: dict[str, Any]) -> list[str]:
+        figures = [figure for rate in rates for figure in (tag[rate], *tag[f"{rate}_range"])]
+        return [as_inert(tag["name"]), *(f"{figure:.6f}" for figure in figures)]
+
+    return _csv(chain([header], map(as_row, tags)))
+
+
 def matrix_csv(findings: Findings) -> bytes:
+    if findings.summary["has_tags"]:
+        return _rates_csv(findings.summary["tags"])
     names = [as_inert(name) for name in findings.summary["classes"]]
     zero = "0.000000" if len(names) <= _MAX_PADDED_CLASSES else "0"
 
@@ -96,7 +119,12 @@ def _suggestions(findings: Findings, rows: IntArray) -> Columns:
 
 
 def issues_table(findings: Findings) -> Columns:
-    columns = _about_rows(findings, findings.issues, _suggestions(findings, findings.issues))
+    own = _suggestions(findings, findings.issues)
+    if isinstance(findings, TagFindings):
+        changes = [findings.changes(row) for row in findings.issues.tolist()]
+        own["add"] = [tag_label(added) for added, _ in changes]
+        own["remove"] = [tag_label(removed) for _, removed in changes]
+    columns = _about_rows(findings, findings.issues, own)
     if findings.true_labels:
         columns["verified"] = findings.review.is_verified[findings.issues]
     return columns

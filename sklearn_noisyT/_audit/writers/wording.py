@@ -26,6 +26,9 @@ def headline(summary: dict[str, Any]) -> str:
     verb = "are" if is_measured else "look"
     doubt = ", but see the warning" if summary["warnings"] and not is_measured else ""
     amount = "Hardly any" if share < 0.0005 else f"About {percent(share)}"
+    if summary["has_tags"]:
+        verb = "have" if is_measured else "seem to have"
+        return f"{amount} of the rows still {verb} a missing or wrong tag{doubt}"
     return f"{amount} of the labels to use {verb} wrong{doubt}"
 
 
@@ -64,8 +67,11 @@ def given_noise(summary: dict[str, Any]) -> str:
     rate, (low, high) = summary["noise_rate"], map(percent, summary["noise_rate_range"])
     verb = "are" if summary["has_guarantee"] else "look"
     amount = "hardly any" if rate < 0.0005 else f"about {percent(rate)}"
+    given = counted(sum(summary["class_counts"]), noun(summary))
+    if summary["has_tags"]:
+        given = f"{summary['n_rows'] - summary['n_unlabeled']:,} sets of tags"
     return (
-        f"Of the {counted(sum(summary['class_counts']), noun(summary))} as given, {amount} {verb} "
+        f"Of the {given} as given, {amount} {verb} "
         f"wrong. The {range_name(summary)} is {low} to {high}."
     )
 
@@ -204,7 +210,8 @@ def describe(
         yield target(summary)
     yield (
         f"{counted(summary['n_rows'], 'item' if summary['n_votes'] else 'row')}, "
-        f"{len(summary['classes']):,} classes, {counted(summary['n_features'], 'feature')}."
+        f"{len(summary['classes']):,} {'tags' if summary['has_tags'] else 'classes'}, "
+        f"{counted(summary['n_features'], 'feature')}."
     )
     if summary["has_estimate"]:
         yield given_noise(summary)
@@ -219,6 +226,11 @@ def describe(
         yield (
             f"{percent(pair['rate'])} of {pair['true_class']!r} is labelled "
             f"{pair['given_label']!r}: about {counted(pair['n_rows'], unit)}."
+        )
+    for tag in summary["tags"][:3]:
+        yield (
+            f"{tag['name']!r} is missing from about {counted(tag['n_missing'], 'row')} "
+            f"({percent(tag['missing_rate'])}), and spurious in about {tag['n_spurious']:,}."
         )
     if n_pairs := summary["n_near_duplicates"]:
         yield f"Near-duplicates with different labels: {counted(n_pairs, 'pair')}."

@@ -110,7 +110,9 @@ class Backbone(ABC):
         """Set the attributes in ``state_names``, and return the last estimate of the noise."""
 
     @abstractmethod
-    def proba_function(self, X: ArrayLike, n_classes: int, has_tags: bool) -> Callable[[slice], FloatArray]:
+    def proba_function(
+        self, X: ArrayLike, n_classes: int, has_tags: bool
+    ) -> Callable[[slice], FloatArray]:
         """Return a function from a block of X's rows to their (n, K) true class probabilities."""
 
     def matrix_function(self, X: ArrayLike) -> RowFunction | None:

@@ -134,7 +134,9 @@ class LinearBackbone(Backbone):
             return self._finish(solver, plain_loss, plain)
         return self._finish(solver, loss, corrected)
 
-    def proba_function(self, X: Matrix, n_classes: int, has_tags: bool) -> Callable[[slice], FloatArray]:
+    def proba_function(
+        self, X: Matrix, n_classes: int, has_tags: bool
+    ) -> Callable[[slice], FloatArray]:
         def proba(block: slice) -> FloatArray:
             with execution_context(self.n_jobs):
                 return linear_proba(X[block], self.coef_, self.intercept_, has_tags)

@@ -295,7 +295,9 @@ class NetworkBackbone(Backbone):
 
         return predict
 
-    def proba_function(self, X: ArrayLike, n_classes: int, has_tags: bool) -> Callable[[slice], FloatArray]:
+    def proba_function(
+        self, X: ArrayLike, n_classes: int, has_tags: bool
+    ) -> Callable[[slice], FloatArray]:
         modules = [module for module in (self.module_, self.peer_module_) if module is not None]
         predictors = [self._predictor(module, X, features=False) for module in modules]
 

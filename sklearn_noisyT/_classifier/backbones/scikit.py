@@ -147,7 +147,9 @@ class ScikitBackbone(Backbone):
                 "Use backbone='linear' or 'mlp', which read X in batches.",
             )
 
-    def proba_function(self, X: ArrayLike, n_classes: int, has_tags: bool) -> Callable[[slice], FloatArray]:
+    def proba_function(
+        self, X: ArrayLike, n_classes: int, has_tags: bool
+    ) -> Callable[[slice], FloatArray]:
         def proba(block: slice) -> FloatArray:
             rows = to_host(select_rows(X, block))
             with native_threads(self.n_jobs):

@@ -80,7 +80,9 @@ def predict_cells(
             coef = component["coef"][tag]
             logits = coef @ values[: len(coef)] + component["intercept"][tag]
             class_proba[:, tag] += component["weight"] * expit(logits)
-            proba[:, tag] += component["weight"] * expit(logits + component["evidence"][tag, labels])
+            proba[:, tag] += component["weight"] * expit(
+                logits + component["evidence"][tag, labels]
+            )
 
     map_blocks(predict, range(len(scores.shares)))
     return class_proba.clip(0, 1, out=class_proba), proba.clip(0, 1, out=proba)

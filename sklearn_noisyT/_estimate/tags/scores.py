@@ -80,7 +80,9 @@ class TagScores:
             absent = np.maximum(1 - excess / (1 - share), 0) + SHARE_FLOOR
             return np.log(present / absent)
 
-        given = (p[:, tag].clip(PROBABILITY_FLOOR, 1 - PROBABILITY_FLOOR) for p in self.given_probas)
+        given = (
+            p[:, tag].clip(PROBABILITY_FLOOR, 1 - PROBABILITY_FLOOR) for p in self.given_probas
+        )
         has_no_other = self.n_given == (self.cells[:, tag] == 1)
         scores = [
             self.ridge[:, tag] / variance,
@@ -146,7 +148,8 @@ class TagScorer:
         table = np.zeros((n_rows + 1, len(shares)), dtype=np.float32)
         np.subtract(self.cells, shares, out=table[:-1], where=self.cells != NO_LABEL)
         arrays = np.arange(n_rows + 1), table, shares, table[:-1].mean(axis=0)
-        return Targets(*(place_like(a, on_device) for a in arrays), training_share=1, is_hard=True)
+        codes, placed_table, placed_shares, mean = (place_like(a, on_device) for a in arrays)
+        return Targets(codes, placed_table, placed_shares, mean, training_share=1, is_hard=True)
 
     def _predict(self, samples: Samples, inputs: ScorerInputs, targets: Targets) -> _Predictions:
         order, n_tags = samples.order, self.cells.shape[1]

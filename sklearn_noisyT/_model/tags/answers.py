@@ -18,6 +18,7 @@ from scipy.special import expit, logit
 
 from ..._labels import NO_LABEL
 from ..._labels.matrices import PROBABILITY_FLOOR
+from ..._utils.algebra import sum_by
 from ..._utils.blocks import map_blocks, row_blocks
 from ..._utils.typing import FloatArray, IntArray
 from ..evidence.answers import Answers, ChosenRows
@@ -68,7 +69,7 @@ def _fit_correction(
     places = (labels.astype(int) * n_tags + np.arange(n_tags)).ravel()
 
     def sum_by_place(values: FloatArray) -> FloatArray:
-        return np.bincount(places, values.ravel(), _N_LABELS * n_tags).reshape(_N_LABELS, n_tags)
+        return sum_by(places, values.ravel(), _N_LABELS * n_tags).reshape(_N_LABELS, n_tags)
 
     def project(values: FloatArray, power: int = 1) -> FloatArray:
         """Return the sum of the cells' values times each coefficient's term."""
@@ -125,7 +126,9 @@ def _correct(correction: TagCorrection | None, state: State, rows: IntArray) -> 
         logits = _logits(_terms(cells, part), cells.labels[part], *coefficients)
         logits += inputs.points[part].astype(np.float32) @ correction["refit"]
         row_doubts = doubts(state.posterior[part], state.labels[part])
-        support = correction["support"][doubt_ranks(correction["doubt_quantiles"], row_doubts), None]
+        support = correction["support"][
+            doubt_ranks(correction["doubt_quantiles"], row_doubts), None
+        ]
         return (1 - support) * cells.proba[part] + support * expit(logits)
 
     return np.vstack(map_blocks(correct, row_blocks(len(rows), len(cells.names) + 32, 2**18)))

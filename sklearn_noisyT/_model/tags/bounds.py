@@ -46,6 +46,8 @@ def fit_evidence(model: TagCalibration, data: TagData) -> TagEvidence:
         wanted = least[label] + has_signal * OVERLAP_SHARE * (most[label] - least[label])
         for _ in range(SCALING_STEPS):
             shift += float(np.log((wanted + 1e-3) / (expit(against + shift).sum() + 1e-3)))
+        if not has_signal:  # so the scores may order the cells, but never overrule a label
+            shift = min(shift, -float(against.max(initial=-np.inf)) - 1e-3)
         evidence[label] = sign * shift
 
     ranges = np.array([[0.0, 1.0], [0.0, 1.0]])

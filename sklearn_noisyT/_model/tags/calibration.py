@@ -118,4 +118,6 @@ def calibrate_tags(tags: Sequence[TagData], usual_weights: Sequence[float]) -> l
         last_steps = steps
         if abs(steps).max() < TOLERANCE:
             break
-    return [TagCalibration.of(*pair) for pair in zip(parameters, (d.share for d in tags), strict=True)]
+    return [
+        TagCalibration.of(*pair) for pair in zip(parameters, (d.share for d in tags), strict=True)
+    ]

@@ -66,7 +66,9 @@ class TagCells:
         counts = np.empty((len(self.names), 2, 2))
         for label in (0, 1):
             has_label = self.labels == label
-            counts[:, 1, label] = np.einsum("i,ij,ij->j", weights, has_label, self.proba, dtype="f8")
+            counts[:, 1, label] = np.einsum(
+                "i,ij,ij->j", weights, has_label, self.proba, dtype="f8"
+            )
             counts[:, 0, label] = np.einsum("i,ij->j", weights, has_label, dtype="f8")
         counts[:, 0] = np.maximum(counts[:, 0] - counts[:, 1], 0)
         return counts

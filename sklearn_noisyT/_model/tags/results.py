@@ -15,6 +15,7 @@ from ..._utils.blocks import map_blocks
 from ..._utils.typing import BoolArray, FloatArray, IntArray
 from ..measuring.matrix import transition_range
 from ..measuring.measurement import Measurement
+from ..results import LabelIssues
 from ..state import State
 from .cells import TagCells, any_error_proba, binary_posterior, error_proba
 
@@ -99,6 +100,17 @@ def _measured_ranges(state: State, tag: int) -> FloatArray:
 
 def likeliest_tags(proba: FloatArray) -> IntArray:
     return (proba > 0.5).astype(np.int8)
+
+
+def tag_issues(state: State, threshold: float) -> LabelIssues:
+    """List the rows that have a cell above the threshold, by the chance that any cell is wrong."""
+    doubts = state.posterior.error_proba(state.labels)
+    is_listed = (cells_of(state).error_proba > threshold).any(axis=1)
+    if state.review is not None:  # whose answer may have a tag that has no cells
+        is_listed |= (state.review.true_classes == WRONG) & (doubts > threshold)
+    rows = np.flatnonzero(is_listed)
+    rows = rows[np.argsort(-doubts[rows], kind="stable")]
+    return LabelIssues(doubts, rows, state.posterior.likeliest_classes())
 
 
 def proven_changes(state: State) -> BoolArray:

@@ -151,7 +151,9 @@ def linear_logits(X: Matrix, coef: FloatArray, intercept: FloatArray) -> FloatAr
     return to_host(products) + intercept
 
 
-def linear_proba(X: Matrix, coef: FloatArray, intercept: FloatArray, has_tags: bool) -> FloatArray:
+def linear_proba(
+    X: Matrix, coef: FloatArray, intercept: FloatArray, has_tags: bool = False
+) -> FloatArray:
     proba = np.empty((X.shape[0], len(coef)))
 
     def fill(block: slice) -> None:

@@ -40,13 +40,21 @@ function newId() {
 
 // ---- A row's card, as writers/cards.py makes it.
 
-const quoted = (labels) => labels.map((label) => `“${label}”`).join(" and ");
+// With several tags a row, a label is the JSON list of them. The module tags.py has its forms.
+const hasTags = byId("form").dataset.tags === "true";
+const tagsIn = (label) => JSON.parse(label).tags ?? JSON.parse(label);
+const tagLabel = (tags) => `[${tags.toSorted().map((tag) => JSON.stringify(tag)).join(", ")}]`;
+const namesIn = (label) => (!label ? [] : hasTags ? tagsIn(label) : [label]);
+const isSameLabel = (a, b) => (hasTags && a && b ? tagLabel(tagsIn(a)) === tagLabel(tagsIn(b)) : a === b);
+
+const quotedOne = (label) => namesIn(label).map((name) => `“${name}”`).join(", ") || "no tags";
+const quoted = (labels) => labels.map(quotedOne).join(" and ");
 const describeLabel = (label) => (label === null ? "can't tell" : quoted([label]));
 
 function describeGiven(card) {
   if (card.given.length > 1) return `The votes were tied between ${quoted(card.given)}.`;
   if (card.votes.length) return `Most votes were for ${quoted(card.given)}.`;
-  return card.given.length ? `It was labelled ${quoted(card.given)}.` : "It had no label.";
+  return card.given.length ? `It ${hasTags ? "had" : "was labelled"} ${quoted(card.given)}.` : "It had no label.";
 }
 
 // A picture's id is often its path, which names its label.

@@ -38,7 +38,8 @@ class ReviewForm {
   constructor(page) {
     this.page = page;
     this.steps = []; // that can be undone
-    this.search = new ClassSearch((name) => this.record(name));
+    this.search = new ClassSearch((name) => (hasTags && name !== null ? this.toggle(name, true) : this.record(name)));
+    byId("confirm").onclick = () => this.answer(tagLabel(this.tags()));
     byId("find").onclick = () => this.openSearch("");
     byId("unknown").onclick = () => this.answer(null);
     byId("undo").onclick = () => this.undo();
@@ -64,8 +65,9 @@ class ReviewForm {
     if (byId("comment").value !== comment) byId("comment").value = comment;
     byId("answers").replaceChildren((card && answersOf(card)) ?? "");
     for (const button of byId("choices").children) {
-      button.ariaPressed = card?.answers.some((answer) => answer.label === button.value) ?? false;
+      button.ariaPressed = hasTags ? this.tags().includes(button.value) : card.answers.some(({ label }) => label === button.value);
     }
+    if (hasTags) setText("chosen", this.tags().length ? `Save ${counted(this.tags().length, "tag")}` : "No tags");
     byId("end").hidden = Boolean(card);
     byId("answering").hidden = byId("unknown").hidden = byId("next").hidden = !card;
     setText("forward", card?.answers.length ? "Next" : "Skip");
@@ -97,11 +99,13 @@ class ReviewForm {
 
   showChoices(card) {
     const { classes, buttons: fixed } = this.page;
-    const names = !card ? [] : fixed ? [...new Set([...fixed, ...classes])] : card.likely;
+    const offered = !card ? [] : fixed ? [...fixed, ...classes] : card.likely;
+    const names = [...new Set([...offered, ...this.tags()])];
     const keys = keysFor(fixed ?? classes);
     const buttons = names.map((name, index) => {
       const key = keys[index] && keys[index] !== name && element("kbd", { ariaHidden: true }, keys[index]);
-      const button = element("button", { value: name, onclick: () => this.answer(name) }, key, nameOf(name));
+      const onclick = () => (hasTags ? this.toggle(name) : this.answer(name));
+      const button = element("button", { value: name, onclick }, key, nameOf(name));
       button.setAttribute("aria-keyshortcuts", keys[index] ?? "");
       return button;
     });
@@ -122,6 +126,22 @@ class ReviewForm {
     return this.card?.answers.find(({ reviewer }) => reviewer?.toLowerCase() === this.page.reviewer.toLowerCase());
   }
 
+  // The tags that are switched on. An open row starts with none, as its own would sway the answer.
+  tags() {
+    const { card } = this;
+    if (!hasTags || !card) return [];
+    return card.tags ?? namesIn((this.ownAnswer() ?? (card.answers.length === 1 && card.answers[0])).label);
+  }
+
+  toggle(name, isOn = !this.tags().includes(name)) {
+    const others = this.tags().filter((tag) => tag !== name);
+    this.card.tags = isOn ? [...others, name] : others;
+    if (![...byId("choices").children].some((button) => button.value === name)) this.showChoices(this.card);
+    // Enter then saves the row, and does not work the same button again.
+    if (!document.activeElement.matches("#choices :focus-visible")) byId("item").focus();
+    this.show();
+  }
+
   answer(label) {
     if (byId("form").ariaBusy !== "true") this.record(label);
   }
@@ -131,10 +151,11 @@ class ReviewForm {
     if (!card) return;
     // Whoever has seen another's answer replaces it knowingly.
     const hasOthers = card.answers.some((answer) => answer !== this.ownAnswer() || answer.kind === "final");
-    const kind = hasOthers ? "final" : label === card.suggested ? "accepted" : "own";
+    const kind = hasOthers ? "final" : isSameLabel(label, card.suggested) ? "accepted" : "own";
     const comment = byId("comment").value.trim() || null;
     const action = { id: newId(), kind, reviewer: page.reviewer, rows: [card.key], label, comment, nSeen: card.nSeen ?? 0 };
-    if (label !== null && !page.classes.includes(label)) page.classes = [...page.classes, label];
+    page.classes = [...new Set([...page.classes, ...namesIn(label)])];
+    delete card.tags;
     this.apply(action, [card], deck, `Row ${card.row}: ${describeLabel(label)}. ${describeGiven(card)}`);
   }
 
@@ -151,6 +172,8 @@ class ReviewForm {
     const step = this.steps.find(({ action }) => action.id === id);
     this.steps = this.steps.filter((other) => other !== step);
     step?.cards.forEach((card, index) => (card.answers = step.before[index]));
+    // So that one tag can be mended without choosing all again.
+    if (hasTags && step?.deck && !step.before[0].length) step.cards[0].tags = namesIn(step.action.label);
     return step;
   }
 
@@ -189,13 +212,14 @@ class ReviewForm {
     // A key that is held down would answer rows that nobody has seen.
     if (!byId("form").offsetParent || isInOtherDialog || event.target.matches("input, select") || event.repeat) return;
     const hasModifier = (event.ctrlKey || event.metaKey || event.altKey) && !event.getModifierState("AltGraph");
-    const action = hasModifier ? event.key === "z" && (() => this.undo()) : this.actionOf(event.key);
+    const action = hasModifier ? event.key === "z" && (() => this.undo()) : this.actionOf(event);
     if (!action) return;
     event.preventDefault();
     action();
   }
 
-  actionOf(key) {
+  actionOf({ key, target }) {
+    if (key === "Enter") return hasTags && this.card && !target.matches("button, a") && (() => byId("confirm").click());
     const choice = [...byId("choices").children].find((button) => button.getAttribute("aria-keyshortcuts") === key);
     if (choice) return () => choice.click();
     const actions = {

@@ -99,7 +99,7 @@ async function exchange() {
   const request = { reviewer: isActive ? page.reviewer : "", rows: sent.map(({ key }) => key), nMore: nMissing() };
   state = await post("/next", request);
   if (isActive || state.status.isDone) updateQueue(sent, state);
-  page.classes = [...new Set([...state.panel.classes, ...form.steps.map(({ action }) => action.label).filter(Boolean)])];
+  page.classes = [...new Set([...state.panel.classes, ...form.steps.flatMap(({ action }) => namesIn(action.label))])];
   showFigures(state);
 }
 

@@ -21,7 +21,7 @@ const storedActions = (key) => JSON.parse(withStorage((storage) => storage.getIt
 function showActions() {
   const answers = latest(actions);
   for (const [card, recorded] of recordedAnswers) card.answers = answers.has(card.key) ? [answers.get(card.key)] : recorded;
-  page.classes = [...new Set([...report.classes, ...actions.map((action) => action.label).filter(Boolean)])];
+  page.classes = [...new Set([...report.classes, ...actions.flatMap((action) => namesIn(action.label))])];
 }
 
 function keep(action) {

@@ -50,7 +50,7 @@ class ClassSearch {
     const isNew = typed && !names.some((name) => name.toLowerCase() === typed.toLowerCase());
     this.options = names.map((name) => ({ name, content: [nameOf(name)] }));
     if (isNew && CANNOT_TELL.test(typed)) this.options.push({ name: null, content: ["Can't tell"] });
-    else if (isNew) this.options.push({ name: typed, content: ["Add the new class ", element("b", {}, nameOf(typed))] });
+    else if (isNew) this.options.push({ name: typed, content: [`Add the new ${hasTags ? "tag" : "class"} `, element("b", {}, nameOf(typed))] });
     // Enter alone neither picks from the whole list, nor makes a class of a typing error.
     this.mark(typed && names.length ? 0 : -1);
   }

@@ -172,7 +172,7 @@ class TaughtRows(NamedTuple):
     def of(
         cls, rows: CorrectionInput, true_classes: IntArray, is_asked: BoolArray, shuffled: IntArray
     ) -> "TaughtRows":
-        """``is_asked`` marks the rows that were drawn, or otherwise chosen without their answers."""
+        """``is_asked`` marks the rows that were drawn, or else chosen without their answers."""
         all_doubts = doubts(rows.posterior, rows.labels)
         is_learnable = _learnable_rows(all_doubts, rows.labels, true_classes, is_asked)
         used = shuffled[is_learnable[shuffled]][:CORRECTION_ROWS]
