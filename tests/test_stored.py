@@ -267,6 +267,21 @@ def test_an_audit_of_labels_alone_keeps_its_sample_and_its_models(kind):
         assert_allclose(found["score_range"], earlier["score_range"], atol=0.02)
 
 
+def test_an_estimator_a_classifier_and_an_audit_of_tags_give_what_they_gave():
+    folder = STORED / "6" / "tags"
+    data = np.load(folder / "data.npz")
+    estimator, classifier, pickled = PublicOnly(
+        io.BytesIO((folder / "all.pickle").read_bytes())
+    ).load()
+    X, Y = data["X"], data["Y"]
+    assert_allclose(estimator.predict_label_errors(X, Y).posterior, data["posterior"], atol=1e-4)
+    assert_allclose(classifier.predict_noisy_proba(X), data["noisy_proba"], atol=1e-4)
+    stored = pd.read_csv(folder / "folder/labels.csv").query("verified")
+    for audit in (pickled, Audit.load(folder / "folder")):
+        assert audit.labels[stored.row].tolist() == stored.label.map(json.loads).tolist()
+        assert (audit.summary["n_verified"], audit.summary["has_guarantee"]) == (30, True)
+
+
 def test_the_features_that_an_earlier_audit_kept_are_its_cells():
     folder = STORED / "2" / "audit" / "folder"
     report = (folder / "report.html").read_text(encoding="utf-8")

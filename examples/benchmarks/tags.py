@@ -152,22 +152,25 @@ def mechanisms(folder: Path) -> None:
         print(f"{name:24}", *(f"{kind} {values}" for kind, values in means.items()), flush=True)
 
 
+def review(case: Case, seed: int) -> list[float]:
+    audit = Audit(case.X, case.Y, max_error=0.1, random_state=seed)
+    labels, n_reviews = [case.Y, audit.labels], 0
+    while len(rows := audit.ask(50)):
+        audit.tell(rows, case.true[rows])
+        n_reviews += len(rows)
+    shares = [(case.true != one).any(axis=1).mean() for one in [*labels, audit.labels]]
+    return [*shares, n_reviews / len(case.Y), shares[-1] > 0.1]
+
+
 def cleaning(folder: Path) -> None:
     """The share of wrong rows: as given, without a review, and at a certificate of 10%."""
     for case in cases(folder):
-        runs = []
-        for seed in SEEDS:
-            audit = Audit(case.X, case.Y, max_error=0.1, random_state=seed)
-            labels, n_reviews = [case.Y, audit.labels], 0
-            while len(rows := audit.ask(50)):
-                audit.tell(rows, case.true[rows])
-                n_reviews += len(rows)
-            shares = [(case.true != one).any(axis=1).mean() for one in [*labels, audit.labels]]
-            runs.append([*shares, n_reviews / len(case.Y), shares[-1] > 0.1])
-        given, unchecked, left, reviewed, false = np.mean(runs, axis=0)
+        given, unchecked, left, reviewed, false = np.mean([review(case, s) for s in SEEDS], axis=0)
+        with replacing({"_fit_correction": lambda *_: None}):
+            untaught = np.mean([review(case, seed)[3] for seed in SEEDS])
         print(
-            f"{case.name:28} {given:.3f} {unchecked:.3f} {left:.3f}  rows reviewed {reviewed:.2f}  "
-            f"false certificates {false * len(runs):.0f}",
+            f"{case.name:28} {given:.3f} {unchecked:.3f} {left:.3f}  rows reviewed {reviewed:.2f}, "
+            f"if answers taught nothing {untaught:.2f}  false certificates {false * len(SEEDS):.0f}",
             flush=True,
         )
 

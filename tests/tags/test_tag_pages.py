@@ -50,6 +50,11 @@ def test_the_whole_job_on_the_live_page(size, browser, tmp_path):
         assert pressed(browser) == {"view"}
         browser.answer("view")
 
+        if size == DESKTOP:
+            browser.tap("nav button", "Suggestions")
+            browser.wait_for("#change", "Add “")
+            browser.tap("nav button", "Review")
+
         seen = []
         while (row := browser.row()) is not None:
             seen.append(row)

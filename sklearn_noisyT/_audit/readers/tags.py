@@ -1,6 +1,5 @@
 """Reading several tags a row: as lists, as joined names, or as columns of 0 and 1."""
 
-import ast
 import json
 import re
 from collections import Counter
@@ -24,6 +23,7 @@ _PRESENT = ("1", "true", "yes", "y", "x", "✓", "✔")
 _ABSENT = ("0", "false", "no", "n")
 _QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
 _SEPARATORS = ("|", ";", "#", ",", "/", "+", "&", "\n", " ")
+_N_TESTED_LABELS = 5000  # the commonest. A bound on cost.
 _MAX_REPEATING = 0.25  # the share of the rows that may name one tag twice
 _COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
 
@@ -48,10 +48,16 @@ def label_text(cell: Any) -> str:
 
 def has_lists(values: ArrayLike) -> bool:
     """Whether labels in memory are a sequence of lists, or of sets."""
-    if len(getattr(values, "shape", (0,))) != 1 or not np.iterable(values) or is_tensor(values):
+    is_flat = np.iterable(values) and len(getattr(values, "shape", (0,))) == 1
+    if not is_flat or is_tensor(values) or getattr(getattr(values, "dtype", 0), "kind", "O") != "O":
         return False
     cells = values.to_list() if hasattr(values, "to_list") else values  # as polars nests Series
     return any(isinstance(cell, _COLLECTIONS) for cell in cells)
+
+
+def _unquoted(quoted: str) -> str:
+    """Undo Python's escapes. Nothing is evaluated."""
+    return re.sub(r"\\([\\'\"])", r"\1", quoted[1:-1])
 
 
 def parse_list(text: str) -> list[Any] | None:
@@ -59,8 +65,9 @@ def parse_list(text: str) -> list[Any] | None:
     text = text.strip()
     if text == "set()":
         return []
-    bare = _QUOTED.sub("", text)
-    if text[:1] + text[-1:] not in ("[]", "{}", *["()"] * (bare != text or text == "()")):
+    brackets = text[:1] + text[-1:]
+    # (1, 2) may well name a class, but ('a', 'b') is Python's.
+    if not (brackets in ("[]", "{}") or text == "()" or (brackets == "()" and text[1] in "'\"")):
         return None
     try:
         content = json.loads(text)
@@ -68,10 +75,11 @@ def parse_list(text: str) -> list[Any] | None:
         pass
     else:
         return content if isinstance(content, list) else [content] if content else []
+    bare = _QUOTED.sub("", text)
     if re.search(r"[\[{]|(?<!\w)\(\s*\d+,|^\s*:", bare[1:]):
         return [[text]]  # which is nested, as spans are
     if bare != text and not re.search(r"\w", re.sub(r"np\.str_", "", bare)):
-        return [ast.literal_eval(quoted) for quoted in _QUOTED.findall(text)]
+        return list(map(_unquoted, _QUOTED.findall(text)))
     entries = re.sub(r"np\.\w+\((.*?)\)", r"\1", text[1:-1])
     are_numbers = re.fullmatch(r"[\d.\s]+", entries)
     parts = entries.split() if are_numbers else entries.split(",")
@@ -154,14 +162,13 @@ def _parse_cells(counts: Counter[str], request: Request) -> dict[str, list[Any]]
     texts = [text for text in counts if label_key(text) not in blanks]
     if not request.tag_separator:
         lists = [text for text in texts if parse_list(text) is not None]
-        are_quoted = any(_QUOTED.search(text) for text in lists)
-        # Without quotation marks, [0, 10] or [unknown] may well name a class.
-        are_bare_lists = (
-            len(lists) == len(texts)
-            and not request.exact_labels
-            and any(len(parse_list(text) or ()) != 1 or text[1].isdigit() for text in lists)
-        )
-        if not (are_quoted or are_bare_lists):
+        are_all_lists = len(lists) == len(texts)
+        if any(map(_QUOTED.search, lists)):
+            are_lists = are_all_lists or not request.exact_labels
+        else:  # without quotation marks, [0, 10] or [unknown] may well name a class
+            have_entries = (len(parse_list(text) or ()) != 1 or text[1].isdigit() for text in lists)
+            are_lists = are_all_lists and not request.exact_labels and any(have_entries)
+        if not are_lists:
             return None
     return {text: split_tags(text, request.tag_separator) for text in texts}
 
@@ -180,7 +187,7 @@ def with_tags(data: Dataset, request: Request, notes: list[str]) -> Dataset:
     where, counts = f"The label column of {request.labels or request.input}", Counter(data.labels)
     if not (parsed := _parse_cells(counts, request)):
         if not request.exact_labels:
-            _refuse_joined_tags(counts, where)
+            _refuse_joined_tags(dict(counts.most_common(_N_TESTED_LABELS)), where)
         return data
     for text, values in parsed.items():
         if any(isinstance(value, list | dict) for value in values):

@@ -12,7 +12,7 @@ from scipy.special import expit
 
 from ..._labels import NO_LABEL
 from ..._model.tags.bounds import TagEvidence, fit_evidence
-from ..._model.tags.calibration import TagData, calibrate_tags
+from ..._model.tags.calibration import TagCalibration, TagData, calibrate_tags
 from ..._utils.blocks import map_blocks
 from ..._utils.typing import BoolArray, FloatArray
 from .scores import OTHER_TAGS_WEIGHTS, TagScores
@@ -33,11 +33,12 @@ class TagMixture(NamedTuple):
     rate_ranges: FloatArray  # (L, 2, 2)
 
 
-def _fit_component(
-    tags: list[TagData], usual_weights: list[float]
+def _as_component(
+    tags: list[TagData], parameters: FloatArray
 ) -> tuple[TagComponent, list[TagEvidence]]:
-    tags = [data._replace(scores=data.scores[: len(usual_weights)]) for data in tags]
-    models = calibrate_tags(tags, usual_weights)
+    models = [
+        TagCalibration.of(row, data.share) for row, data in zip(parameters, tags, strict=True)
+    ]
     noises = map_blocks(lambda tag: fit_evidence(models[tag], tags[tag]), range(len(tags)))
     component = TagComponent(
         weight=1.0,
@@ -56,8 +57,11 @@ def fit_tag_mixture(scores: TagScores) -> TagMixture:
         return TagData(scores.of_tag(tag).compress(is_known, axis=1), scores.cells[is_known, tag])
 
     tags, weights = map_blocks(known_cells, range(len(scores.shares))), scores.usual_weights
-    alone, noises = _fit_component(tags, weights[: -len(OTHER_TAGS_WEIGHTS)])
-    together, other_noises = _fit_component(tags, weights)
+    n_own = len(weights) - len(OTHER_TAGS_WEIGHTS)
+    without_others = [data._replace(scores=data.scores[:n_own]) for data in tags]
+    parameters = calibrate_tags(without_others, weights[:n_own])
+    alone, noises = _as_component(without_others, parameters)
+    together, other_noises = _as_component(tags, calibrate_tags(tags, weights, start=parameters))
 
     n_alone, n_together = (sum(one.n_least for one in found) for found in (noises, other_noises))
     together["weight"] = float(min(n_together / (n_alone + 1e-9), 1) / 2)

@@ -84,9 +84,11 @@ class Labelling:
         else:
             errors = RowValues.of_events(self.doubts, is_corrected, is_verified)
             low, high = np.array(self.sample.total_range(errors)) - is_corrected.sum()
-            shift = max(self.sample.shifts(errors).sum(), -expected)
+            shifts = self.sample.shifts(errors)
+            shift = max(shifts.sum(), -expected)
             model_variance = (MODEL_ERROR * (expected + max(shift, 0))) ** 2
-            sample_variance = ((high - low) / 4) ** 2
+            # The interval of a few rows is cut to what is possible, which hides their variance.
+            sample_variance = max(((high - low) / 4) ** 2, shifts @ shifts)
             estimate = expected + shift * model_variance / (model_variance + sample_variance + 1e-9)
         # A review ends just when its sample looks good, and only the test's bound allows for that.
         n_unverified = np.count_nonzero(~is_verified)

@@ -29,7 +29,7 @@ MEAN_SCALES = (1.0, 1.0, 0.3)
 # missing. By judgement: where the features are weak, the likelihood would drift to no noise at all.
 RATE_LOGIT = -2.0
 # Fisher scoring ends at this change of a parameter, or after so many steps. A bound on cost.
-TOLERANCE, MAX_STEPS = 0.02, 25
+TOLERANCE, MAX_STEPS = 0.05, 25
 _TINY = 1e-6
 
 
@@ -84,8 +84,12 @@ def _gradient_and_information(
     return derivatives @ ((data.labels - given) * scale), derivatives @ derivatives.T
 
 
-def calibrate_tags(tags: Sequence[TagData], usual_weights: Sequence[float]) -> list[TagCalibration]:
-    """Return the maximum a posteriori model of each tag, by Fisher scoring.
+def calibrate_tags(
+    tags: Sequence[TagData], usual_weights: Sequence[float], start: FloatArray | None = None
+) -> FloatArray:
+    """Return each tag's maximum a posteriori parameters, by Fisher scoring.
+
+    ``start`` has those of a model that reads only the first scores.
 
     Each step replaces the log likelihoods by quadratics, with the gradients g and the informations
     H. For the prior precisions A around the mean, and B of the mean around m0, their maximum is::
@@ -98,26 +102,32 @@ def calibrate_tags(tags: Sequence[TagData], usual_weights: Sequence[float]) -> l
     A, B = (np.diag(np.repeat(scales, sizes) ** -2.0) for scales in (TAG_SCALES, MEAN_SCALES))
     prior_mean = np.array([*usual_weights, 0, RATE_LOGIT, RATE_LOGIT])
     parameters = np.tile(prior_mean, (len(tags), 1))
+    if start is not None:
+        parameters = np.insert(start, [-3] * (len(prior_mean) - start.shape[1]), 0, axis=1)
     last_steps, step_sizes = np.zeros_like(parameters), np.ones(len(tags))
+    H, t = np.zeros((len(tags), *A.shape)), np.zeros_like(parameters)
+    expanded_at = np.full_like(parameters, np.inf)
 
-    def quadratic(tag: int) -> tuple[FloatArray, FloatArray]:
-        return _gradient_and_information(tags[tag], parameters[tag])
+    def expand(tag: int) -> None:
+        g, H[tag] = _gradient_and_information(tags[tag], parameters[tag])
+        t[tag], expanded_at[tag] = H[tag] @ parameters[tag] + g, parameters[tag]
 
     for _ in progress(range(MAX_STEPS), "Calibration"):
-        g, H = map(np.array, zip(*map_blocks(quadratic, range(len(tags))), strict=True))
-        C, t = np.linalg.inv(H + A), np.einsum("lij,lj->li", H, parameters) + g
+        # A tag that has hardly moved keeps its quadratic.
+        moved = np.flatnonzero(abs(parameters - expanded_at).max(axis=1) > TOLERANCE)
+        if not len(moved):
+            break
+        map_blocks(expand, moved.tolist())
+        C = np.linalg.inv(H + A)
         mean = np.linalg.solve(
             (A - A @ C @ A).sum(axis=0) + B, A @ np.einsum("lij,lj->i", C, t) + B @ prior_mean
         )
         steps = np.einsum("lij,lj->li", C, t + A @ mean) - parameters
 
-        # No parameter moves by more than 1, and a tag that turns back halves its later steps.
-        step_sizes[(steps * last_steps).sum(axis=1) < 0] /= 2
+        # No parameter moves by more than 1, and a tag that turns back takes shorter steps.
+        turns_back = (steps * last_steps).sum(axis=1) < 0
+        step_sizes = np.where(turns_back, step_sizes / 2, np.minimum(1.3 * step_sizes, 1))
         steps *= (step_sizes / np.maximum(abs(steps).max(axis=1), 1))[:, None]
         parameters += steps
         last_steps = steps
-        if abs(steps).max() < TOLERANCE:
-            break
-    return [
-        TagCalibration.of(*pair) for pair in zip(parameters, (d.share for d in tags), strict=True)
-    ]
+    return parameters

@@ -21,6 +21,16 @@ const LISTS = {
   },
 };
 
+function describeChange(given, suggested) {
+  if (!hasTags) return `${given.length > 1 ? "Tied" : "Given"} ${quoted(given)}, suggested ${quoted([suggested])}`;
+  const [before, after] = [given[0], suggested].map(tagsIn);
+  const step = (verb, tags, others) => {
+    const changed = tags.filter((tag) => !others.includes(tag));
+    return changed.length ? `${verb} ${quoted([tagLabel(changed)])}. ` : "";
+  };
+  return `${step("Add", after, before)}${step("Remove", before, after)}Given ${quoted(given)}`;
+}
+
 // `page` has the reviewer, thumbnailOf(card), open(deck) and accept(cards, label).
 class Lists {
   constructor(page) {
@@ -82,8 +92,7 @@ class Lists {
     Object.assign(this, { changes, chosen: changes[chosen] });
     for (const card of cards) card.suggested = this.chosen.suggested;
     const options = changes.map(({ given, suggested, n }, index) => {
-      const from = `${given.length > 1 ? "Tied" : "Given"} ${quoted(given)}`;
-      return element("option", { selected: index === chosen }, `${from}, suggested ${quoted([suggested])} (${n.toLocaleString("en")})`);
+      return element("option", { selected: index === chosen }, `${describeChange(given, suggested)} (${n.toLocaleString("en")})`);
     });
     byId("change").replaceChildren(...options);
     byId("accepting").hidden = !changes.length;
