@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from speed import THREAD_VARIABLES
 
 from common import in_fresh_process, package_value, peak_megabytes, replacing, run_parts
 from sklearn_noisyT import Audit, MultiLabelTransitionEstimator, NoiseCorrectedClassifier, noise
-from speed import THREAD_VARIABLES
 
 SEEDS = range(3)
 
@@ -170,7 +170,7 @@ def cleaning(folder: Path) -> None:
             untaught = np.mean([review(case, seed)[3] for seed in SEEDS])
         print(
             f"{case.name:28} {given:.3f} {unchecked:.3f} {left:.3f}  rows reviewed {reviewed:.2f}, "
-            f"if answers taught nothing {untaught:.2f}  false certificates {false * len(SEEDS):.0f}",
+            f"if answers taught nothing {untaught:.2f}  false claims {false * len(SEEDS):.0f}",
             flush=True,
         )
 

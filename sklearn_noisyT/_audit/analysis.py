@@ -137,7 +137,8 @@ def _prepare_tags(data: Dataset, tags: TagSet, request: Request, notes: list[str
     cells = to_cells(data.labels, tags.names)[rows]
     if not (cells == 1).any() or not (cells == 0).any():
         raise ValueError(f"{where} gives no row a tag, or every row all of them.")
-    are_numbers = all(map(is_plain_integer, tags.names))
+    # The names of columns stay text, or a list of them could pass for a row of 0 and 1.
+    are_numbers = not tags.is_indicator and all(map(is_plain_integer, tags.names))
     data = replace(data, label_values={name: int(name) for name in tags.names if are_numbers})
     classes = Categories(tags.names, np.where((cells == NO_LABEL).all(axis=1), NO_LABEL, 0))
     return Prepared(data, rows, np.arange(len(data)), classes, None, cells)

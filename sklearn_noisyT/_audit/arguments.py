@@ -6,7 +6,6 @@ import numbers
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,20 +14,17 @@ import pandas as pd
 
 from .._inputs.labels import as_column, missing_mask
 from .._inputs.parameters import check_number, draw_seed, make_rng
-from .._inputs.tags import read_known_tags
-from .._labels import NO_LABEL
-from .._utils.arrays import to_host
 from .._utils.messages import first_few
 from .._utils.typing import ArrayLike, RandomState
 from .categories import label_key, merge_spellings
-from .dataset import Dataset, Request, TagSet
+from .dataset import Dataset, Request
 from .readers.inputs import read_dataset, read_objects
 from .readers.memory import as_texts
-from .readers.table import as_cells, as_text
-from .readers.tags import TagSpelling, label_text, with_tags
+from .readers.table import as_text
+from .readers.tag_answers import TagSpelling
+from .readers.tags import with_tags
 from .review import Review
 from .storage import Settings
-from .tags import to_labels
 
 
 def is_path(value: object) -> bool:
@@ -154,7 +150,9 @@ def read_told(
     positions = as_column(rows if np.iterable(rows) else [rows], "rows")
     is_one = isinstance(answers, str) or not np.iterable(answers)
     if tags := review.analysis.data.tags:
-        values = _tag_answers([answers] if is_one or not np.iterable(rows) else answers, tags)
+        spelling = TagSpelling(tags, review.answered_names, is_exact=settings.exact_labels)
+        is_one |= isinstance(answers, dict) or not np.iterable(rows)
+        values = spelling.labels([answers] if is_one else answers)
     else:
         values = as_column([answers] if is_one else answers, "answers")
     if positions.dtype == bool:
@@ -180,10 +178,7 @@ def read_told(
             "counted from 0."
         )
 
-    find = _ClassNames(review, settings).find
-    if tags:
-        spelling = TagSpelling(tags, review.answered_names, is_exact=settings.exact_labels)
-        find = partial(_tag_answer, spelling)
+    find = str if tags else _ClassNames(review, settings).find
     told: dict[int, str | None] = {}
     for position, value, is_missing in zip(
         positions, values.tolist(), missing_mask(values), strict=True
@@ -192,48 +187,6 @@ def read_told(
         if told.setdefault(row, name) != name:
             raise ValueError(f"Row {position} has two answers: {told[row]!r} and {name!r}.")
     return told
-
-
-def _tag_answers(answers: ArrayLike, tags: TagSet) -> np.ndarray:
-    """Return a text for each row, or None. Rows of 0 and 1 say which of the tags are present."""
-    if not hasattr(answers, "shape"):
-        answers = list(answers)
-    is_matrix = len(getattr(answers, "shape", ())) == 2 and not (
-        isinstance(answers, np.ndarray) and answers.dtype.kind == "U"
-    )
-    if not is_matrix:
-        cells = answers.to_list() if hasattr(answers, "to_list") else list(answers)
-        return as_cells([_as_names(cell, tags) for cell in cells])
-    cells = read_known_tags(answers, np.array(tags.names, dtype=object), "answers", None)
-    labels = to_labels(cells, tags.names).values()
-    if len(
-        rows := np.flatnonzero((cells == NO_LABEL).any(axis=1) & (cells != NO_LABEL).any(axis=1))
-    ):
-        raise ValueError(
-            f"Answers {first_few(rows)} leave some tags unknown. Give all of a row's tags, or none "
-            'for "can\'t tell".'
-        )
-    return labels
-
-
-def _as_names(answer: Any, tags: TagSet) -> str | None:
-    if isinstance(answer := to_host(answer), str) or not np.iterable(answer):
-        return None if missing_mask(as_cells([answer]))[0] else as_text(answer)
-    values = list(answer)
-    if tags.is_indicator and values and not any(isinstance(value, str) for value in values):
-        return _tag_answers(np.array([values]), tags)[0]
-    return label_text(values)
-
-
-def _tag_answer(spelling: TagSpelling, answer: object) -> str:
-    names = spelling.split(str(answer))
-    new = [name for name in names if spelling.key(name) not in spelling.by_key]
-    if any(label_key(name) in ("0", "1", "true", "false") for name in new):
-        raise ValueError(
-            f"The answer {answer!r:.60} names no tag. Give each row's true tags, such as "
-            f"{first_few(spelling.tags.names, 3)}, in a list."
-        )
-    return spelling.label(names)
 
 
 class _ClassNames:

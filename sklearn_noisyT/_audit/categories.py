@@ -94,17 +94,19 @@ def merge_spellings(
     return Categories([_trim(group[0]) for group in groups], codes)
 
 
+def note_twins(names: list[str], notes: list[str]) -> None:
+    bare = set(map(label_key, names))
+    if twins := [name for name in names if name[-1] in ".,;" and label_key(name[:-1]) in bare]:
+        notes.append(
+            f"Kept apart, though only the last mark differs from another: {first_few(twins)}."
+        )
+
+
 def read_classes(typed: Sequence[str], request: Request, notes: list[str]) -> Categories:
     classes = merge_spellings(typed, "label", notes, request.unlabeled, exact=request.exact_labels)
     column = f"The label column of {request.labels or request.input}"
     check_class_count(np.array(classes.names, dtype=object), classes.codes, column)
-    bare = set(map(label_key, classes.names))
-    if twins := [
-        name for name in classes.names if name[-1] in ".,;" and label_key(name[:-1]) in bare
-    ]:
-        notes.append(
-            f"Kept apart, though only the last mark differs from another: {first_few(twins)}."
-        )
+    note_twins(classes.names, notes)
     if n_blank := int((classes.codes == NO_LABEL).sum()):
         errors = sorted(filter(is_error_value, set(typed)))
         or_error = f", or with a spreadsheet's {first_few(errors)}" if errors else ""

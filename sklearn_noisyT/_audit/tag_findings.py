@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from .._labels import NO_LABEL
 from .._model.results import LabelIssues
 from .._model.tags.cells import TagCells
 from .._model.tags.results import cells_of, error_rates, likeliest_tags, rate_ranges, tag_issues
 from .._utils.execution import execution_context
-from .._utils.typing import FloatArray
+from .._utils.typing import FloatArray, IntArray
 from .findings import Findings
 from .outlook import rounded
-from .tags import tags_in, to_labels
+from .tags import tags_in, to_cells, to_labels
 
 
 @dataclass
@@ -34,6 +35,13 @@ class TagFindings(Findings):
         given, suggested = tags_in(self.given[row]), tags_in(self.suggested[row])
         added = [name for name in suggested if name not in given]
         return added, [name for name in given if name not in suggested]
+
+    @cached_property
+    def changed(self) -> IntArray:
+        """Filling in an unknown cell changes nothing."""
+        rows, names = super().changed, self.review.analysis.names
+        given, best = (to_cells(labels[rows], names) for labels in (self.given, self.best_labels()))
+        return rows[((given != best) & (given != NO_LABEL)).any(axis=1)]
 
     @cached_property
     def names(self) -> list[str]:

@@ -10,8 +10,6 @@ from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from scipy.stats import rankdata
-from sklearn.preprocessing import scale
 
 from .._features.duplicates import hash_rows
 from .._inputs.encoding import Encoding
@@ -35,7 +33,6 @@ _FEW, _NEXT_TO_NONE = 0.02, 0.002  # shares of the labels
 _MAX_CHANGES = 0.25  # of those that a random order has
 _CLOSE_KAPPA = 0.6  # which a copy of the labels has if about a fifth of it is random
 _N_SETS = 20  # the commonest sets of tags, which are searched as classes
-_TAG_CORRELATION = 0.9  # from which on a column is searched with one tag as the label
 _TIME_NAME = re.compile(r"(?i)timestamp|epoch|created|updated|saved|modified|[_ ]at$")
 
 
@@ -248,25 +245,35 @@ def find_leaks(
 def _find_tag_leaks(
     table: "pd.DataFrame", columns: list[Column], cells: IntArray, positions: Sequence[int] | None
 ) -> Leaks:
-    """A column may give away a row's whole set of tags, or one tag that it goes closely with."""
-    _, sets, sizes = np.unique(hash_rows(cells), return_inverse=True, return_counts=True)
+    """The commonest sets of tags are searched as classes.
+
+    Besides, a column that the given tags decide, such as their number or the first of them, would
+    vouch for some of their errors, even if it tells few sets apart.
+    """
+    _, firsts, sets, sizes = np.unique(
+        hash_rows(cells), return_index=True, return_inverse=True, return_counts=True
+    )
     commonest = np.argsort(-sizes, kind="stable")[: min(_N_SETS, (sizes >= _MIN_ROWS).sum())]
     codes = np.full(len(sizes), NO_LABEL)
     codes[commonest] = np.arange(len(commonest))
-    found = [find_leaks(table, columns, codes[sets], positions)]
+    is_labeled = (cells != NO_LABEL).any(axis=1)
+    leaks = find_leaks(table, columns, np.where(is_labeled, codes[sets], NO_LABEL), positions)
 
-    rows = np.random.default_rng(0).permutation(len(cells))[:_SAMPLE_ROWS]
-    tags = scale(cells[rows].clip(0).astype(float))
-    for index in range(len(columns)) if positions is None else positions:
-        if columns[index]["kind"] != "ignored":
-            values = np.nan_to_num(as_numbers(table.iloc[rows, index], columns[index]), nan=-1)
-            correlations = abs(scale(rankdata(values)) @ tags) / len(rows)
-            if correlations.max() > _TAG_CORRELATION:
-                labels = cells[:, correlations.argmax()].astype(int)
-                found.append(find_leaks(table, columns, labels, [index]))
-    certain = sorted({index for leaks in found for index in leaks.certain})
-    possible = sorted({index for leaks in found for index in leaks.possible} - set(certain))
-    return found[0]._replace(certain=certain, possible=possible)
+    is_repeat = (firsts[sets] != np.arange(len(sets))) & (cells != NO_LABEL).all(axis=1)
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(is_repeat))[:_SAMPLE_ROWS]
+
+    def is_decided(index: int) -> bool:
+        own, first = (
+            np.nan_to_num(as_numbers(table.iloc[some, index], columns[index]), nan=np.inf)
+            for some in (rows, firsts[sets[rows]])
+        )
+        n_differing_by_chance = np.count_nonzero(own != np.roll(first, 1))
+        return bool(n_differing_by_chance >= _MIN_ROWS and np.mean(own != first) <= _NEXT_TO_NONE)
+
+    searched = range(len(columns)) if positions is None else positions
+    decided = [i for i in searched if columns[i]["kind"] != "ignored" and is_decided(i)]
+    certain = sorted({*leaks.certain, *decided})
+    return leaks._replace(certain=certain, possible=sorted({*leaks.possible} - {*certain}))
 
 
 def without_leaks(X: ArrayLike, encoding: Encoding, labels: IntArray) -> Encoding:

@@ -20,6 +20,8 @@ def check_transition_matrix(matrix: ArrayLike, name: str = "The transition matri
         T = np.array(to_host(matrix), dtype=float)
     except (TypeError, ValueError):
         raise ValueError(f"{name} must be a square array of numbers; got {matrix!r}.") from None
+    if T.shape[1:] == (2, 2):
+        raise ValueError(f"{name} must be one matrix, but has shape {T.shape}. Pass one tag's.")
     if T.ndim != 2 or T.shape[0] != T.shape[1] or not T.size:
         raise ValueError(f"{name} must be square, but has shape {T.shape}.")
     if hasattr(matrix, "columns") and hasattr(matrix, "index"):
@@ -84,7 +86,7 @@ def check_class_proba(
 
 def _has_all_classes(class_proba: ArrayLike, classes: np.ndarray) -> bool:
     try:
-        positions = column_positions(class_proba, classes)
+        positions = _column_positions(class_proba, classes)
     except ValueError:
         return False
     return positions is not None or np.shape(class_proba)[1:] == (len(classes),)
@@ -95,7 +97,7 @@ def _check_columns(class_proba: ArrayLike, classes: np.ndarray, n_rows: int) -> 
         values = np.asarray(to_dense(to_host(class_proba)), dtype=np.float32)
     except (TypeError, ValueError) as error:
         raise ValueError(f"class_proba must hold numbers alone: {error}") from None
-    positions = column_positions(class_proba, classes)
+    positions = _column_positions(class_proba, classes)
     if (
         values.ndim != 2
         or len(values) != n_rows
@@ -117,16 +119,14 @@ def _check_columns(class_proba: ArrayLike, classes: np.ndarray, n_rows: int) -> 
     return normalize_rows(values + np.float32(1e-12))
 
 
-def column_positions(
-    table: ArrayLike, classes: np.ndarray, name: str = "class_proba"
-) -> IntArray | None:
+def _column_positions(class_proba: ArrayLike, classes: np.ndarray) -> IntArray | None:
     """Return each class's column in a DataFrame, or None if the columns have no names."""
-    if not hasattr(table, "columns"):
+    if not hasattr(class_proba, "columns"):
         return None
-    names = list(table.columns)
+    names = list(class_proba.columns)
     positions = list(range(len(classes)))
     if names in (positions, [f"column_{index}" for index in positions]):  # pandas's and polars's
         return None
     # A file's header gives numbers back as text.
-    wanted = classes.astype(str) if all(isinstance(one, str) for one in names) else classes
-    return positions_in(np.array(names, dtype=object), wanted, f"the columns of {name}")
+    wanted = classes.astype(str) if all(isinstance(name, str) for name in names) else classes
+    return positions_in(np.array(names, dtype=object), wanted, "the columns of class_proba")

@@ -10,7 +10,7 @@ from .._utils.memory import require_memory
 from .._utils.messages import first_few
 from .._utils.typing import ArrayLike, FloatArray, IntArray
 from .labels import MAX_CLASSES, as_values, missing_mask, positions_in, unlabeled_mask
-from .matrices import check_transition_matrix, column_positions
+from .matrices import check_transition_matrix
 from .verified import VerifiedRows, check_chances, is_audit
 
 _BINARIZE = "Turn lists of tags into such a matrix with sklearn.preprocessing.MultiLabelBinarizer."
@@ -53,6 +53,8 @@ def _tag_names(Y: ArrayLike, n_tags: int, name: str) -> np.ndarray:
     if not hasattr(Y, "columns"):
         return np.arange(n_tags)
     names = list(Y.columns)
+    if names == [f"column_{index}" for index in range(n_tags)]:  # which polars gives for none
+        return np.arange(n_tags)
     are_numbers = all(isinstance(one, int | np.integer) for one in names)
     tags = np.array(names) if are_numbers else np.array(list(map(str, names)), dtype=object)
     positions_in(tags, tags[:0], f"The header of {name}")  # which refuses a repeated name
@@ -84,9 +86,12 @@ def read_indicator(
 
 def _in_order_of(tags: np.ndarray, given: ArrayLike, values: np.ndarray, name: str) -> Any:
     """Match the columns by name if both sides have names, and otherwise by position."""
-    has_names = not np.array_equal(tags, np.arange(len(tags)))
-    if has_names and (positions := column_positions(given, tags, name)) is not None:
-        return values[:, positions]
+    names = _tag_names(given, values.shape[1], name)
+    have_names = not any(np.array_equal(one, np.arange(len(one))) for one in (tags, names))
+    # As text, since a file's header gives numbers back so.
+    wanted, names = tags.astype(str), names.astype(str)
+    if have_names or (hasattr(given, "columns") and set(wanted) == set(names)):
+        return values[:, positions_in(names, wanted, f"the columns of {name}")]
     if values.shape[1] != len(tags):
         raise ValueError(
             f"{name} must have a column for each of the {len(tags)} tags; got {values.shape[1]}."

@@ -228,7 +228,7 @@ class Sample:
         """Return a 95% interval for the total over all rows."""
         one_part = np.zeros_like(self.strata)
         low, high = (self.upper_end(v, one_part, 1).value() for v in (values.negated(), values))
-        return -low.item(), high.item()
+        return 0 - low.item(), high.item()  # and never -0.0
 
 
 def sample_of_draws(

@@ -95,6 +95,17 @@ def test_right_labels_of_overlapping_classes_stay():
         assert_array_equal(audit.labels, true)
 
 
+def test_one_wrong_random_row_does_not_make_all_labels_wrong():
+    audit = Audit(X, TRUE)
+    for row in audit.ask(10):
+        audit.tell([row], [np.setdiff1d(TRUE, TRUE[row])[0]])
+        if audit.summary["errors_left_is_measured"]:
+            break
+    assert audit.summary["errors_left_is_measured"]
+    assert audit.errors_left < 0.5
+    assert not np.signbit(audit.summary["noise_rate_range"]).any()
+
+
 def test_a_small_sample_proves_good_labels():
     X, true, _ = noisy_blobs(5000)
     audit = Audit(X, true, max_error=0.02)

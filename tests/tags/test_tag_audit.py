@@ -1,5 +1,6 @@
 """Audits of rows with several tags. True tags stand in for the reviewer."""
 
+import copy
 import json
 import pickle
 from pathlib import Path
@@ -11,11 +12,11 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import LogisticRegression
+from tag_cases import TAGS, as_lists, realised_rates, tagged
 
 from samples import allow_doubts
 from sklearn_noisyT import Audit, HOCTransitionEstimator, MultiLabelTransitionEstimator
-from sklearn_noisyT._audit.readers.tags import parse_list
-from tag_cases import TAGS, as_lists, realised_rates, tagged
+from sklearn_noisyT._audit.readers.lists import parse_list
 
 DATA = tagged(500)
 FEATURES = pd.DataFrame(DATA.X.round(3)).add_prefix("x")
@@ -110,6 +111,32 @@ def test_blank_cells_are_unknown_and_are_filled_in(run, result):
     labels = result("labels.csv")
     assert json.loads(labels.given_label[0])["unknown"] == ["price"]
     assert ["price" in label for label in labels.label[:35]] == (DATA.true[:35, 1] == 1).tolist()
+    assert Audit(FEATURES, np.where(columns.isna(), np.nan, DATA.true)).summary["n_changed"] == 0
+
+
+def test_each_column_says_what_its_blanks_mean(run, result):
+    columns = COLUMNS.map(["", "x"].__getitem__).assign(food=COLUMNS.food)
+    columns.loc[LISTS.index([]), "view"] = "0"
+    run(FEATURES.join(columns), *EACH_COLUMN)
+    assert given_lists(result) == LISTS
+    assert "only 1 that say no" in run(FEATURES.join(columns.replace("x", "1")), *EACH_COLUMN).said
+
+
+@pytest.mark.parametrize("names", [TAGS, [3, 7, 10, 11]], ids=["names", "numbers"])
+def test_gaps_and_damage_among_lists(names, run, result):
+    cells = list(map(str, as_lists(DATA.noisy, names)))
+    found = run(FEATURES.assign(label=["NA", "None", "", "#N/A", f"{cells[4]}\u200b", *cells[5:]]))
+    assert (found.classes, found.n_unlabeled) == (list(map(str, names)), 4)
+    assert Audit(FEATURES, as_lists(DATA.noisy, names), exact_labels=True).summary["has_tags"]
+    assert "can't be read" in run(FEATURES.assign(label=['["food", "pri', *LISTS[1:]])).said
+
+
+def test_joined_tags_in_brackets_and_rows_that_the_labels_lack(tmp_path):
+    FEATURES.to_csv(tmp_path / "x.csv", index_label="id")
+    joined = pd.DataFrame({"label": ["|".join(f"[{tag}]" for tag in tags) for tags in LISTS]})
+    joined[100:].to_csv(tmp_path / "y.csv", index_label="id")
+    summary = Audit(tmp_path / "x.csv", tmp_path / "y.csv", tag_separator="|").summary
+    assert (summary["n_unlabeled"], summary["classes"]) == (100, [f"[{tag}]" for tag in TAGS])
 
 
 def test_an_empty_cell_has_no_tags_unless_it_is_said_to_have_no_label(run, result):
@@ -139,6 +166,12 @@ def test_joined_tags_get_a_message_and_no_result(separator, run):
         ["[0, 10)", "[10, 20)", "[unknown]"],
         ["[cat]", "[dog]"],
         ["spam", "not spam"],
+        ["3+3", "3+4", "4+3", "4+4"],
+        ["Hardware", "Software", "Hardware/Other", "Software/Other"],
+        ["[0, 10]", "[10, 20]", "[20, 30]"],
+        ["[0-10]", "[11-20]"],
+        ["[Women's, Men's]", "Kids"],
+        ["[N/A]", "[Home, Garden]", "[Toys]"],
     ],
 )
 def test_a_class_with_a_mark_in_its_name_is_a_class(classes, run):
@@ -174,7 +207,8 @@ def test_spans_and_tokens_are_refused_by_name(cell, message, run):
         ("[ 1 12]", ["1", "12"]),
         ("[0. 1.]", ["0", "1"]),
         ("[np.int64(3), np.int64(4)]", ["3", "4"]),
-        ('{a,"b c"}', ["a", "b c"]),
+        ('{a,"b, c"}', ["a", "b, c"]),
+        (str(["a\u200cb", "\xa0"]), ["a\u200cb", "\xa0"]),
         ("(none)", None),
     ],
 )
@@ -251,8 +285,41 @@ def test_an_answer_may_be_spelt_in_any_way_and_may_add_a_tag():
     assert 7 in audit.issues.row.tolist()
     with pytest.raises(ValueError, match="leave some tags unknown"):
         audit.tell([20], np.array([[1, np.nan, 0, 0]]))
-    with pytest.raises(ValueError, match="names no tag"):
+    with pytest.raises(ValueError, match="names no tags"):
         audit.tell([20], [True])
+
+
+@pytest.mark.parametrize(
+    ("answers", "expected"),
+    [
+        ([pd.Series({"view": 1, "service": 0, "price": 0, "food": 0})], ["view"]),
+        ([{"view": True, "service": False, "price": False, "food": False}], ["view"]),
+        (pd.DataFrame([[0, 0, 0, 1, 1]], columns=[*TAGS, "wine"]), ["view", "wine"]),
+        (np.array([["view"]], dtype=object), ["view"]),
+        (["[0, 0, 0, 1]"], ["view"]),
+    ],
+)
+def test_an_answer_that_names_its_cells_is_read_by_those_names(answers, expected, audit):
+    audit = copy.deepcopy(audit)
+    audit.tell([5], answers)
+    assert audit.labels[5] == expected
+
+
+@pytest.mark.parametrize("columns", [[0, 1], [1, 0], [30, 10], ["a", "A"]])
+def test_an_audits_own_suggestions_can_be_told_back(columns):
+    audit = Audit(FEATURES, pd.DataFrame(DATA.noisy[:, :2], columns=columns))
+    table = audit.table[:100]
+    audit.tell(table.row, table.suggested_label)
+    assert audit.table.label[:100].tolist() == table.suggested_label.tolist()
+    true = pd.DataFrame(DATA.true[:, :2], columns=columns)
+    audit.tell(table.row, true[columns[::-1]][:100])
+    assert_array_equal(audit.labels[:100], true[:100])
+
+
+def test_columns_whose_order_is_in_doubt_must_be_named():
+    audit = Audit(FEATURES, as_lists(DATA.noisy, ["t1", "t10", "t2", "t3"]))
+    with pytest.raises(ValueError, match="Name them in a DataFrame"):
+        audit.tell([0], np.array([[0, 1, 0, 0]]))
 
 
 def test_answers_come_from_a_filled_in_file(run, result):
@@ -264,7 +331,11 @@ def test_answers_come_from_a_filled_in_file(run, result):
     found = run(None, "--tag-separator", "#", "--verified", "answers.csv")
     assert (found.n_verified, found.has_guarantee, found.classes) == (125, True, TAGS)
     assert list(map(json.loads, result("labels.csv").label[rows])) == [TRUE_LISTS[r] for r in rows]
-    for typed, message in (("food#prise", "Did you mean 'price'"), ("none", "[] if it has none")):
+    for typed, message in (
+        ("food#prise", "Did you mean 'price'"),
+        ("none", "[] if it has none"),
+        ("food price", "a comma"),
+    ):
         review.assign(true_label=typed).to_csv("slip.csv", index=False)
         assert message in run(None, "--tag-separator", "#", "--verified", "slip.csv").said
 

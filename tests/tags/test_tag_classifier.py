@@ -12,10 +12,11 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import f1_score
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 from sklearn.multioutput import MultiOutputClassifier
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
+from tag_cases import TAGS, as_lists, tagged
 from torch import nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
@@ -26,7 +27,6 @@ from sklearn_noisyT import (
     NoiseCorrectedClassifier,
 )
 from sklearn_noisyT.nn import MultiLabelForwardLoss
-from tag_cases import TAGS, as_lists, tagged
 
 DATA, TEST = tagged(1500, gap=4, missing=0.45, spurious=0.01), tagged(1000, gap=4, seed=1)
 T = [[0.99, 0.01], [0.45, 0.55]]
@@ -120,6 +120,11 @@ def test_unknown_cells_are_not_learnt_as_absent_and_verified_ones_are_true(backb
 def test_a_tag_that_no_row_has_is_never_predicted(backbone):
     model = fit(backbone, Y=np.column_stack([DATA.noisy, np.zeros(1500)]))
     assert model.predict_proba(TEST.X)[:, 4].max() < 0.05
+
+
+def test_unknown_cells_can_be_cross_validated():
+    Y = np.where(np.random.default_rng(7).random(DATA.true.shape) < 0.3, np.nan, DATA.true)
+    assert cross_val_score(NoiseCorrectedClassifier(), DATA.X, Y, cv=KFold(2)).min() > 0.85
 
 
 def test_a_search_reaches_the_estimators_parameters():

@@ -18,6 +18,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import estimator_checks as checks
+from tag_cases import TAGS, as_lists, realised_rates, tagged
 
 from samples import allow_doubts, noisy_blobs
 from sklearn_noisyT import MultiLabelTransitionEstimator, UnreliableEstimateWarning, noise
@@ -27,7 +28,6 @@ from sklearn_noisyT._model.tags.calibration import (
     TagData,
     _gradient_and_information,
 )
-from tag_cases import TAGS, as_lists, realised_rates, tagged
 
 DATA = tagged(2000)
 
@@ -217,12 +217,22 @@ def test_probabilities_that_have_seen_the_tags_hide_nothing(fitted):
     assert_array_equal(found.label_error_proba_, fitted.label_error_proba_)
 
 
-@pytest.mark.parametrize("leak", ["one tag", "all tags"])
-def test_a_column_that_gives_tags_away_is_left_out(leak):
-    column = DATA.noisy[:, 2] if leak == "one tag" else list(map("|".join, as_lists(DATA.noisy)))
+@pytest.mark.parametrize(
+    "derive",
+    [lambda tags: "service" in tags, "|".join, len, lambda tags: [*tags, "none"][0]],
+    ids=["one tag", "all tags", "their number", "the first"],
+)
+def test_a_column_that_gives_tags_away_is_left_out(derive):
+    column = list(map(derive, as_lists(DATA.noisy)))
     with pytest.warns(UserWarning, match="'copy' of X give the label away"):
         found = fit(pd.DataFrame(DATA.X).add_prefix("x").assign(copy=column), DATA.noisy)
     assert_allclose(found.missing_rate_, realised_rates(*DATA[1:])[0], atol=0.03)
+
+
+def test_columns_that_are_named_by_numbers_are_matched_too():
+    table = pd.DataFrame(DATA.noisy, columns=[2, 0, 3, 1])
+    found = fit(DATA.X, table)
+    assert found.score(DATA.X, table[[0, 1, 2, 3]]) == found.score(DATA.X, DATA.noisy)
 
 
 def test_a_class_model_reads_raw_text():

@@ -5,11 +5,11 @@ import json
 import pandas as pd
 import pytest
 from selenium.webdriver import Keys
+from tag_cases import as_lists, tagged
 
 from browsers import DESKTOP, PHONE
 from review_cases import MARKUP, serving
 from sklearn_noisyT import Audit
-from tag_cases import as_lists, tagged
 
 pytestmark = pytest.mark.slow
 NAMES = [MARKUP, "=food", "price, high", "view"]

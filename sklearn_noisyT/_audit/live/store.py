@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..answers import FINAL, UNDO, RecordedAnswer, Verdict, verdict_of
 from ..categories import label_key, merge_spellings
-from ..readers.tags import TagSpelling
+from ..readers.tag_answers import TagSpelling
 from ..record import Record, add_to_record, read_record
 from ..review import Review
 from ..storage import Settings

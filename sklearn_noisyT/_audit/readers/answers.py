@@ -16,9 +16,10 @@ from ..answers import FINAL, OWN
 from ..categories import id_key, is_error_value, label_key
 from ..dataset import Dataset, Request, TagSet, shorten
 from .formats import holds_arrays, read_table, reading
+from .lists import label_text
 from .numbers import as_numbers
 from .table import LABEL_NAMES, Table, as_cells, find_usual_name, has_name, name_key
-from .tags import TagSpelling, label_text
+from .tag_answers import TagSpelling
 
 _GUARD = re.compile(r"(?:^|(?<=[;\t\r\n]))'(?=[\s\"]*[=+@＝＋－＠-]|[\t\r\n])")
 _PLAIN_INTEGER = re.compile(r"0|-?[1-9]\d{0,10}")
@@ -229,8 +230,15 @@ class _TagNames(_ClassNames):
                 "tags, or [] if it has none, or ? if you can't tell."
             )
         find_one = partial(super().find, saved_as={}, place=place, is_chosen=is_chosen)
-        names = [find_one(name) for name in self.spelling.split(unguarded(typed))]
+        tags = self.spelling.split(unguarded(typed))
+        names = [name if name in self.spelling.names else find_one(name) for name in tags]
         return None if None in names else self.spelling.label(filter(None, names))
+
+    def _check_new(self, typed: str, key: str, place: str) -> None:
+        parts = re.split(r"[\W_]+", key)
+        if len(parts) > 1 and all(part in self.by_key for part in parts):
+            raise ValueError(f"{place} has {typed!r:.60}. Put a comma between two tags.")
+        super()._check_new(typed, key, place)
 
 
 def _read_chances(table: Table) -> np.ndarray:

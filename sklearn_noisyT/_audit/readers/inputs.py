@@ -169,7 +169,9 @@ def _read_two_files(first: File, request: Request, notes: list[str]) -> Dataset:
     data = data.take(rows) if len(rows) > len(data) else data
     for name in ("labels", "texts", "sources", "groups", "images"):
         if values := getattr(labels, name):
-            blank = request.input if name == "images" else ""
+            # Among joined tags, an empty label would mean that the row has none.
+            no_label = "#N/A" if request.tag_separator and not labels.tags else ""
+            blank = {"images": request.input, "labels": no_label}.get(name, "")
             setattr(data, name, [blank if row is None else values[row] for row in label_rows])
     for name, values in labels.predictions.items():
         data.predictions[name] = ["" if row is None else values[row] for row in label_rows]

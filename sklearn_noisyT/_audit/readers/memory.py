@@ -14,8 +14,9 @@ from ..._utils.arrays import count_rows
 from ..._utils.typing import ArrayLike
 from ..dataset import Dataset, Request, check_row_count
 from .formats import arrow_cells
+from .lists import has_lists, label_text
 from .table import Table, as_cells, as_text, has_name
-from .tags import has_lists, label_text, read_matrix
+from .tags import read_matrix
 
 
 def _is_instance(value: object, library: str, name: str) -> bool:

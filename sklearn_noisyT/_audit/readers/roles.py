@@ -11,6 +11,7 @@ from ..dataset import Dataset, Request, TagSet
 from .arrays import ArrayFile
 from .folders import find_unreadable, locate_images
 from .joins import File, find_id_column
+from .lists import label_text
 from .table import (
     LABEL_NAMES,
     VOTE_NAMES,
@@ -20,7 +21,7 @@ from .table import (
     is_id_name,
     is_index_name,
 )
-from .tags import label_text, read_matrix, read_tag_columns
+from .tags import read_matrix, read_tag_columns
 
 _MIN_DISTINCT_VOTES = 0.8  # the share of rows; some annotators do vote twice
 _ANNOTATOR = re.compile(r"(?i)annotator|worker|rater|labell?er|judge|coder")

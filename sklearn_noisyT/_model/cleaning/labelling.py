@@ -88,7 +88,7 @@ class Labelling:
             shift = max(shifts.sum(), -expected)
             model_variance = (MODEL_ERROR * (expected + max(shift, 0))) ** 2
             # The interval of a few rows is cut to what is possible, which hides their variance.
-            sample_variance = max(((high - low) / 4) ** 2, shifts @ shifts)
+            sample_variance = max(((high - low) / 4) ** 2, float(shifts @ shifts))
             estimate = expected + shift * model_variance / (model_variance + sample_variance + 1e-9)
         # A review ends just when its sample looks good, and only the test's bound allows for that.
         n_unverified = np.count_nonzero(~is_verified)
