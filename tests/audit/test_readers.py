@@ -410,7 +410,7 @@ def test_a_join_by_position_is_said_aloud():
     [
         (["X.npy"], "holds no labels"),
         (["y.npy", "X.npy"], "Did you mean it as LABELS"),
-        (["X.npy", "X.npy"], "one-hot"),
+        (["X.npy", "X.npy"], "must hold 0, 1"),
         (["X.npy", "short.csv"], "X.npy has 24 rows, but short.csv has 23 labels"),
         (["two.npz", "y.npy"], r"'a \(24, 2\)', 'b \(24, 2\)'.*--feature-column"),
         (["X.npy", "absent.npy"], "absent.npy does not exist"),

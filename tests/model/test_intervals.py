@@ -168,7 +168,10 @@ def test_the_corrections_gradient(n_classes):
 def test_the_refitted_scores_are_those_of_a_ridge_without_each_row():
     points, true = np.random.default_rng(0).normal(size=(30, 40)), LABELS[:30]
     targets = np.eye(3)[true] - np.eye(3)[true].mean(axis=0)
-    ridge, refit = Ridge(40 * REFIT_PENALTY, fit_intercept=False), refit_scores(points, true, 3, 40)
+    ridge, refit = (
+        Ridge(40 * REFIT_PENALTY, fit_intercept=False),
+        refit_scores(points, np.eye(3)[true], 40),
+    )
     left_out = cross_val_predict(ridge, points, targets, cv=LeaveOneOut())
     assert refit.left_out == pytest.approx(left_out, abs=1e-5)
     assert refit.coef == pytest.approx(ridge.fit(points, targets).coef_.T, abs=1e-5)
