@@ -24,10 +24,7 @@ from .._transition.multilabel import MultiLabelTransitionEstimator
 from .._utils.devices import check_device
 from .._utils.execution import execution_context
 from .._utils.typing import ArrayLike, FloatArray, IntArray
-from .categories import (
-    Categories,
-    class_values,
-)
+from .categories import Categories, class_values
 from .dataset import Request
 from .keys import hash_texts
 from .votes import VoteList

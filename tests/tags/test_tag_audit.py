@@ -365,6 +365,12 @@ def test_a_class_model_groups_and_rows_without_features(tmp_path):
     assert Audit(table, ignore_column="patient").labels[3] == LISTS[3]
 
 
+def test_an_answer_holds_for_its_rows_copies():
+    audit = Audit(np.vstack([DATA.X, DATA.X[:1]]), np.vstack([DATA.true, DATA.true[:1]]))
+    audit.tell([0], 1 - DATA.true[:1])
+    assert_array_equal(audit.labels[1:], np.vstack([DATA.true[1:], 1 - DATA.true[:1]]))
+
+
 def test_copies_with_other_tags_are_listed():
     X, Y = np.vstack([DATA.X, DATA.X[:2]]), np.vstack([DATA.noisy, DATA.noisy[:2]])
     Y[-1, 0] ^= 1

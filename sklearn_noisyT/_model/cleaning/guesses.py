@@ -41,7 +41,7 @@ def guess_labels(state: State, proven: IntArray) -> IntArray:
         is_changed |= labels == NO_LABEL
     if (review := state.review) is not None:
         chances = 1 - doubts_of(state, likeliest)
-        is_known = _has_answered_copy(state.copies, review.is_verified) & (chances == 1)
+        is_known = has_answered_copy(state.copies, review.is_verified) & (chances == 1)
         gains = chances - (1 - doubts_of(state, labels))
         tried = review.fair_rows[((likeliest != labels) & (labels != NO_LABEL))[review.fair_rows]]
         true = review.true_classes[tried]
@@ -72,5 +72,5 @@ def least_helpful_gain(gains: FloatArray, outcomes: IntArray) -> float:
     return float(-levels[evidence.argmax()]) if (evidence >= 0).any() else np.inf
 
 
-def _has_answered_copy(copies: IntArray, is_verified: BoolArray) -> BoolArray:
+def has_answered_copy(copies: IntArray, is_verified: BoolArray) -> BoolArray:
     return np.bincount(copies, is_verified)[copies] > is_verified
