@@ -13,6 +13,7 @@ from .._model.measuring.matrix import transition_range
 from .._model.measuring.measurement import Estimated, Measurement
 from .._model.measuring.scores import estimate_scores
 from .._model.measuring.shares import class_shares
+from .._utils.execution import execution_context
 from .._utils.messages import warn_caller
 from .._utils.typing import ArrayLike, IntArray, RandomState
 from ..exceptions import UnreliableEstimateWarning
@@ -86,10 +87,11 @@ def estimate_class_shares(
     names, groups = (None, None) if by is None else _read_groups(by, len(judged.labels))
     measurement = measure(X, judged, random_state, groups)
     found = Bunch(classes=judged.classes, has_guarantee=_warn_unless_guaranteed(measurement))
-    if names is None or groups is None:
-        shares = class_shares(measurement, np.zeros_like(judged.labels), 1)
-        return Bunch(**found, shares=shares.value[0], shares_range=shares.range[0])
-    shares = class_shares(measurement, groups, len(names))
+    with execution_context(None):
+        if names is None or groups is None:
+            shares = class_shares(measurement, np.zeros_like(judged.labels), 1)
+            return Bunch(**found, shares=shares.value[0], shares_range=shares.range[0])
+        shares = class_shares(measurement, groups, len(names))
     return Bunch(**found, groups=names, shares=shares.value, shares_range=shares.range)
 
 
@@ -254,10 +256,12 @@ def estimate_transition_matrix(
     measurement = measure(X, judged, random_state)
     state = measurement.state
     matrix = transition_from_counts(state.posterior.counts(state.labels, 1.0 * state.is_labeled))
+    with execution_context(None):
+        ranges = Estimated(matrix, *transition_range(measurement)).range
     return Bunch(
         classes=judged.classes,
         transition_matrix=matrix,
-        transition_matrix_range=Estimated(matrix, *transition_range(measurement)).range,
+        transition_matrix_range=ranges,
         has_guarantee=_warn_unless_guaranteed(measurement),
     )
 
@@ -279,7 +283,8 @@ def _score(
     measurement = measure(X, judged, random_state)
     found: dict[str, Any] = {}
     for n_models, name in zip(range(1, len(models) + 1), ("score", "difference"), strict=False):
-        estimated = estimate_scores(measurement, metric, judged.predictions[:n_models])
+        with execution_context(None):
+            estimated = estimate_scores(measurement, metric, judged.predictions[:n_models])
         found |= {name: float(estimated.value), f"{name}_range": tuple(estimated.range.tolist())}
     return found, measurement
 

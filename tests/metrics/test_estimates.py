@@ -9,9 +9,11 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn import metrics as scikit
 from sklearn.metrics import f1_score, recall_score
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from samples import hidden_noise, many_classes
 from sklearn_noisyT import Audit, HOCTransitionEstimator, UnreliableEstimateWarning, metrics
+from sklearn_noisyT._model.evidence.answers.training import Regression
 from sklearn_noisyT._model.measuring.metrics import ACCURACY, MACRO_F1
 from sklearn_noisyT.metrics import estimate_class_shares, estimate_score, estimate_transition_matrix
 from sklearn_noisyT.metrics._functions import as_metric
@@ -310,6 +312,31 @@ def test_an_audit_says_which_rows_were_random():
     assert found.has_guarantee
     assert holds(found.shares_range[1], TRUE.mean())
     assert_allclose(found.shares_range, audit.summary["class_shares_range"], atol=0.01)
+
+
+@pytest.mark.parametrize(
+    "estimate",
+    [
+        estimate_class_shares,
+        estimate_transition_matrix,
+        lambda X, y, **sample: estimate_score(f1_score, y, X, y, **sample),
+    ],
+)
+def test_the_small_fits_run_on_one_blas_thread(estimate, monkeypatch):
+    """On a busy machine, BLAS's threads made them many times slower."""
+    n_threads, solve = set(), Regression.solve
+
+    def counting(*arguments):
+        n_threads.update(
+            one["num_threads"] for one in threadpool_info() if one["user_api"] == "blas"
+        )
+        return solve(*arguments)
+
+    monkeypatch.setattr(Regression, "solve", counting)
+    true = np.arange(N) % 2
+    with threadpool_limits(2, "blas"):
+        estimate(None, true, **checked(50, true, 0))
+    assert n_threads == {1}
 
 
 @pytest.mark.slow
