@@ -15,12 +15,11 @@ from ._model.evidence import Evidence, update
 from ._model.evidence.answers import Answers, corrected_class_proba
 from ._model.evidence.votes.matrices import annotator_matrices
 from ._model.evidence.votes.summary import fitted_annotators, relabel_order
-from ._model.results import unreliability_warning
+from ._model.results import warn_if_unreliable
 from ._utils.algebra import normalize_rows
 from ._utils.devices import check_device
 from ._utils.execution import execution_context
 from ._utils.messages import warn_caller
-from .exceptions import UnreliableEstimateWarning
 
 __all__ = ["transition_from_annotations"]
 
@@ -122,8 +121,7 @@ def transition_from_annotations(
         state = update(state, Evidence(votes=voting, answers=answers))
         class_sizes = corrected_class_proba(state).sum(axis=0, dtype=float)
 
-    if message := unreliability_warning(state):
-        warn_caller(message, UnreliableEstimateWarning)
+    warn_if_unreliable(state)
     proba = normalize_rows(state.posterior.proba.astype(float))
     annotators = fitted_annotators(table.votes, proba, state.learnt["votes"]["n_pseudo"])
     return Bunch(

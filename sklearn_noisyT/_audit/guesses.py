@@ -1,8 +1,6 @@
 """The labels that the used rows would have without their own answers, and the doubt about them."""
 
-import numpy as np
-
-from .._labels import NO_LABEL
+from .._inputs.labels import recode_known
 from .._model.cleaning.guesses import doubts_of, guess_labels
 from .._model.tags.guesses import guess_tags
 from .._model.tags.results import doubts_of_tags
@@ -18,11 +16,9 @@ def guess(review: Review) -> Categories:
     analysis, state = review.analysis, review.state
     if state.tags is not None:
         return to_labels(guess_tags(state, analysis.proven), analysis.names)
-    names = state.classes.tolist()
-    code = {name: index for index, name in enumerate(names)}
-    proven = np.array([*map(code.get, analysis.unanswered.classes), NO_LABEL])[analysis.proven]
+    proven = recode_known(analysis.proven, analysis.unanswered.classes, state.classes)
     with execution_context(None):
-        return Categories(names, guess_labels(state, proven))
+        return Categories(state.classes.tolist(), guess_labels(state, proven))
 
 
 def doubts_of_guesses(review: Review, guesses: Categories) -> FloatArray:

@@ -15,13 +15,11 @@ from .._estimate.training_set import FitParams
 from .._inputs.labels import positions_in
 from .._inputs.tags import check_tag_matrices, check_tag_proba, read_indicator, read_verified_tags
 from .._labels import NO_LABEL
-from .._model.results import unreliability_warning
+from .._model.results import warn_if_unreliable
 from .._model.row_noise import RowNoise, TagNoise
 from .._model.tags.results import cells_of
 from .._transition.multilabel import MultiLabelTransitionEstimator
-from .._utils.messages import warn_caller
 from .._utils.typing import ArrayLike, BoolArray, FloatArray, Matrix
-from ..exceptions import UnreliableEstimateWarning
 from .adapter import unfrozen
 from .labels import TrainingLabels
 from .sources import EstimatedNoise
@@ -106,8 +104,7 @@ class EstimatedTagNoise(EstimatedNoise):
         if features is self.inputs.features:  # and not a network's
             features = self.inputs.for_backbone(reads_given=True)
         state = estimator._fit(features, targets.y, FitParams(**self.fit_params)).state
-        if message := unreliability_warning(state):
-            warn_caller(message, UnreliableEstimateWarning)
+        warn_if_unreliable(state)
         return TagNoise(
             estimator.transition_matrix_,
             targets.labels,

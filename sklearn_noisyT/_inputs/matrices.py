@@ -92,11 +92,15 @@ def _has_all_classes(class_proba: ArrayLike, classes: np.ndarray) -> bool:
     return positions is not None or np.shape(class_proba)[1:] == (len(classes),)
 
 
-def _check_columns(class_proba: ArrayLike, classes: np.ndarray, n_rows: int) -> FloatArray:
+def proba_as_floats(class_proba: ArrayLike) -> FloatArray:
     try:
-        values = np.asarray(to_dense(to_host(class_proba)), dtype=np.float32)
+        return np.asarray(to_dense(to_host(class_proba)), dtype=np.float32)
     except (TypeError, ValueError) as error:
         raise ValueError(f"class_proba must hold numbers alone: {error}") from None
+
+
+def _check_columns(class_proba: ArrayLike, classes: np.ndarray, n_rows: int) -> FloatArray:
+    values = proba_as_floats(class_proba)
     positions = _column_positions(class_proba, classes)
     if (
         values.ndim != 2

@@ -10,8 +10,8 @@ from .._utils.memory import require_memory
 from .._utils.messages import first_few
 from .._utils.typing import ArrayLike, FloatArray, IntArray
 from .labels import MAX_CLASSES, as_values, missing_mask, positions_in, unlabeled_mask
-from .matrices import check_transition_matrix
-from .verified import VerifiedRows, check_chances, is_audit
+from .matrices import check_transition_matrix, proba_as_floats
+from .verified import VerifiedRows, check_chances, is_audit, refuse_needless_chances
 
 _BINARIZE = "Turn lists of tags into such a matrix with sklearn.preprocessing.MultiLabelBinarizer."
 
@@ -108,10 +108,7 @@ def read_known_tags(
 
 def check_tag_proba(class_proba: ArrayLike, tags: np.ndarray, n_rows: int) -> FloatArray:
     """Return the (n, L) chances of the tags. They may come as scikit-learn's list of (n, 2)."""
-    try:
-        values = np.asarray(to_dense(to_host(class_proba)), dtype=np.float32)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"class_proba must hold numbers alone: {error}") from None
+    values = proba_as_floats(class_proba)
     if values.shape == (len(tags), n_rows, 2):
         values = values[:, :, 1].T
     if values.ndim != 2 or len(values) != n_rows:
@@ -147,17 +144,12 @@ def read_verified_tags(
     verified: ArrayLike, review_proba: ArrayLike, tags: np.ndarray, cells: IntArray, unlabeled: Any
 ) -> VerifiedRows | None:
     """Its ``true_classes`` are (n, L). Return None if no cell was checked."""
+    refuse_needless_chances(verified, review_proba)
     if verified is None:
-        if review_proba is not None:
-            raise ValueError("review_proba describes the verified rows, but verified is None.")
         return None
     audit = None
     if is_audit(verified):
         audit = verified.__noisyt_answers__()
-        if review_proba is not None:
-            raise ValueError(
-                "An audit knows how its rows were chosen, so review_proba must be None."
-            )
         is_same = audit.given.ndim == 2 and np.array_equal(
             read_known_tags(audit.given, tags, "the audit", len(cells)), cells
         )

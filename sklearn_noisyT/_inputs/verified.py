@@ -53,13 +53,12 @@ def add_verified(
 
     Return the classes, the labels as indices into them, and the review unless it is empty.
     """
+    refuse_needless_chances(verified, review_proba)
     if verified is None:
-        if review_proba is not None:
-            raise ValueError("review_proba describes the verified rows, but verified is None.")
         return classes, labels, None
     if is_audit(verified):
         audit = verified.__noisyt_answers__()
-        _check_audit(audit, classes, labels, review_proba)
+        _check_audit(audit, classes, labels)
         classes, labels, review = add_verified(classes, labels, audit.verified, None, unlabeled)
         return classes, labels, review and replace(review, audit=audit)
     found, codes = encode_labels(
@@ -83,11 +82,16 @@ def is_audit(verified: ArrayLike) -> bool:
     return hasattr(verified, "__noisyt_answers__")
 
 
-def _check_audit(
-    audit: AuditAnswers, classes: np.ndarray, labels: IntArray, review_proba: ArrayLike
-) -> None:
-    if review_proba is not None:
+def refuse_needless_chances(verified: ArrayLike, review_proba: ArrayLike) -> None:
+    if review_proba is None:
+        return
+    if verified is None:
+        raise ValueError("review_proba describes the verified rows, but verified is None.")
+    if is_audit(verified):
         raise ValueError("An audit knows how its rows were chosen, so review_proba must be None.")
+
+
+def _check_audit(audit: AuditAnswers, classes: np.ndarray, labels: IntArray) -> None:
     if audit.given.ndim == 2:
         raise ValueError("verified is an audit of several tags a row, but y has one label a row.")
     if len(audit.given) != len(labels):

@@ -9,8 +9,9 @@ from scipy.special import expit, logit
 
 from .._labels.matrices import transition_from_counts
 from .._utils.arrays import to_host
-from .._utils.messages import first_few
+from .._utils.messages import first_few, warn_caller
 from .._utils.typing import FloatArray, IntArray
+from ..exceptions import UnreliableEstimateWarning
 from .diagnostics import MIN_CLASS_SIZE, matrix_doubts, row_share_errors, standard_errors
 from .intervals import RowValues
 from .posterior import ClassPosterior
@@ -212,6 +213,11 @@ def unreliability_warning(state: State) -> str | None:
     """Return a warning's text with each reason why the estimate means little, or None."""
     reasons = _find_doubts(state)
     return " ".join(["The estimate is unreliable.", *reasons]) if reasons else None
+
+
+def warn_if_unreliable(state: State) -> None:
+    if message := unreliability_warning(state):
+        warn_caller(message, UnreliableEstimateWarning)
 
 
 def _find_doubts(state: State) -> list[str]:

@@ -51,13 +51,14 @@ class RowNoise:
         return replace(self, matrices=None, column_offsets=None, class_proba=None, posterior=None)
 
     def _one_hot_labels(self, rows: IntArray | slice) -> FloatArray:
-        return (self.labels[rows, None] == np.arange(self.n_classes)).astype(np.float32)
+        classes = np.arange(self.transition.shape[-1])
+        return (self.labels[rows, ..., None] == classes).astype(np.float32)
 
     def _with_facts(self, values: FloatArray, rows: IntArray | slice) -> FloatArray:
         """Replace the (len(rows), K) values of verified rows by their one-hot classes."""
         if self.is_verified is None:
             return values
-        return np.where(self.is_verified[rows, None], self._one_hot_labels(rows), values)
+        return np.where(self.is_verified[rows, ..., None], self._one_hot_labels(rows), values)
 
     def with_matrices(
         self, matrices: RowFunction, column_offsets: "HostMatrix | None" = None
@@ -160,14 +161,6 @@ class TagNoise(RowNoise):
     ``transition`` is (L, 2, 2). The labels, the probabilities and ``is_verified`` are (n, L). What
     the methods return has a last axis for the two classes, and gives an unknown cell no loss.
     """
-
-    def _one_hot_labels(self, rows: IntArray | slice) -> FloatArray:
-        return (self.labels[rows][..., None] == np.arange(2)).astype(np.float32)
-
-    def _with_facts(self, values: FloatArray, rows: IntArray | slice) -> FloatArray:
-        if self.is_verified is None:
-            return values
-        return np.where(self.is_verified[rows][..., None], self._one_hot_labels(rows), values)
 
     @cached_property
     def _by_label(self) -> FloatArray:

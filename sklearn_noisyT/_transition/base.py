@@ -67,7 +67,7 @@ from .._model.results import (
     find_issues,
     noise_rate,
     noise_rate_range,
-    unreliability_warning,
+    warn_if_unreliable,
 )
 from .._model.state import State
 from .._scores.reference import default_reference_size
@@ -76,10 +76,8 @@ from .._utils.arrays import count_rows, is_dask, is_sparse, to_host, values_per_
 from .._utils.devices import check_device, present_device
 from .._utils.execution import ExecutionContext, current_context, execution_context
 from .._utils.memory import require_memory
-from .._utils.messages import warn_caller
 from .._utils.threads import native_threads
 from .._utils.typing import ArrayLike, FloatArray, IntArray, Matrix, RandomState
-from ..exceptions import UnreliableEstimateWarning
 from .protocol import TrainingRows
 from .review import ReviewState, draw_round, review_state
 
@@ -165,11 +163,8 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
         self
             The fitted estimator.
         """
-        self._warn_if_unreliable(
-            self._fit(
-                X, y, FitParams(label_groups, sources, class_proba, verified, review_proba, groups)
-            )
-        )
+        params = FitParams(label_groups, sources, class_proba, verified, review_proba, groups)
+        warn_if_unreliable(self._fit(X, y, params).state)
         return self
 
     def fit_transform(
@@ -207,7 +202,7 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
         classes, labels, _ = self._encode_labels(y, params)
         self._require_output_memory(len(labels), len(classes))
         fit = self._fit(X, y, params, cross_fit=True)
-        self._warn_if_unreliable(fit)
+        warn_if_unreliable(fit.state)
         features = fit.data.rows.X
         return self._flatten(X, features, self._predict_matrices(features, fit.estimate.left_out()))
 
@@ -407,11 +402,6 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
         self._learnt = state.learnt
         self._review_state = review_state(state)
 
-    @staticmethod
-    def _warn_if_unreliable(fit: Fit) -> None:
-        if message := unreliability_warning(fit.state):
-            warn_caller(message, UnreliableEstimateWarning)
-
     def __noisyt_fit__(
         self,
         X: ArrayLike,
@@ -429,7 +419,7 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
             FitParams(label_groups, sources, class_proba, verified, review_proba, groups),
             cross_fit=True,
         )
-        self._warn_if_unreliable(fit)
+        warn_if_unreliable(fit.state)
         posterior = fit.state.posterior
         with execution_context(self.n_jobs):
             class_proba = corrected_class_proba(fit.state)

@@ -39,7 +39,7 @@ from .._labels import NO_LABEL
 from .._labels.matrices import PROBABILITY_FLOOR
 from .._model.evidence import Evidence, update
 from .._model.evidence.answers import Answers
-from .._model.results import noise_rate, noise_rate_range, unreliability_warning
+from .._model.results import noise_rate, noise_rate_range, warn_if_unreliable
 from .._model.state import State
 from .._model.tags.answers import wrong_rows
 from .._model.tags.results import cells_of, error_rates, likeliest_tags, rate_ranges, tag_issues
@@ -48,10 +48,8 @@ from .._stored.estimator import StoredEstimator
 from .._utils.arrays import count_rows
 from .._utils.devices import check_device
 from .._utils.execution import execution_context
-from .._utils.messages import warn_caller
 from .._utils.threads import native_threads
 from .._utils.typing import ArrayLike, FloatArray, IntArray, RandomState
-from ..exceptions import UnreliableEstimateWarning
 from .review import ReviewState, draw_round, review_state
 
 TAG_FIT_PARAMS = tuple(name for name in FitParams._fields if name != "sources")
@@ -208,8 +206,7 @@ class MultiLabelTransitionEstimator(StoredEstimator):
             The fitted estimator.
         """
         params = FitParams(label_groups, None, class_proba, verified, review_proba, groups)
-        if message := unreliability_warning(self._fit(X, Y, params).state):
-            warn_caller(message, UnreliableEstimateWarning)
+        warn_if_unreliable(self._fit(X, Y, params).state)
         return self
 
     def _check_parameters(self) -> None:

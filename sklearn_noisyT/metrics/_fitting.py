@@ -17,13 +17,11 @@ from .._labels import NO_LABEL
 from .._model.evidence.answers import Answers
 from .._model.measuring.measurement import Measurement
 from .._model.measuring.predictors import with_answers_and_predictors
-from .._model.results import unreliability_warning
+from .._model.results import warn_if_unreliable
 from .._model.state import State
 from .._transition.hoc import HOCTransitionEstimator
 from .._utils.execution import execution_context
-from .._utils.messages import warn_caller
 from .._utils.typing import ArrayLike, FloatArray, IntArray, RandomState
-from ..exceptions import UnreliableEstimateWarning
 
 # Each of so many judges gets a weight of its own. By judgement: more could not be learnt.
 MAX_JUDGES = 20
@@ -102,8 +100,7 @@ def measure(
             opinions = [*judged.verdicts, *judged.predictions]
             answers = Answers.of(judged.classes, judged.review)
             state = with_answers_and_predictors(state, answers, opinions, groups)
-        if message := unreliability_warning(state):
-            warn_caller(message, UnreliableEstimateWarning)
+        warn_if_unreliable(state)
         return Measurement.of(state, state.review.draws if state.review else ())
 
 

@@ -1,7 +1,7 @@
 """The first state of rows that have tags: of the training rows, of new ones, or of tags alone."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple, TypedDict
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -38,7 +38,7 @@ from ..labels_alone import NOTHING_TO_CHECK, RANDOM_LABELS
 from ..mixture import MAX_ROWS_PER_BLOCK
 from ..training_set import CORRECTION_COMPONENTS, TrainingSet, state_points
 from .noise import TagComponent, fit_tag_mixture, predict_cells
-from .scores import StoredTagScorer, TagScorer, TagScores
+from .scores import StoredTagScorer, TagScorer, tag_shares
 
 
 class StoredTagModel(TypedDict):
@@ -196,7 +196,7 @@ def _predict_others(
     for block in progress(row_blocks(len(order), 1, MAX_ROWS_PER_BLOCK), "Other rows"):
         part = order.select(in_file_order[block])
         with no_progress():
-            scores: TagScores = scorer.score(rows, part, cells)
+            scores = scorer.score(rows, part, cells)
             class_proba[part.indices], proba[part.indices] = predict_cells(components, scores)
 
 
@@ -218,10 +218,8 @@ def score_new_tags(
 def start_from_tags(names: np.ndarray, cells: IntArray, rng: np.random.Generator) -> State:
     """As ``start_from_labels``, for rows that have tags and nothing else."""
     is_known = cells != NO_LABEL
-    shares = ((cells == 1).sum(axis=0) + 0.5) / (is_known.sum(axis=0) + 1)
-    class_proba = np.tile(shares.astype(np.float32), (len(cells), 1))
+    class_proba = np.tile(tag_shares(cells), (len(cells), 1))
     proba = class_proba + (1 - RANDOM_LABELS) * is_known * (cells - class_proba)
     has_signal, ranges = np.zeros(len(names), bool), np.tile([0.0, 1.0], (len(names), 2, 1))
     found = TagCells(names, cells, class_proba, proba.astype(np.float32), has_signal, ranges)
-    more: dict[str, Any] = {"shuffled": rng.permutation(len(cells)), "doubts": (NOTHING_TO_CHECK,)}
-    return row_state(found, **more)
+    return row_state(found, shuffled=rng.permutation(len(cells)), doubts=(NOTHING_TO_CHECK,))

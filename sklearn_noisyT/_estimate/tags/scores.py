@@ -5,6 +5,7 @@ made once for all tags.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, Self, TypedDict
 
 import numpy as np
@@ -48,7 +49,8 @@ class StoredTagScorer(TypedDict):
     other_tags_coef: FloatArray
 
 
-def _shares(cells: IntArray) -> FloatArray:
+def tag_shares(cells: IntArray) -> FloatArray:
+    """Return the (L,) smoothed shares of the known cells that have each tag."""
     shares = ((cells == 1).sum(axis=0) + 0.5) / ((cells != NO_LABEL).sum(axis=0) + 1)
     return shares.astype(np.float32)
 
@@ -110,6 +112,10 @@ class TagScorer:
     ridge_coef: Array | None = None
     other_tags_coef: FloatArray | None = None  # (N_FOLDS, L, L)
 
+    @cached_property
+    def shares(self) -> FloatArray:
+        return tag_shares(self.cells)
+
     @classmethod
     def fit(
         cls,
@@ -144,7 +150,7 @@ class TagScorer:
 
     def _targets(self, on_device: Array) -> Targets:
         """Each reference row has a code of its own. An unknown cell's centred target is 0."""
-        n_rows, shares = len(self.cells), _shares(self.cells)
+        n_rows, shares = len(self.cells), self.shares
         table = np.zeros((n_rows + 1, len(shares)), dtype=np.float32)
         np.subtract(self.cells, shares, out=table[:-1], where=self.cells != NO_LABEL)
         arrays = np.arange(n_rows + 1), table, shares, table[:-1].mean(axis=0)
@@ -168,7 +174,7 @@ class TagScorer:
         return found
 
     def _residuals(self, cells: IntArray, ridge: FloatArray) -> FloatArray:
-        residuals = cells - _shares(self.cells)
+        residuals = cells - self.shares
         residuals -= ridge
         residuals *= cells != NO_LABEL
         return residuals
@@ -184,7 +190,7 @@ class TagScorer:
         map_blocks(predict, range(N_FOLDS))
         given = tuple(proba[samples.order.indices] for proba in samples.class_probas)
         n_given = (cells == 1).sum(axis=1)
-        return TagScores(_shares(self.cells), cells, *found, other_tags, n_given, given)
+        return TagScores(self.shares, cells, *found, other_tags, n_given, given)
 
     def get_state(self, labels: IntArray) -> StoredTagScorer:
         """``labels`` are those that the reference rows' order has."""
