@@ -5,6 +5,7 @@ of ``T[c, label]``, the chance of the row's given label if its true class is c. 
 both are (n, L, 2), and the losses are (n, L).
 """
 
+import math
 from typing import Any
 
 import torch
@@ -29,10 +30,12 @@ def tag_log_proba(logits: Tensor) -> Tensor:
 
 
 def label_columns(matrices: Tensor, target: Tensor) -> Tensor:
-    """Return each row's column for its own label, from a (K, K) or an (n, m, K) tensor."""
+    """Return the (n, ..., m) columns for (n, ...) labels, from an (m, K) or an (n, m, K) tensor."""
     if matrices.ndim == 2:
         return matrices.T[target]
-    return matrices.gather(2, target[:, None, None].expand(-1, matrices.shape[1], 1))[:, :, 0]
+    labels = target.reshape(len(target), 1, math.prod(target.shape[1:]))
+    columns = matrices.gather(2, labels.expand(-1, matrices.shape[1], -1))
+    return columns.mT.reshape(*target.shape, matrices.shape[1])
 
 
 def forward_losses(log_proba: Tensor, log_columns: Tensor) -> Tensor:
@@ -53,7 +56,7 @@ def reweighted_losses(log_proba: Tensor, log_columns: Tensor, target: Tensor) ->
 
     The weight is that of Liu and Tao, and carries no gradient.
     """
-    at_label = log_proba.gather(1, target[:, None])[:, 0]
+    at_label = log_proba.gather(-1, target[..., None])[..., 0]
     log_weights = (at_label + forward_losses(log_proba, log_columns)).detach()
     # Bounded only to stay finite where T's diagonal has a zero.
     return -at_label * log_weights.clamp_max(_MAX_LOG_WEIGHT).exp()
@@ -95,9 +98,10 @@ class CorrectedLoss(torch.nn.Module):
 
         Parameters
         ----------
-        logits : Tensor of shape (n_samples, n_classes)
-            The scores of the true classes.
-        target : Tensor of shape (n_samples,)
+        logits : Tensor of shape (n_samples, n_classes, ...)
+            The scores of the true classes. As in ``cross_entropy``, the axes of tokens or pixels
+            come after that of the classes.
+        target : Tensor of shape (n_samples, ...)
             The given labels, from 0 to ``n_classes - 1``, or ``ignore_index``.
         transition : Tensor of shape (n_classes, n_classes) or (n_samples, n_classes, n_classes)
             This takes the place of the constructor's matrix. Gradients flow into it.
@@ -105,7 +109,7 @@ class CorrectedLoss(torch.nn.Module):
         Returns
         -------
         Tensor
-            The loss is a scalar, or has one value a row with ``reduction="none"``.
+            The loss is a scalar, or has the shape of ``target`` with ``reduction="none"``.
         """
         transition = self.transition if transition is None else transition
         if transition is None:
@@ -113,13 +117,13 @@ class CorrectedLoss(torch.nn.Module):
         logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
         if not isinstance(transition, Tensor):
             transition = torch.tensor(transition)
-        square = (logits.shape[-1],) * 2
+        square = logits.shape[1:2] * 2
         is_square = transition.shape in (square, (len(logits), *square))
-        if target.shape != logits.shape[:-1] or not is_square:
+        if not square or not is_square or target.shape != logits.shape[:1] + logits.shape[2:]:
             raise ValueError(
                 f"The shapes of logits {tuple(logits.shape)}, target {tuple(target.shape)} and "
-                f"transition {tuple(transition.shape)} must be (n, K), (n,), and (K, K) or "
-                "(n, K, K)."
+                f"transition {tuple(transition.shape)} must be (n, K, ...), (n, ...), and (K, K) "
+                "or (n, K, K). If the classes come last, pass logits.movedim(-1, 1)."
             )
         is_counted = target.long() != self.ignore_index
         target = torch.where(is_counted, target.long(), 0)
@@ -128,5 +132,6 @@ class CorrectedLoss(torch.nn.Module):
                 f"target must be from 0 to {square[0] - 1}, or the ignore_index "
                 f"{self.ignore_index}; got {target[is_outside][0].item()}."
             )
-        losses = self._losses(logits.log_softmax(dim=1), target, transition.to(logits))
+        log_proba = logits.log_softmax(dim=1).movedim(1, -1)
+        losses = self._losses(log_proba, target, transition.to(logits))
         return reduce_losses(losses, is_counted, self.reduction)

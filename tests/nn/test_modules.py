@@ -34,6 +34,21 @@ def test_each_row_may_have_its_own_matrix(loss):
 
 
 @pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("positions", [(7,), (3,), (2, 5)])
+def test_tokens_and_pixels_count_as_rows_do(loss, positions):
+    logits = torch.tensor(RNG.normal(size=(4, 3, *positions)))
+    target = torch.tensor(RNG.choice([0, 1, 2, -100], size=(4, *positions)))
+    for reduction in ("none", "mean", "sum"):
+        expected = torch.nn.functional.cross_entropy(logits, target, reduction=reduction)
+        assert_allclose(loss(np.eye(3), reduction)(logits, target), expected, atol=1e-5)
+    matrices = torch.tensor(np.array([T3, np.eye(3)] * 2))
+    found = loss(reduction="none")(logits, target, matrices)
+    for row, matrix in enumerate(matrices):
+        expected = loss(matrix, "none")(logits[row].flatten(1).T, target[row].flatten())
+        assert_allclose(found[row].flatten(), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
 def test_zeros_and_extreme_half_precision_logits_stay_finite(loss):
     logits = torch.tensor([[6e4, -6e4, 0]] * 3, dtype=torch.float16, requires_grad=True)
     value = loss(T3)(logits, torch.arange(3))
@@ -47,6 +62,7 @@ def test_zeros_and_extreme_half_precision_logits_stay_finite(loss):
     [
         (lambda: ForwardLoss(T3.T), "transpose"),
         (lambda: ForwardLoss()(LOGITS, TARGET), "Pass a transition matrix"),
+        (lambda: ForwardLoss(T3)(torch.zeros(2, 7, 3), torch.zeros(2, 7)), "movedim"),
         (lambda: ForwardLoss(np.eye(2))(LOGITS, TARGET), "shapes"),
         (lambda: BackwardLoss(np.ones((3, 3)) / 3)(LOGITS, TARGET), "invertible"),
     ],
