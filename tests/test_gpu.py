@@ -2,6 +2,7 @@
 
 import gc
 import pickle
+import threading
 
 import numpy as np
 import pytest
@@ -106,6 +107,18 @@ def test_a_pipeline_step_and_a_scikit_backbone_get_arrays(cuda):
     assert_array_equal(passed[:, :6], REGIONAL.X)
     fitted = changed(LINEAR, backbone=LogisticRegression()).fit(X, REGIONAL.noisy)
     assert fitted.score(X, REGIONAL.true) > 0.95
+
+
+def test_the_hosts_share_of_a_fit_runs_in_threads(cuda, monkeypatch):
+    threads, agreement = set(), projection._label_agreement
+
+    def noting_the_thread(*arguments):
+        threads.add(threading.current_thread())
+        return agreement(*arguments)
+
+    monkeypatch.setattr(projection, "_label_agreement", noting_the_thread)
+    changed(HOC, n_jobs=2).fit(torch.tensor(REGIONAL.X, device=cuda), REGIONAL.noisy)
+    assert threads and threading.main_thread() not in threads
 
 
 def test_nan_is_refused_where_it_is(cuda):

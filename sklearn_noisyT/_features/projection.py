@@ -23,7 +23,7 @@ from .._utils.arrays import (
     to_host,
 )
 from .._utils.blocks import device_blocks, map_blocks, row_blocks
-from .._utils.execution import current_context
+from .._utils.execution import current_context, on_host
 from .._utils.typing import Array, FloatArray, HostMatrix, IntArray, Matrix
 from .exact import rough_neighbors
 
@@ -135,7 +135,8 @@ def _choose_rescaling(sample: FloatArray, labels: IntArray) -> Projection:
         points = search_points(_rescale(sample[: len(labels)], projection), metric)
         return _label_agreement(to_host(points), labels, metric), projection
 
-    agreements, projections = zip(*map_blocks(evaluate, _GEOMETRIES), strict=True)
+    with on_host():
+        agreements, projections = zip(*map_blocks(evaluate, _GEOMETRIES), strict=True)
     required_gain = GEOMETRY_MIN_GAIN * (np.arange(len(_GEOMETRIES)) > 0)
     return projections[int(np.argmax(agreements - required_gain))]
 

@@ -17,6 +17,7 @@ from .._labels.candidates import MAX_DENSE_CLASSES
 from .._labels.matrices import agreement_gain
 from .._utils.arrays import group_sums
 from .._utils.blocks import map_blocks, read_columns
+from .._utils.execution import on_host
 from .._utils.threads import one_openmp_thread
 from .._utils.typing import IntArray, Matrix
 from .cross_fitting import FitFunction, fit_fold, predict_fold
@@ -107,7 +108,8 @@ def choose_models(X: Matrix, order: SampleOrder, baseline: IntArray) -> list[Mod
     attempts.append(partial(try_model, "logistic", fit_logistic, all_columns))
     if is_narrow:
         attempts.append(partial(try_model, "additive", fit_additive, all_columns))
-    chosen = map_blocks(lambda attempt: attempt(), attempts)
+    with on_host():
+        chosen = map_blocks(lambda attempt: attempt(), attempts)
     return [scorer for scorer in chosen if scorer is not None]
 
 

@@ -10,6 +10,7 @@ from .._features.space import FeatureSpace, Samples
 from .._labels.matrices import PROBABILITY_FLOOR
 from .._utils.arrays import place_like
 from .._utils.blocks import map_blocks, read_columns, row_blocks
+from .._utils.execution import on_host
 from .._utils.threads import one_openmp_thread
 from .._utils.typing import Array, FloatArray, IntArray
 from .base import VOTE_FLOOR, ClassScorer, Queries, ScorerInputs
@@ -93,7 +94,8 @@ class ModelScorer(ProbabilityScorer):
             with one_openmp_thread():
                 return fit_fold(fit_model, X, order.labels, np.flatnonzero(folds != fold))
 
-        self.fold_models = map_blocks(fit, range(N_FOLDS), "Class model")
+        with on_host():
+            self.fold_models = map_blocks(fit, range(N_FOLDS), "Class model")
         return self.prepare_queries(reference)
 
     def predict_proba(self, samples: Samples) -> FloatArray:
@@ -105,7 +107,8 @@ class ModelScorer(ProbabilityScorer):
             with one_openmp_thread():
                 return predict_out_of_fold(self.fold_models, X, folds, order.n_classes)
 
-        return np.vstack(map_blocks(predict, row_blocks(len(order), samples.X.shape[1], 2**22)))
+        with on_host():
+            return np.vstack(map_blocks(predict, row_blocks(len(order), samples.X.shape[1], 2**22)))
 
     def get_state(self) -> dict[str, Any]:
         return {"name": self.name, "columns": self.columns, "fold_models": self.fold_models}

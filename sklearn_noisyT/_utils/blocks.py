@@ -52,7 +52,7 @@ def iter_blocks(
             return function(item)
 
     # Not joblib.Parallel, with which the default fit on 50,000 rows takes 1.3 times as long.
-    if context.pool and len(items) > 1:
+    if context.pool and context.device is None and len(items) > 1:
         return context.progress(context.pool.map(run, items), title, len(items))
     return context.progress(map(run, items), title, len(items))
 

@@ -22,7 +22,7 @@ Item = TypeVar("Item")
 @dataclass(frozen=True)
 class ExecutionContext:
     device: str | None = None  # where torch does the per-row work; None for NumPy
-    pool: ThreadPoolExecutor | None = None
+    pool: ThreadPoolExecutor | None = None  # for work with NumPy; a device takes its blocks in turn
     n_threads: int = 1
     verbose: bool = False
     is_cancelled: Callable[[], bool] | None = None  # asked before each block
@@ -66,6 +66,11 @@ def no_progress() -> AbstractContextManager[ExecutionContext]:
     return replace(current_context(), verbose=False).activate()
 
 
+def on_host() -> AbstractContextManager[ExecutionContext]:
+    """Run a part of a device's fit that has only NumPy's arrays, and so may use the threads."""
+    return replace(current_context(), device=None).activate()
+
+
 @contextmanager
 def execution_context(
     n_jobs: int | None, verbose: int = 0, device: str | None = None
@@ -73,12 +78,11 @@ def execution_context(
     """Run with NumPy in ``n_jobs`` threads of our own, or with torch on ``device``."""
     with ExitStack() as stack:
         n_allowed = stack.enter_context(SINGLE_THREADED_BLAS)
-        if device is None:
-            context = stack.enter_context(_thread_pool(thread_count(n_jobs, n_allowed)))
-        else:
+        context = stack.enter_context(_thread_pool(thread_count(n_jobs, n_allowed)))
+        if device is not None:
             stack.enter_context(torch_context(n_jobs))
-            context = ExecutionContext(device)
-        yield stack.enter_context(replace(context, verbose=bool(verbose)).activate())
+        context = replace(context, device=device, verbose=bool(verbose))
+        yield stack.enter_context(context.activate())
 
 
 @contextmanager
