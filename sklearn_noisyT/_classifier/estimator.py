@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
+from sklearn.utils.metadata_routing import MetadataRequest
 from sklearn.utils.validation import check_is_fitted
 
 from .._estimate.training_set import FitParams
@@ -35,6 +36,7 @@ from ..exceptions import UnreliableEstimateWarning
 from .adapter import unfrozen
 from .backbones import choose_backbone, fitted_backbone
 from .backbones.base import Backbone, FitTask
+from .backbones.scikit import requested_params
 from .inputs import (
     ClassifierInput,
     read_labels,
@@ -302,6 +304,7 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         review_proba: ArrayLike = None,
         sources: ArrayLike = None,
         groups: ArrayLike = None,
+        **backbone_params: Any,
     ) -> Self:
         """Estimate the noise, and train the backbone through it.
 
@@ -337,6 +340,9 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         groups : array-like of shape (n_samples,), default=None
             Rows with the same value belong together, as those of one patient or document do. They
             never vouch for one another in the estimate, and are held out together.
+        **backbone_params : dict
+            Arguments for a scikit-learn backbone's own ``fit``, such as ``eval_set``. Each of its
+            fits gets them. A validation set names the classes as y does.
 
         Returns
         -------
@@ -347,6 +353,11 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         check_device(self.device, X)
         backbone = choose_backbone(self.backbone, self.recipe, X).from_params(vars(self))
         backbone.check_parameters()
+        if backbone_params and not backbone.reads_given_input:
+            raise TypeError(
+                f"fit got the unknown arguments {list(backbone_params)}. Only a scikit-learn "
+                "backbone takes arguments of its own."
+            )
         warn_of_unused_settings(self, backbone)
         refuse_loader(X)
         X = backbone.wrap_input(X)
@@ -359,7 +370,9 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
             self.classes_ = targets.classes
             class_weights = check_class_weight(self.class_weight, self.classes_)
 
-            task = self._make_task(backbone, inputs, targets, sample_weight, params, label_position)
+            task = self._make_task(
+                backbone, inputs, targets, sample_weight, params, backbone_params, label_position
+            )
             noise = backbone.fit(task)
             trained_through = noise.transition
             unproven_share = 0.0
@@ -407,6 +420,7 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         targets: TrainingLabels,
         sample_weight: ArrayLike,
         params: FitParams,
+        backbone_params: dict[str, Any],
         label_position: int | None,
     ) -> FitTask:
         labels = targets.labels
@@ -461,7 +475,14 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         allow_local = self.correction != "backward" or n_classes <= MAX_DENSE_CLASSES
         class_model = self.backbone if backbone.reads_given_input else "auto"
         estimated = (EstimatedTagNoise if has_tags else EstimatedNoise)(
-            template, targets, fit_params, runtime, allow_local, inputs, class_model
+            template,
+            targets,
+            fit_params,
+            runtime,
+            allow_local,
+            inputs,
+            class_model,
+            backbone_params,
         )
         is_auto, is_forward = self.recipe == "auto", self.correction == "forward"
         # A right correction of consistent errors fits the labels worse, so they are no test of it.
@@ -615,6 +636,20 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         weights = check_sample_weight(sample_weight, len(labels))[is_labeled]
         given = classes[labels[is_labeled]]
         return float(accuracy_score(given, predicted[is_labeled], sample_weight=weights))
+
+    def get_metadata_routing(self) -> MetadataRequest:
+        """Ask for the arguments of ``fit``, and for those that the backbone has asked for.
+
+        Returns
+        -------
+        MetadataRequest
+            What meta-estimators are to pass on, if routing is enabled.
+        """
+        request = super().get_metadata_routing()
+        for name, alias in requested_params(self.backbone).items():
+            if name not in request.fit.requests:
+                request.fit.add_request(param=name, alias=alias)
+        return request
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()

@@ -1,5 +1,7 @@
 """Where the training rows' noise comes from: it is either given, or estimated in the fit."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -53,6 +55,7 @@ class EstimatedNoise:
     allow_local: bool  # whether the default method may have a matrix for each row
     inputs: ClassifierInput
     class_model: Any  # a scikit-learn backbone, which gives class scores too; or "auto"
+    backbone_params: dict[str, Any]  # for that backbone's own ``fit``
 
     def with_seed(self, seed: int) -> Self:
         return replace(self, runtime={**self.runtime, "random_state": seed})
@@ -109,8 +112,19 @@ class EstimatedNoise:
         if self.targets.has_unlabeled and isinstance(estimator, BaseTransitionEstimator):
             markers = () if estimator.unlabeled is None else estimator.unlabeled
             estimator.set_params(unlabeled=[None, *(one for one in markers if one is not None)])
-        noise = fit_noise(estimator, features, self.targets, self.fit_params)
+        with self._passing_backbone_params(estimator):
+            noise = fit_noise(estimator, features, self.targets, self.fit_params)
         return replace(noise, is_verified=self.targets.is_verified)
+
+    @contextmanager
+    def _passing_backbone_params(self, estimator: BaseEstimator) -> Iterator[None]:
+        """They may hold data, so the estimator has them only while it is fitted."""
+        if self.backbone_params and getattr(estimator, "class_model", None) is self.class_model:
+            estimator._class_model_params = self.backbone_params
+        try:
+            yield
+        finally:
+            vars(estimator).pop("_class_model_params", None)
 
 
 def given_noise(

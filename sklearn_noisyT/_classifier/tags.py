@@ -103,7 +103,8 @@ class EstimatedTagNoise(EstimatedNoise):
         assert isinstance(targets, TagLabels)
         if features is self.inputs.features:  # and not a network's
             features = self.inputs.for_backbone(reads_given=True)
-        state = estimator._fit(features, targets.y, FitParams(**self.fit_params)).state
+        with self._passing_backbone_params(estimator):
+            state = estimator._fit(features, targets.y, FitParams(**self.fit_params)).state
         warn_if_unreliable(state)
         return TagNoise(
             estimator.transition_matrix_,

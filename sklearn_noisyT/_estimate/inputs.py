@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, TypedDict, cast
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 
 from .._features.duplicates import has_twin, hash_entries, hash_rows, log_chance_of_equality
@@ -16,7 +15,8 @@ from .._inputs.encoding import Encoding
 from .._inputs.parameters import check_option
 from .._inputs.tables import as_table
 from .._labels.matrices import PROBABILITY_FLOOR
-from .._scores.cross_fitting import FoldModel, fit_fold, predict_out_of_fold, seeded_clone
+from .._scores.cross_fitting import FoldModel, predict_out_of_fold
+from .._scores.user_model import UserModel
 from .._utils.arrays import count_rows, is_dask, is_sparse, to_host
 from .._utils.execution import progress
 from .._utils.typing import ArrayLike, FloatArray, IntArray, Matrix, RowFunction
@@ -106,21 +106,17 @@ class Inputs:
         return sp.csr_array(X) if is_sparse(X) and X.format != "csr" else X
 
     def cross_fit(
-        self, class_model: BaseEstimator, order: SampleOrder, n_reference: int, seed: int
+        self, class_model: UserModel, order: SampleOrder, n_reference: int
     ) -> list[FoldModel]:
         """Fit a clone without each fold of the reference rows.
 
         They run in turn, since the user's model need not be safe in threads, and may have its own.
         """
-
-        def fit(X: ArrayLike, labels: IntArray) -> BaseEstimator:
-            return seeded_clone(class_model, seed).fit(X, labels)
-
         X = self.model_input()
         reference, labels = order.select(slice(n_reference)), order.restore(order.labels)
         folds = fold_numbers(reference.left_out)
         return [
-            fit_fold(fit, X, labels, reference.indices[folds != fold])
+            class_model.fit_fold(X, labels, reference.indices[folds != fold])
             for fold in progress(range(N_FOLDS), "Class model")
         ]
 

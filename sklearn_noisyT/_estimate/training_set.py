@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, cast
 
 import numpy as np
-from sklearn.base import BaseEstimator
 
 from .._features.duplicates import merge_groups, number_copies
 from .._features.near_copies import with_near_copies
@@ -19,6 +18,7 @@ from .._features.projection import (
 from .._features.space import Rows
 from .._inputs.parameters import draw_seed
 from .._scores.cross_fitting import FoldModel, naming_the_folds
+from .._scores.user_model import UserModel
 from .._utils.arrays import is_dask
 from .._utils.memory import require_memory
 from .._utils.typing import ArrayLike, FloatArray, IntArray, Matrix
@@ -86,7 +86,7 @@ def make_training_set(
     label_groups: IntArray | None = None,
     groups: IntArray | None = None,
     is_graph: bool = False,
-    class_model: BaseEstimator | None = None,
+    class_model: UserModel | None = None,
 ) -> TrainingSet:
     """Choose the representatives, and cross-fit the model on the reference rows among them."""
     order, row_keys = order_rows(inputs, labels, n_classes, rng, label_groups, groups, is_graph)
@@ -99,7 +99,7 @@ def make_training_set(
         )
         n_reference = min(order.n_representatives, reference_size)
         with naming_the_folds():
-            fold_models = inputs.cross_fit(class_model, order, n_reference, draw_seed(rng))
+            fold_models = inputs.cross_fit(class_model.seeded(draw_seed(rng)), order, n_reference)
     with naming_the_folds():
         rows = inputs.to_rows(fold_models, order.restore(order.left_out), n_classes)
     return TrainingSet(

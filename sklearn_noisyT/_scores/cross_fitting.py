@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import TypedDict
 
 import numpy as np
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import BaseEstimator
 from sklearn.dummy import DummyClassifier
 
 from .._utils.algebra import softmax
@@ -40,14 +40,6 @@ def naming_the_folds() -> Iterator[None]:
             "The model failed when it was cross-fitted, on four fifths of the rows and with the "
             f"classes numbered from 0: {error}"
         ) from error
-
-
-def seeded_clone(model: BaseEstimator, seed: int) -> BaseEstimator:
-    """Clone a model, and seed each ``random_state`` in it that is None."""
-    model = clone(model)
-    params = model.get_params()
-    names = [name for name in params if name.rpartition("__")[2] == "random_state"]
-    return model.set_params(**{name: seed for name in names if params[name] is None})
 
 
 def fit_fold(fit: FitFunction, X: ArrayLike, labels: IntArray, rows: IntArray) -> FoldModel:

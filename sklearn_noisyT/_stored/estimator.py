@@ -4,10 +4,11 @@ import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, ClassVar, SupportsIndex
+from typing import Any, ClassVar, Self, SupportsIndex
 
 from sklearn.base import BaseEstimator
 
+from .._utils.cloning import rebuild
 from . import FORMAT_VERSIONS, upgrade
 
 _PACKAGE = "sklearn_noisyT"
@@ -34,6 +35,12 @@ class StoredEstimator(BaseEstimator):
             self.__dict__.clear()
             self.__dict__.update(before)
             raise
+
+    def __sklearn_clone__(self) -> Self:
+        try:
+            return super().__sklearn_clone__()
+        except RuntimeError:  # from a model among the parameters; see ``clone_model``
+            return rebuild(self)
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
         """Pickle an estimator under its public name, so that its private module may move.

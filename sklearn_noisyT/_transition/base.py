@@ -1,8 +1,10 @@
 """What the transition estimators have in common."""
 
 from abc import ABCMeta, abstractmethod
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -71,6 +73,7 @@ from .._model.results import (
 )
 from .._model.state import State
 from .._scores.reference import default_reference_size
+from .._scores.user_model import UserModel
 from .._stored.estimator import StoredEstimator
 from .._utils.arrays import count_rows, is_dask, is_sparse, to_host, values_per_row
 from .._utils.devices import check_device, present_device
@@ -115,6 +118,8 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
     _learnt: dict[str, Any]  # see ``State.learnt``
     _threshold: float
     _review_state: ReviewState
+    # For the class_model's own ``fit``. The classifier sets them while it fits the estimator.
+    _class_model_params: Mapping[str, Any] = MappingProxyType({})
 
     def fit(
         self,
@@ -355,6 +360,7 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
             encoding, features = cleaned, encode(X, self, cleaned)
         has_model = self._uses_class_model()
         key_columns = find_key_columns(X, encoding) if has_model else []
+        model = UserModel(self.class_model, self.classes_, self._class_model_params)
         with native_threads(self.n_jobs) if has_model else nullcontext():
             data = make_training_set(
                 Inputs(X, features, class_proba, key_columns),
@@ -364,7 +370,7 @@ class BaseTransitionEstimator(TransformerMixin, StoredEstimator, metaclass=ABCMe
                 label_groups=label_groups,
                 groups=groups,
                 is_graph=self.metric == "precomputed",
-                class_model=self.class_model if has_model else None,
+                class_model=model if has_model else None,
                 reference_size=self._reference_size(n_classes),
             )
         self._input_model = InputModel(

@@ -1,6 +1,8 @@
 """MultiLabelTransitionEstimator."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -44,6 +46,7 @@ from .._model.state import State
 from .._model.tags.answers import wrong_rows
 from .._model.tags.results import cells_of, error_rates, likeliest_tags, rate_ranges, tag_issues
 from .._scores.cross_fitting import FoldModel
+from .._scores.user_model import UserModel
 from .._stored.estimator import StoredEstimator
 from .._utils.arrays import count_rows
 from .._utils.devices import check_device
@@ -144,6 +147,8 @@ class MultiLabelTransitionEstimator(StoredEstimator):
     _model: StoredTagModel | None  # None if new rows can't be scored
     _learnt: dict[str, Any]  # see ``State.learnt``
     _review_state: ReviewState
+    # For the class_model's own ``fit``. The classifier sets them while it fits the estimator.
+    _class_model_params: Mapping[str, Any] = MappingProxyType({})
 
     def __init__(
         self,
@@ -303,9 +308,11 @@ class MultiLabelTransitionEstimator(StoredEstimator):
         order, row_keys = order_rows(inputs, labels, n_classes, rng, label_groups, groups)
         self._tag_models = []
         if is_model(self.class_model):
+            model = UserModel(
+                self.class_model, self.classes_, self._class_model_params, draw_seed(rng)
+            )
             with native_threads(self.n_jobs):
-                X, seed = inputs.model_input(), draw_seed(rng)
-                self._tag_models = cross_fit_tags(self.class_model, X, order, cells, seed)
+                self._tag_models = cross_fit_tags(model, inputs.model_input(), order, cells)
         rows = self._to_rows(inputs, order.restore(order.left_out))
         order = inputs.with_ties(order, rows)
         return TrainingSet(rows, order, row_keys, [], inputs.given, (label_groups, groups))

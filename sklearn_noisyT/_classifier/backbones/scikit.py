@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import BaseEstimator
 from sklearn.dummy import DummyClassifier
 from sklearn.pipeline import Pipeline
+from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
 from ..._features.order import fold_numbers
@@ -17,10 +18,11 @@ from ..._labels.matrices import PROBABILITY_FLOOR
 from ..._model.diagnostics import is_clearly_greater
 from ..._model.row_noise import RowNoise
 from ..._scores.automatic import TRIAL_MIN_ROWS
-from ..._scores.cross_fitting import FoldError, naming_the_folds, seeded_clone
+from ..._scores.cross_fitting import FoldError, naming_the_folds
+from ..._scores.user_model import UserModel
 from ..._training.held_out import fit_sharpness
 from ..._utils.algebra import normalize_rows
-from ..._utils.arrays import count_rows, is_sparse, select_rows, to_dense, to_host, values_per_row
+from ..._utils.arrays import count_rows, select_rows, to_dense, to_host, values_per_row
 from ..._utils.blocks import row_blocks
 from ..._utils.memory import require_memory
 from ..._utils.messages import warn_caller
@@ -29,6 +31,7 @@ from ..._utils.typing import ArrayLike, FloatArray, IntArray
 from .base import FITS_WORSE, Backbone, FitTask
 
 _MIN_POSTERIOR = 0.05  # below this, a row is not repeated for a class
+_LEAST_WEIGHT = 1e-6  # relative to the mean, of an example that only keeps its class in the model
 
 
 class _Examples(NamedTuple):
@@ -49,6 +52,20 @@ class _Examples(NamedTuple):
         by_weight = np.lexsort((-self.weights, self.rows))
         kept = by_weight[np.diff(self.rows, prepend=-1) > 0]
         return _Examples(self.rows[kept], self.classes[kept], self.weights[kept])
+
+    def with_all_classes(self, plain: "_Examples", n_classes: int) -> "_Examples":
+        """Add, with next to no weight, the rows that were labelled with a class that has none.
+
+        XGBoost refuses a gap in the classes, and a validation set may name any of them.
+        """
+        missing = np.setdiff1d(np.arange(n_classes), self.classes[self.weights > 0])
+        is_added = np.isin(plain.classes, missing) & (plain.weights > 0)
+        unused = np.setdiff1d(missing, plain.classes[is_added])  # by any label; they get a row too
+        rows = np.r_[self.rows, plain.rows[is_added], np.full(len(unused), self.rows[0])]
+        classes = np.r_[self.classes, plain.classes[is_added], unused]
+        least = np.full(len(rows) - len(self.rows), _LEAST_WEIGHT * self.weights.mean())
+        order = np.argsort(rows, kind="stable")
+        return _Examples(rows[order], classes[order], np.r_[self.weights, least][order])
 
 
 @dataclass
@@ -100,15 +117,20 @@ class ScikitBackbone(Backbone):
         elif self.correction == "forward":
             examples = _likely_classes(noise, task.sample_weight)
 
-        self.estimator_ = seeded_clone(self.backbone, draw_seed(task.rng))
+        model = self._user_model(task).seeded(draw_seed(task.rng))
         with native_threads(self.n_jobs):
             if task.is_cautious:
                 if reason := noise.reason_to_back_off:
                     self.backed_off = reason
-                elif _correction_harms(self.estimator_, task, noise, examples, plain):
+                elif _correction_harms(model, task, noise, examples, plain):
                     self.backed_off = FITS_WORSE
-            _train(self.estimator_, to_host(task.X), plain if self.backed_off else examples)
+            examples = plain if self.backed_off else examples
+            self.estimator_ = _train(model, to_host(task.X), examples, plain)
         return noise
+
+    def _user_model(self, task: FitTask) -> UserModel:
+        classes, params = task.estimated_noise.targets.classes, task.estimated_noise.backbone_params
+        return UserModel(self.backbone, classes, params)
 
     def _fit_tag(self, task: FitTask, noise: RowNoise, tag: int) -> BaseEstimator:
         """Train a clone on one tag, as on two classes. An unknown cell has no weight."""
@@ -124,9 +146,8 @@ class ScikitBackbone(Backbone):
         learnt = examples if _takes_weights(self.backbone) else examples.heaviest()
         if len(classes := np.unique(learnt.classes[learnt.weights > 0])) < 2:
             return DummyClassifier().fit([[0]], [classes.max(initial=0)])
-        model = seeded_clone(self.backbone, draw_seed(task.rng))
-        _train(model, to_host(task.X), examples)
-        return model
+        model = self._user_model(task).for_tag(tag).seeded(draw_seed(task.rng))
+        return _train(model, to_host(task.X), examples, examples.heaviest())
 
     def _estimate(self, task: FitTask) -> RowNoise:
         noise = task.source.estimate(task.embeddings, task.prefer_local)
@@ -134,6 +155,8 @@ class ScikitBackbone(Backbone):
         return _with_posterior(noise, task) if needs_posterior else noise
 
     def _check_task(self, task: FitTask) -> None:
+        model = self._user_model(task)
+        (model.for_tag(0) if task.has_tags else model).check()
         weights, X = task.sample_weight, task.embeddings
         if weights[weights > 0].min() < weights.max() and not _takes_weights(self.backbone):
             raise ValueError(
@@ -167,32 +190,43 @@ def _takes_weights(model: BaseEstimator) -> bool:
     return has_fit_parameter(model, "sample_weight")
 
 
-def _train(model: BaseEstimator, X: ArrayLike, examples: _Examples) -> None:
-    """A Pipeline's transformers, and a model without weights, get each row once."""
-    if not _takes_weights(model):
-        rows, classes, weights = examples.heaviest()
-        model.fit(select_rows(X, rows[weights > 0]), classes[weights > 0])
-    elif type(model) is not Pipeline:
-        is_repeated = len(examples.rows) > count_rows(X)
-        X = select_rows(X, examples.rows) if is_repeated else X
-        model.fit(X, examples.classes, sample_weight=examples.weights)
-    else:
-        if len(model) > 1:
-            transformers = model[:-1]
-            X = transformers.fit_transform(X, examples.heaviest().classes)
-            model.steps[:-1] = transformers.steps  # which are clones if there is a memory
-        _train(model[-1], X.tocsr() if is_sparse(X) else X, examples)
+def requested_params(model: Any) -> dict[str, Any]:
+    """Return the aliases of the arguments that a model, or a Pipeline's last, wants routed."""
+    if type(model) is Pipeline:
+        return requested_params(model[-1])
+    request = get_routing_for_object(model) if isinstance(model, BaseEstimator) else None
+    if not isinstance(request, MetadataRequest):
+        return {}
+    return {name: alias for name, alias in request.fit.requests.items() if alias}
+
+
+def _train(model: UserModel, X: ArrayLike, examples: _Examples, plain: _Examples) -> BaseEstimator:
+    """Return a fitted clone. ``plain`` has each row with its label.
+
+    A Pipeline's transformers, and a model without weights, get each row once.
+    """
+    every_class = np.arange(len(model.classes))
+    rows, classes, weights = examples.heaviest()
+    if _takes_weights(model.model):
+        return model.fit(
+            X, classes, every_class, examples.with_all_classes(plain, len(every_class))
+        )
+    # A class that is no row's likeliest keeps the rows that were labelled with it.
+    is_kept = weights > 0
+    classes = np.where(np.isin(plain.classes, classes[is_kept]), classes, plain.classes)
+    part = model.for_rows(rows[is_kept], len(rows))
+    return part.fit(select_rows(X, rows[is_kept]), classes[is_kept], every_class)
 
 
 def _predict_proba(model: BaseEstimator, X: ArrayLike, n_classes: int) -> FloatArray:
-    """The model may lack a class that no row was likely to have."""
+    """The model may lack a class that no row had."""
     proba = np.zeros((count_rows(X), n_classes))
     proba[:, model.classes_] = model.predict_proba(X)
     return proba
 
 
 def _correction_harms(
-    model: BaseEstimator, task: FitTask, noise: RowNoise, corrected: _Examples, plain: _Examples
+    model: UserModel, task: FitTask, noise: RowNoise, corrected: _Examples, plain: _Examples
 ) -> bool:
     """Train on both kinds of examples, and compare the models on a held-out fold's labels.
 
@@ -206,8 +240,8 @@ def _correction_harms(
     X, weights = to_host(task.X), task.sample_weight[held_out] / task.sample_weight.mean()
 
     def predict(examples: _Examples) -> FloatArray:
-        fitted = clone(model)
-        _train(fitted, select_rows(X, kept), examples.among(kept))
+        part = model.for_rows(kept, len(folds))
+        fitted = _train(part, select_rows(X, kept), examples.among(kept), plain.among(kept))
         proba = _predict_proba(fitted, select_rows(X, held_out), task.n_classes)
         return np.log(proba + PROBABILITY_FLOOR)
 

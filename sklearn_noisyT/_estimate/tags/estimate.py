@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import NamedTuple, TypedDict
 
 import numpy as np
-from sklearn.base import BaseEstimator
 
 from ..._features.duplicates import hash_rows
 from ..._features.order import N_FOLDS, SampleOrder, fold_numbers
@@ -24,12 +23,11 @@ from ..._model.tags.cells import TagCells
 from ..._model.tags.results import row_state
 from ..._scores.cross_fitting import (
     FoldModel,
-    fit_fold,
     naming_the_folds,
     predict_out_of_fold,
-    seeded_clone,
 )
 from ..._scores.reference import REFERENCE_ROWS
+from ..._scores.user_model import UserModel
 from ..._utils.blocks import row_blocks
 from ..._utils.execution import no_progress, progress
 from ..._utils.messages import first_few
@@ -73,23 +71,21 @@ def rarest_tags(cells: IntArray) -> IntArray:
 
 
 def cross_fit_tags(
-    class_model: BaseEstimator, X: ArrayLike, order: SampleOrder, cells: IntArray, seed: int
+    class_model: UserModel, X: ArrayLike, order: SampleOrder, cells: IntArray
 ) -> list[list[FoldModel]]:
     """Fit a clone of the user's model for each tag, and without each fold of the reference rows."""
     reference = order.select(slice(min(order.n_representatives, REFERENCE_ROWS)))
     rows, folds = reference.indices, fold_numbers(reference.left_out)
 
-    def fit(X: ArrayLike, labels: IntArray) -> BaseEstimator:
-        return seeded_clone(class_model, seed).fit(X, labels)
-
-    def fit_folds(labels: IntArray) -> list[FoldModel]:
+    def fit_folds(tag: int) -> list[FoldModel]:
+        model, labels = class_model.for_tag(tag), cells[:, tag]
         # With so few known cells that a fold might have them all, unknown ones count as absent.
         is_used = (labels[rows] != NO_LABEL) | (len(set(folds[labels[rows] != NO_LABEL])) < 2)
         parts = (rows[is_used & (folds != fold)] for fold in range(N_FOLDS))
-        return [fit_fold(fit, X, np.maximum(labels, 0), part) for part in parts]
+        return [model.fit_fold(X, np.maximum(labels, 0), part) for part in parts]
 
     with naming_the_folds():
-        return [fit_folds(labels) for labels in progress(cells.T, "Class model")]
+        return [fit_folds(tag) for tag in progress(range(cells.shape[1]), "Class model")]
 
 
 def predict_tags(models: list[list[FoldModel]], X: ArrayLike, left_out: IntArray) -> FloatArray:
