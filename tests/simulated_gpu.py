@@ -23,6 +23,11 @@ from sklearn_noisyT._utils import execution
 
 PLACELESS = ("device", "_parse_to", "_has_compatible_shallow_copy_type", "__set__")
 PRODUCTS = ("matmul", "__matmul__", "mm", "bmm", "addmm", "einsum")
+RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
+
+
+def refuse_backward(_):
+    raise RuntimeError("cudnn RNN backward can only be called in training mode")
 
 
 def leaves(value):
@@ -62,7 +67,8 @@ class SimulatedGPU(TorchFunctionMode):
         self.capacity = 2**31
         self.held = self.peak = 0
         self.downloads = []  # the shape of each tensor that went to the host
-        self.n_uploads = 0
+        self.n_uploads = 0  # that make the host wait
+        self.seeds = []
 
     def release(self, n_bytes):
         self.held -= n_bytes
@@ -80,12 +86,12 @@ class SimulatedGPU(TorchFunctionMode):
             raise torch.cuda.OutOfMemoryError(f"{self.held:,} of {self.capacity:,} bytes")
         return result
 
-    def move(self, tensor, device, dtype=None, copy=False):
+    def move(self, tensor, device, dtype=None, copy=False, non_blocking=False):
         source = is_placed(tensor)
         target = source if device is None else device.type == self.kind
         if source and not target:
             self.downloads.append(tuple(tensor.shape))
-        self.n_uploads += target and not source
+        self.n_uploads += target and not source and not non_blocking
         moved = tensor.to(dtype or tensor.dtype, copy=copy or source != target)
         return self.place(moved) if target else moved
 
@@ -97,10 +103,10 @@ class SimulatedGPU(TorchFunctionMode):
             return self.move(args[0], torch.device(name))
         if name == "to":
             copy = kwargs.pop("copy", False)
-            device, dtype = torch._C._nn._parse_to(*args[1:], **kwargs)[:2]
+            device, dtype, non_blocking = torch._C._nn._parse_to(*args[1:], **kwargs)[:3]
             if any(map(is_placed, tensors_in(args[1:]))):  # as in to(other_tensor)
                 device = self.device
-            return self.move(args[0], device, dtype, copy)
+            return self.move(args[0], device, dtype, copy, non_blocking)
         if name == "copy_":
             if is_placed(args[1]) and not is_placed(args[0]):
                 self.downloads.append(tuple(args[1].shape))
@@ -122,6 +128,8 @@ class SimulatedGPU(TorchFunctionMode):
             indices = [leaf for leaf in leaves(args[1]) if hasattr(leaf, "shape")]
             self.n_uploads += sum(isinstance(x, np.ndarray) or not is_placed(x) for x in indices)
         result = function(*args, **kwargs)
+        if placed and name in RECURRENT and result[0].requires_grad and not args[-3]:
+            result[0].register_hook(refuse_backward)
         return self.place(result) if placed else result
 
     @staticmethod
@@ -152,6 +160,10 @@ def simulated_gpu(kind="cuda"):
         for name, answer in answers.items():
             patch.setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)
         patch.setattr(torch.cuda, "mem_get_info", lambda _: (gpu.capacity - gpu.held, gpu.capacity))
+        patch.setattr(torch.mps, "manual_seed", gpu.seeds.append)
+        patch.setattr(torch.mps, "get_rng_state", lambda *_: list(gpu.seeds))
+        patch.setattr(torch.mps, "set_rng_state", lambda seeds, *_: gpu.seeds.__init__(seeds))
+        patch.setattr(torch.backends.cudnn, "is_acceptable", lambda _: False)
         patch.setattr(torch.backends.mps, "is_available", lambda: kind == "mps")
         patch.setattr(torch, "autocast", lambda _, *args, **more: autocast("cpu", *args, **more))
         if hasattr(torch, "accelerator"):

@@ -5,8 +5,7 @@ migration of an audit's folder, which is no dict, is in ``audit_folder``.
 """
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
-from pathlib import Path
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -86,6 +85,11 @@ def _checkpoint_1(stored: Stored) -> Stored:
     return stored | {"pooling": None, "returns_proba": None}
 
 
+def _checkpoint_2(stored: Stored) -> Stored:
+    """Only the file's name and "start", the sum of the first weights' sizes, told runs apart."""
+    return stored | {"identity": None, "is_finished": False}
+
+
 def _embedding_record_1(stored: Stored) -> Stored:
     """The first files decoded every image in full, and kept the high byte of 16-bit colours."""
     is_first = stored.pop("revision", 1) == 1
@@ -132,7 +136,7 @@ MIGRATIONS: dict[str, list[Callable[[Stored], Stored]]] = {
     "classifier": [_classifier_1],
     "embedder": [],
     "scorer": [],
-    "checkpoint": [_checkpoint_1],
+    "checkpoint": [_checkpoint_1, _checkpoint_2],
     "embedding record": [_embedding_record_1],
     "audit summary": [],
     "audit state": [_audit_state_1, _audit_state_2, _audit_state_3, _audit_state_4],
@@ -155,16 +159,3 @@ def allowing_numpy_scalars() -> AbstractContextManager[object]:
     needed: list[Any] = [np.float64(0).__reduce__()[0], np.dtype, *dtypes]
     known = serialization.get_safe_globals()
     return serialization.safe_globals([part for part in needed if part not in known])
-
-
-def adopt_checkpoint(path: Path, check: Callable[[Path], object]) -> bool:
-    """Rename a first checkpoint, whose name lacks the last hash, to ``path``. Say if there was one.
-
-    So it serves one run only. ``check`` raises an error for a file that can't be read.
-    """
-    earlier = path.with_name(f"{path.name.rpartition('-')[0]}.pt")
-    if not path.exists() and check(earlier) is not None:
-        with suppress(FileNotFoundError):  # another process was quicker
-            earlier.rename(path)
-            return True
-    return False

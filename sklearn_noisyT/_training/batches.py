@@ -85,7 +85,7 @@ class BatchReader:
     def _place(self, batch: Batch) -> Batch:
         if self.scaling is None:
             return upload(batch, self.device)
-        rows = one_input(batch)
+        rows = one_input(upload(batch, self.device) if "cuda" in self.device else batch)
         values = to_exact_device(rows.reshape(len(rows), -1), self.device)
         return to_device(apply_scaling(values, self._placed_scaling), self.device)
 

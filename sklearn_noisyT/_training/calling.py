@@ -10,17 +10,25 @@ from torch import Tensor
 from torch.nn import Module
 
 from .._utils.layers import as_input, first_tensor
+from .._utils.wrappers import is_scripted, unwrapped
 from .items import Batch, count_values, map_batch
 
 _Kind = inspect.Parameter
 
 
 def _parameters(module: Module) -> list[inspect.Parameter]:
-    """A module that was traced or scripted may have no signature, and then takes anything."""
-    try:
+    """Return those of ``forward``, inside any wrapper."""
+    module = unwrapped(module)
+    if not is_scripted(module):
         return list(inspect.signature(module.forward).parameters.values())
-    except ValueError:
-        return [_Kind("inputs", _Kind.VAR_POSITIONAL), _Kind("named", _Kind.VAR_KEYWORD)]
+    return [
+        _Kind(
+            argument.name,
+            _Kind.POSITIONAL_OR_KEYWORD,
+            default=argument.default_value if argument.has_default_value() else _Kind.empty,
+        )
+        for argument in module.forward.schema.arguments[1:]  # type: ignore[attr-defined]
+    ]
 
 
 def count_inputs(module: Module, item: tuple[Any, ...] | list[Any]) -> int:

@@ -17,8 +17,9 @@ def new_state(seed: int) -> dict[str, Any]:
 
     "finished" has the weights after each finished stage. "current" describes the running one: its
     next "epoch", its "least" validation loss, the "best" weights, the epochs "waited" since, and
-    in "parts" the state of the model and its optimiser. The last two keys are ``Network``'s, where
-    "returns_proba" is None if the module is to be tested for that.
+    in "parts" the state of the model and its optimiser. "pooling" and "returns_proba" are
+    ``Network``'s, where the second is None if the module is to be tested for that. "identity" is a
+    ``RunIdentity``, or None if the file has none.
     """
     return {
         "seed": seed,
@@ -27,6 +28,8 @@ def new_state(seed: int) -> dict[str, Any]:
         "current": None,
         "pooling": None,
         "returns_proba": None,
+        "identity": None,
+        "is_finished": False,
     }
 
 
@@ -39,9 +42,7 @@ def _without_numpy(value: Any) -> Any:
     return type(value)(map(_without_numpy, value)) if type(value) in (list, tuple) else value
 
 
-def load_checkpoint(path: Path) -> dict[str, Any] | None:
-    if not path.exists():
-        return None
+def load_checkpoint(path: Path) -> dict[str, Any]:
     try:
         with allowing_numpy_scalars():
             state = torch.load(path, map_location="cpu", weights_only=True)

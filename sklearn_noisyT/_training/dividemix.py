@@ -91,7 +91,11 @@ class DivideMix:
         return targets if self.joint_models else targets | {"columns": self.noise.columns(rows)}
 
     def _loss(self, batch: Batch, targets: Targets) -> Tensor:
-        supervised = [self._supervised_losses(index, batch, targets) for index in (0, 1)]
+        supervised = [
+            # A copy each, since a module may change its input in place.
+            self._supervised_losses(index, map_batch(torch.clone, batch), targets)
+            for index in (0, 1)
+        ]
         probas = [losses.log_proba.detach().exp() for losses in supervised]
         loss = supervised[0].loss + supervised[1].loss
         for index in (0, 1):

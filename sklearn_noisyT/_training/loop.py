@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -36,7 +36,7 @@ class LoopSettings:
     schedule: str | Callable[[Optimizer], LRScheduler] = "cosine"
     patience: int | None = None  # None turns early stopping off
     augment: Callable[[Batch], Batch] | None = None
-    mixed_precision: bool = False
+    scales_loss: bool = False  # as float16 needs, lest small gradients vanish
     verbose: bool = False
 
 
@@ -56,6 +56,23 @@ class Stage:
 
 def copy_weights(model: torch.nn.Module) -> dict[str, Tensor]:
     return {name: value.to("cpu", copy=True) for name, value in model.state_dict().items()}
+
+
+def make_optimizer(model: torch.nn.Module, settings: LoopSettings) -> Optimizer:
+    trained = [weights for weights in model.parameters() if weights.requires_grad]
+    if callable(settings.optimizer):
+        return settings.optimizer(trained)
+    rate, decay = settings.learning_rate, settings.weight_decay
+    if settings.optimizer == "sgd":
+        return torch.optim.SGD(trained, lr=rate, weight_decay=decay, momentum=0.9)
+    return torch.optim.AdamW(trained, lr=rate, weight_decay=decay)
+
+
+def step_schedule(schedule: LRScheduler, loss: float) -> None:
+    if isinstance(schedule, ReduceLROnPlateau):
+        schedule.step(loss)
+    else:
+        schedule.step()
 
 
 def _set_cosine_rate(optimizer: Optimizer, progress: float) -> None:
@@ -101,10 +118,15 @@ class Trainer:
             finished[-1] = None
         self.n_stages_run += 1
 
+    def finish(self) -> None:
+        """Note in the checkpoint that the run has ended."""
+        if self.checkpoint is not None and not self.state["is_finished"]:
+            save_checkpoint(self.checkpoint, self.state | {"is_finished": True})
+
     def _train(self, stage: Stage) -> dict[str, Tensor]:
         settings = self.settings
-        optimizer = self._make_optimizer(stage.model)
-        scaler = GradScaler(enabled=self._half_dtype() == torch.float16)
+        optimizer = make_optimizer(stage.model, settings)
+        scaler = GradScaler(enabled=settings.scales_loss)
         parts: dict[str, Any] = {"model": stage.model, "optimizer": optimizer, "scaler": scaler}
         if callable(settings.schedule):
             parts["schedule"] = settings.schedule(optimizer)
@@ -121,10 +143,9 @@ class Trainer:
             record = self._run_epoch(stage, epoch, optimizer, scaler)
             record |= {"is_peer": True} if stage.is_peer else {}
             self.history.append({"stage": stage.name, "epoch": epoch + 1, **record})
-            if isinstance(schedule := parts.get("schedule"), ReduceLROnPlateau):
-                schedule.step(record.get("validation_loss", record["train_loss"]))
-            elif schedule:
-                schedule.step()
+            if "schedule" in parts:
+                loss = record.get("validation_loss", record["train_loss"])
+                step_schedule(parts["schedule"], loss)
 
             current["epoch"] = epoch + 1
             if settings.patience is not None and "validation_loss" in record:
@@ -158,8 +179,7 @@ class Trainer:
         self, stage: Stage, epoch: int, optimizer: Optimizer, scaler: GradScaler
     ) -> float:
         """Return the mean loss."""
-        settings, half_dtype = self.settings, self._half_dtype()
-        device_type = torch.device(self.reader.device).type
+        settings = self.settings
         batches = split_batches(stage.epoch_rows(epoch, self.rng(epoch)), settings.batch_size)
         stage.model.train()
         total = torch.zeros((), dtype=torch.float32, device=self.reader.device)
@@ -170,8 +190,7 @@ class Trainer:
                 _set_cosine_rate(optimizer, (epoch + (step + 0.5) / len(batches)) / stage.n_epochs)
             if settings.augment is not None:
                 batch = settings.augment(batch)
-            with torch.autocast(device_type, half_dtype) if half_dtype else nullcontext():
-                loss = stage.loss(batch, targets)
+            loss = stage.loss(batch, targets)
             optimizer.zero_grad()
             scaler.scale(loss).backward()
             scaler.step(optimizer)
@@ -180,20 +199,3 @@ class Trainer:
             if step % _STEPS_BETWEEN_CHECKS == 0 and not total.isfinite():
                 break
         return total.item() / sum(map(len, batches))
-
-    def _make_optimizer(self, model: torch.nn.Module) -> Optimizer:
-        settings = self.settings
-        trained = [weights for weights in model.parameters() if weights.requires_grad]
-        if callable(settings.optimizer):
-            return settings.optimizer(trained)
-        rate, decay = settings.learning_rate, settings.weight_decay
-        if settings.optimizer == "sgd":
-            return torch.optim.SGD(trained, lr=rate, weight_decay=decay, momentum=0.9)
-        return torch.optim.AdamW(trained, lr=rate, weight_decay=decay)
-
-    def _half_dtype(self) -> torch.dtype | None:
-        if not self.settings.mixed_precision:
-            return None
-        device = self.reader.device
-        lacks_bfloat16 = "cuda" in device and torch.cuda.get_device_capability(device)[0] < 8
-        return torch.float16 if lacks_bfloat16 else torch.bfloat16

@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .._utils.layers import find_layer, first_tensor, pool
+from .._utils.layers import are_channels_last, find_layer, first_tensor, pool
 from .._utils.typing import IntArray
+from .._utils.wrappers import is_scripted, unwrapped
 from ..nn._functional import safe_log
 from .batches import BatchReader, split_batches
 from .calling import call_module
@@ -17,19 +18,6 @@ from .items import Batch, map_batch
 
 CONVOLUTIONS = (nn.Conv1d, nn.Conv2d, nn.Conv3d)
 _HEAD_LAYERS = (torch.nn.Linear, *CONVOLUTIONS)
-
-
-def _are_channels_last(module: nn.Module, values: Tensor) -> bool:
-    """Judge by the widths that the module's layers have, and else by the shape."""
-    layers = list(module.modules())
-    first_widths = {layer.out_channels for layer in layers if isinstance(layer, CONVOLUTIONS)}
-    last_widths = {layer.out_features for layer in layers if isinstance(layer, nn.Linear)}
-    could_be_first, could_be_last = values.shape[1] in first_widths, values.shape[-1] in last_widths
-    if could_be_first != could_be_last:
-        return could_be_last
-    if values.ndim == 3:
-        return True
-    return values.shape[1] == values.shape[2] and values.shape[-2] != values.shape[-1]
 
 
 def _mean_over_positions(values: Tensor, batch: Batch) -> Tensor:
@@ -42,7 +30,7 @@ def _mean_over_positions(values: Tensor, batch: Batch) -> Tensor:
 
 
 def pool_layer_output(module: nn.Module, values: Tensor, batch: Batch) -> Tensor:
-    if values.ndim > 2 and _are_channels_last(module, values):
+    if values.ndim > 2 and are_channels_last(module, values):
         return _mean_over_positions(values, batch)
     return pool(values, "channels_first")
 
@@ -71,15 +59,28 @@ class Network:
     feature_layer: str | None = None
     returns_proba: bool = False  # whether the module ends in a softmax
     pooling: str | None = None  # of the features, as in ``pool``; None judges by the layers
+    half_dtype: torch.dtype | None = None  # in which the module's training steps run
+
+    def _call(self, batch: Batch, has_hooks: bool = False) -> Tensor:
+        """Only training steps use half precision, compiled code and several GPUs."""
+        is_training = self.module.training
+        module = self.module if is_training and not has_hooks else unwrapped(self.module)
+        if not (is_training and self.half_dtype):
+            return call_module(module, batch)
+        with torch.autocast(next(module.parameters()).device.type, self.half_dtype):
+            return call_module(module, batch)
 
     def _as_logits(self, output: Tensor) -> Tensor:
         return safe_log(output.float()) if self.returns_proba else output.float()
 
     def logits(self, batch: Batch) -> Tensor:
-        return self._as_logits(call_module(self.module, batch))
+        return self._as_logits(self._call(batch))
 
     def logits_and_features(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Features are the named layer's output, or the input of the last linear layer to run."""
+        """Features are the named layer's output, or the input of the last linear layer to run.
+
+        Of TorchScript, whose layers can't be read, they are the logits.
+        """
         seen: list[Any] = []
 
         def keep_input(layer: Any, inputs: Any, output: Any) -> None:
@@ -94,10 +95,13 @@ class Network:
         else:
             hooks = [find_layer(self.module, self.feature_layer).register_forward_hook(keep_output)]
         try:
-            output = call_module(self.module, batch)
+            output = self._call(batch, has_hooks=True)
         finally:
             for hook in hooks:
                 hook.remove()
+        if not seen and self.feature_layer is None and any(map(is_scripted, self.module.modules())):
+            logits = self._as_logits(output)
+            return logits, logits
         if not seen or len(seen[0]) != len(output):
             raise ValueError(
                 "No features were found in the backbone. Set feature_layer to the name, from "
@@ -130,16 +134,25 @@ class Network:
         if not any(weights.requires_grad for weights in self.module.parameters()):
             raise ValueError("The backbone has no trainable parameters.")
 
+    @torch.no_grad()
     def noticing_softmax(self, reader: BatchReader) -> Self:
-        """Probabilities sum to 1 whatever the weights. Logits could do so only by chance."""
-        batch = reader.first(2)
-        with torch.no_grad():
-            output = self.logits(batch)
-        if output.min() < 0 or (output.sum(dim=1) - 1).abs().max() > 0.02:
+        """Probabilities sum to 1 whatever the weights. Logits could do so only by chance.
+
+        No gradient tests that, as cuDNN's RNNs have none in evaluation mode.
+        """
+
+        def gives_probabilities() -> bool:
+            output = self.logits(reader.first(2))
+            return bool(output.min() >= 0 and (output.sum(dim=1) - 1).abs().max() <= 0.02)
+
+        if not gives_probabilities():
             return self
         last = [weights for weights in self.module.parameters() if weights.requires_grad][-1]
-        (slope,) = torch.autograd.grad(self.logits(batch).sum(), last, allow_unused=True)
-        return replace(self, returns_proba=slope is None or bool(slope.abs().max() < 0.1))
+        kept = last.clone()
+        last.add_(1)
+        returns_proba = gives_probabilities()
+        last.copy_(kept)
+        return replace(self, returns_proba=returns_proba)
 
     def refuse_probabilities(self, reader: BatchReader) -> None:
         """Each tag's probability would pass for a logit above 0, and so for a present tag."""

@@ -1,15 +1,14 @@
-"""Sending what a step needs to the device in few transfers, as each makes the host wait."""
+"""Sending what a step needs to the device, without making the host wait at each step."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from .._utils.arrays import place, to_device
 from .._utils.typing import IntArray
-from .items import Batch, map_batch, tensors_of
+from .items import Batch, map_batch
 
 # What a loss needs besides the batch, such as labels and weights, with one entry a row.
 Targets: TypeAlias = dict[str, Tensor]
@@ -19,17 +18,10 @@ _VALUES_PER_UPLOAD = 2**22
 
 
 def upload(batch: Batch, device: str) -> Batch:
-    """Several inputs travel to CUDA as one array of bytes."""
-    parts = tensors_of(batch)
-    are_on_host = all(values.is_cpu for values in parts)
-    if len(parts) == 1 or not (are_on_host and device.startswith("cuda")):
-        return map_batch(lambda values: to_device(values, device), batch)
-    # The widest types first, so that each starts at a multiple of its size.
-    parts.sort(key=lambda values: -values.dtype.itemsize)
-    packed = torch.cat([values.contiguous().flatten().view(torch.uint8) for values in parts])
-    pieces = packed.to(device).split([values.nbytes for values in parts])
-    placed = dict(zip(map(id, parts), pieces, strict=True))
-    return map_batch(lambda part: placed[id(part)].view(part.dtype).view(part.shape), batch)
+    """CUDA takes a copy of host memory at once, so the host need not wait for the transfer."""
+    if device.startswith("cuda"):
+        return map_batch(lambda values: values.to(device, non_blocking=True), batch)
+    return map_batch(lambda values: to_device(values, device), batch)
 
 
 def upload_targets(

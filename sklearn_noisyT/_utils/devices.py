@@ -75,10 +75,13 @@ def seeded(seed: int, device: str) -> Iterator[None]:
     """Seed torch for a while, and then give the caller's random state back."""
     import torch
 
-    gpus = [torch.device(device)] if device.startswith("cuda") else []
-    with _GLOBAL_STATE, torch.random.fork_rng(devices=gpus):
+    gpu = torch.device(device)
+    kind, gpus = ("cuda", []) if gpu.type == "cpu" else (gpu.type, [gpu])
+    with _GLOBAL_STATE, torch.random.fork_rng(gpus, device_type=kind):
         torch.default_generator.manual_seed(seed)
-        for gpu in gpus:
+        if gpu.type == "mps":
+            torch.mps.manual_seed(seed)
+        elif gpu.type == "cuda":
             with torch.cuda.device(gpu):
                 torch.cuda.manual_seed(seed)
         yield

@@ -160,7 +160,8 @@ class ModuleEmbedder(Embedder):
     pooling : {"auto", "channels_first", "channels_last", "flatten"}, default="auto"
         How an output with more than two axes becomes a vector. "channels_first" averages all but
         the second axis, as suits convolutions; "channels_last" all but the last, as suits tokens.
-        "auto" takes three axes for tokens, unless they fit one of the module's ``Conv1d`` layers.
+        "auto" finds the channels by the widths of the module's layers, or else by the shape. After
+        :meth:`fit`, and in a file that has been begun, it keeps the axis that it took then.
     batch_size : int, default=256
         The number of rows that pass through the module at once.
     device : str or torch.device, default="auto"
@@ -209,11 +210,15 @@ class ModuleEmbedder(Embedder):
         find_layer(self.module, self.layer)
 
     def _model(self, device: str) -> Any:
-        return place_module(self.module, device), device
+        return place_module(self.module, device), device, getattr(self, "n_features_out_", None)
+
+    def _model_for_file(self, model: Any, file: EmbeddingFile) -> Any:
+        module, device, width = model
+        return module, device, file.stored_rows().shape[1] if file.n_done else width
 
     def _embed(self, model: Any, items: dict[int, Any]) -> np.ndarray:
-        module, device = model
-        return embed_at_layer(module, self.layer, self.pooling, [*items.values()], device)
+        module, device, width = model
+        return embed_at_layer(module, self.layer, self.pooling, [*items.values()], device, width)
 
     def _epsilon(self, model: Any) -> float:
         return _coarsest_epsilon(self.module)

@@ -110,8 +110,9 @@ class Embedder(TransformerMixin, StoredEstimator, metaclass=ABCMeta):
         self
             The transformer.
         """
-        rows, model = self._start(X)
-        self.n_features_out_ = self._embed(model, {0: rows[0]}).shape[1]
+        with self._fitting():
+            rows, model = self._start(X)
+            self.n_features_out_ = self._embed(model, {0: rows[0]}).shape[1]
         return self
 
     def transform(self, X: Any) -> Any:

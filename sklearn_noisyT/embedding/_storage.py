@@ -96,14 +96,17 @@ class EmbeddingFile:
         if not same or (self.existing == self.path and n_rows != self.n_done):
             self._refuse(self.existing, "holds the embeddings of other rows")
 
-    def check_model(self, first_rows: np.ndarray, epsilon: float) -> None:
+    def stored_rows(self) -> np.ndarray:
         try:
             stored = np.load(str(self.existing), mmap_mode="r")
         except (ValueError, EOFError):
             stored = np.empty(0)
         if len(stored) < self.n_done:
             self._refuse(self.existing, "is damaged")
-        kept = stored[: len(first_rows)]
+        return stored
+
+    def check_model(self, first_rows: np.ndarray, epsilon: float) -> None:
+        kept = self.stored_rows()[: len(first_rows)]
         tolerance = max(_MODEL_TOLERANCE, _TOLERATED_EPSILONS * epsilon)
         if kept.shape != first_rows.shape or not (
             np.linalg.norm(kept - first_rows) <= tolerance * np.linalg.norm(first_rows)

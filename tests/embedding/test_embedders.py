@@ -89,6 +89,31 @@ def test_pooling():
     assert_allclose(ModuleEmbedder(table).transform([[1, 2, 8]])[0], expected, atol=1e-6)
 
 
+class ChannelsLast(nn.Module):
+    def forward(self, maps):
+        return maps.movedim(1, -1)
+
+
+@pytest.mark.parametrize("size", [(6, 6), (6, 9)])
+@pytest.mark.parametrize("is_mixed", [False, True], ids=["convolution", "linear"])
+def test_channels_are_found_on_the_last_axis(size, is_mixed):
+    module = nn.Sequential(nn.Conv2d(3, 5, 1), ChannelsLast(), *[nn.Linear(5, 8)] * is_mixed)
+    images = torch.rand(4, 3, *size)
+    expected = module(images).detach().mean(dim=(1, 2))
+    assert_allclose(ModuleEmbedder(module).transform(images), expected, atol=1e-6)
+
+
+def test_a_fit_and_a_file_keep_the_axis_that_they_began_with(tmp_path):
+    module, images = nn.Sequential(nn.Conv2d(3, 5, 1), ChannelsLast()), torch.rand(4, 3, 6, 6)
+    earlier = ModuleEmbedder(module, pooling="channels_first").fit(images)
+    expected = earlier.transform_to_file(images, tmp_path / "X.npy")
+    assert_array_equal(earlier.set_params(pooling="auto").transform(images), expected)
+    assert_array_equal(
+        ModuleEmbedder(module).transform_to_file(images, tmp_path / "X.npy"), expected
+    )
+    assert (expected.shape[1], earlier.fit(images).n_features_out_) == (6, 5)
+
+
 def test_equal_rows_are_embedded_once():
     module = Doubler()
     repeated = X[[0, 1, 0, 2, 1, 3, 3]]

@@ -18,7 +18,8 @@ from torch import nn
 
 from samples import allow_doubts, tiny_network
 from sklearn_noisyT import HOCTransitionEstimator, ManifoldTransitionEstimator
-from sklearn_noisyT._training.loop import Trainer
+from sklearn_noisyT._classifier.backbones import network
+from sklearn_noisyT._training import loop
 from sklearn_noisyT._utils.files import write_atomically
 
 FLAT = FEW.X.reshape(300, -1)
@@ -88,12 +89,6 @@ def test_checkpoints_of_other_runs_and_damaged_ones_are_not_overwritten(tmp_path
     assert path.read_bytes() == b"damaged"
 
 
-def test_resuming_with_other_starting_weights_says_so(tmp_path):
-    fit(backbone=tiny_network(36, 3), checkpoint_dir=tmp_path)
-    with pytest.warns(UserWarning, match="began with other weights"):
-        fit(backbone=tiny_network(36, 3), checkpoint_dir=tmp_path)
-
-
 def leaky(slope):
     torch.manual_seed(0)
     return nn.Sequential(nn.Linear(36, 8), nn.LeakyReLU(slope), nn.Linear(8, 3))
@@ -107,9 +102,46 @@ def shift(size):
     return lambda batch: batch + size
 
 
+def reseeded(seed):
+    torch.manual_seed(seed)
+    return tiny_network(36, 3)
+
+
+class Scaled(nn.Linear):
+    """Its output starts at 0, whatever the factor."""
+
+    def __init__(self, factors):
+        super().__init__(36, 3)
+        self.factors = factors
+        nn.init.zeros_(self.weight), nn.init.zeros_(self.bias)
+
+    def forward(self, rows):
+        return super().forward(rows) * self.factors[0]
+
+
+def late_change(size):
+    return torch.tensor(FLAT + size * (np.arange(300) == 299)[:, None])
+
+
 PAIRS_OF_RUNS = {
     "a layer's setting": lambda i: {"backbone": leaky([0.01, 0.9][i])},
     "a factory's layers": lambda i: {"backbone": lambda *_: leaky([0.01, 0.9][i])},
+    "the starting weights": lambda i: {"backbone": reseeded(i), "X": FEW.X},
+    "a list in a module": lambda i: {"backbone": Scaled([1 + i])},
+    "an array in a closure": lambda i: {"augment": shift(torch.full((36,), i))},
+    "a function that is called": lambda i: {"augment": lambda x: shift([0, 1][i])(x)},
+    "NumPy's draws": lambda i: {"augment": lambda x: x + i * np.random.rand()},  # noqa: NPY002
+    "an optimiser's decay": lambda i: {
+        "optimizer": lambda weights: torch.optim.SGD(weights, 0.1, weight_decay=i / 1e6)
+    },
+    "a schedule's last epoch": lambda i: {
+        "schedule": lambda made: torch.optim.lr_scheduler.MultiStepLR(made, [2 + i]),
+        "max_epochs": 3,
+    },
+    "a late item of a Dataset": lambda i: {"X": torch.utils.data.TensorDataset(late_change(i))},
+    "a collate_fn's variable": lambda i: {
+        "collate_fn": lambda rows: torch.tensor(np.array(rows)) + i * (len(rows) > 100)
+    },
     "the estimator's class": lambda i: {
         "transition": [HOCTransitionEstimator, ManifoldTransitionEstimator][i]()
     },
@@ -132,9 +164,47 @@ PAIRS_OF_RUNS = {
 @pytest.mark.parametrize("difference", PAIRS_OF_RUNS)
 def test_a_checkpoint_serves_its_own_run_only(tmp_path, difference):
     for index, n_files in [(0, 1), (1, 2), (0, 2)]:
-        settings = {"X": FLAT, "backbone": leaky(0.1), **PAIRS_OF_RUNS[difference](index)}
-        fit(**settings, max_epochs=1, checkpoint_dir=tmp_path)
+        settings = {"X": FLAT, "backbone": leaky(0.1), "max_epochs": 1}
+        fit(**settings | PAIRS_OF_RUNS[difference](index), checkpoint_dir=tmp_path)
         assert len(list(tmp_path.iterdir())) == n_files
+
+
+def interrupt(folder, **settings):
+    """Leave a checkpoint of the first of two epochs, and mark its history."""
+    with pytest.raises(KeyboardInterrupt):
+        fit(augment=Interrupter(5), checkpoint_dir=folder, **settings)
+    (path,) = folder.iterdir()
+    state = torch.load(path, weights_only=True)
+    state["history"][0]["train_loss"] = -1
+    torch.save(state, path)
+    return path, state
+
+
+def is_resumed(folder, **settings):
+    model = fit(augment=Interrupter(-1), checkpoint_dir=folder, **settings)
+    assert model.n_iter_ == 2
+    return model.history_[0]["train_loss"] == -1
+
+
+def test_a_run_resumes_on_its_device(tmp_path, cuda):
+    interrupt(tmp_path, device=cuda, random_state=None)
+    assert is_resumed(tmp_path, device=cuda, random_state=None)
+
+
+def test_another_runs_file_is_resumed_only_on_the_users_word(tmp_path):
+    path, _ = interrupt(tmp_path, backbone=reseeded(0))
+    with pytest.warns(UserWarning, match="is not known to be of this run") as seen:
+        assert not is_resumed(tmp_path, backbone=reseeded(1))
+    path.rename(tmp_path / str(seen[0].message).split()[-1].rstrip("."))
+    assert is_resumed(tmp_path, backbone=reseeded(2))
+    assert is_resumed(tmp_path, backbone=reseeded(2))
+
+
+def test_rounding_does_not_make_another_run(tmp_path):
+    path, state = interrupt(tmp_path)
+    state["identity"]["logits"] = [value * 1.0001 for value in state["identity"]["logits"]]
+    torch.save(state, path)
+    assert is_resumed(tmp_path)
 
 
 def test_two_writers_of_one_file_have_a_draft_each(tmp_path):
@@ -152,31 +222,25 @@ def test_two_writers_of_one_file_have_a_draft_each(tmp_path):
 
 def test_a_scheduler_that_returns_numpy_scalars(tmp_path):
     schedule = partial(torch.optim.lr_scheduler.LambdaLR, lr_lambda=lambda epoch: np.exp(-epoch))
-    expected = fit(schedule=schedule, checkpoint_dir=tmp_path).history_
-    (path,) = tmp_path.iterdir()
-    state = torch.load(path, weights_only=True)
+    path, state = interrupt(tmp_path, schedule=schedule)
     if torch.__version__ >= "2.5":  # as earlier releases wrote it
         state["current"]["parts"]["optimizer"]["param_groups"][0]["lr"] = np.float64(0.001)
         torch.save(state, path)
-    assert fit(schedule=schedule, checkpoint_dir=tmp_path).history_ == expected
+    assert is_resumed(tmp_path, schedule=schedule)
 
 
 def test_a_run_resumes_where_a_gradient_scaler_is_needed(tmp_path, monkeypatch):
-    with pytest.raises(KeyboardInterrupt):
-        fit(augment=Interrupter(5), checkpoint_dir=tmp_path)
-    monkeypatch.setattr(Trainer, "_half_dtype", lambda _: torch.float16)
-    monkeypatch.setattr(
-        "sklearn_noisyT._training.loop.GradScaler", partial(torch.GradScaler, "cpu")
-    )
-    assert fit(augment=Interrupter(5), checkpoint_dir=tmp_path).n_iter_ == 2
+    interrupt(tmp_path)
+    monkeypatch.setattr(network, "choose_half_dtype", lambda *_: torch.float16)
+    monkeypatch.setattr(loop, "GradScaler", partial(torch.GradScaler, "cpu"))
+    assert is_resumed(tmp_path)
 
 
-@pytest.mark.slow
-@allow_doubts
-def test_an_earlier_releases_checkpoint_is_claimed_by_one_run(tmp_path):
-    fit(transition=HOCTransitionEstimator(), checkpoint_dir=tmp_path)
-    (path,) = tmp_path.iterdir()
-    path.rename(tmp_path / f"{path.name.rpartition('-')[0]}.pt")
-    with pytest.warns(UserWarning, match="which an earlier release saved"):
-        fit(transition=HOCTransitionEstimator(), checkpoint_dir=tmp_path)
-    assert list(tmp_path.iterdir()) == [path]
+def test_an_earlier_releases_file_says_nothing_of_its_functions(tmp_path):
+    path, state = interrupt(tmp_path)
+    del state["identity"], state["is_finished"]
+    path = path.rename(path.with_stem(f"{path.stem[:-8]}01234567"))
+    torch.save(state | {"format_version": 2, "start": 0}, path)
+    with pytest.warns(UserWarning, match="is not known to be of this run"):
+        assert not is_resumed(tmp_path)
+    assert path.exists()

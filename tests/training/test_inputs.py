@@ -80,7 +80,7 @@ def test_each_recipe_takes_a_dict(recipe, cuda):
 @pytest.mark.parametrize(
     ("inputs", "backbone"), [(X, "mlp"), (NAMED, TwoInputs)], ids=["X", "dict"]
 )
-def test_a_step_makes_one_upload_at_most(recipe, inputs, backbone):
+def test_no_step_waits_for_an_upload(recipe, inputs, backbone):
     counts = {}
 
     def optimizer(parameters):
@@ -92,14 +92,25 @@ def test_a_step_makes_one_upload_at_most(recipe, inputs, backbone):
     with simulated_gpu() as gpu:
         fit(inputs, NOISY, backbone, recipe=recipe, device="cuda", **settings)
     assert len(counts) >= 2  # stages, of one epoch each
-    assert all(set(np.diff(stage)) == {1} for stage in counts.values())
+    assert all(set(np.diff(stage)) == {0} for stage in counts.values())
 
 
-def test_inputs_of_several_types_are_uploaded_whole():
-    batch = {"a": LEFT > 0, "b": LEFT.half()[:5].T, "c": LABELS, "d": RIGHT, "e": LABELS}
-    with simulated_gpu() as gpu:
-        found = {name: values.cpu() for name, values in upload(batch, "cuda").items()}
-    assert gpu.n_uploads == 1
+class InPlace(TwoInputs):
+    def forward(self, left, right):
+        first = left @ self.head.weight[:, :2].T
+        return first + right.mul_(2) @ self.head.weight[:, 2:].T
+
+
+@allow_doubts
+@pytest.mark.parametrize("recipe", ["once", "dividemix"])
+def test_a_module_may_change_an_input_in_place(recipe, cuda):
+    settings = {"recipe": recipe, "learning_rate": 0.1, "batch_size": 32, "max_epochs": 3}
+    assert fit(NAMED, NOISY, InPlace, device=cuda, **settings).score(NAMED, TRUE) > 0.9
+
+
+def test_a_batch_of_one_value_with_any_stride_is_uploaded(cuda):
+    batch = {"a": LEFT[:1, 0], "b": LABELS[::2][:1], "c": LEFT.half()[:5].T, "d": LEFT > 0}
+    found = {name: values.cpu() for name, values in upload(batch, cuda).items()}
     torch.testing.assert_close(found, batch)
 
 

@@ -1,6 +1,5 @@
 """A torch network as the backbone. Importing this loads torch."""
 
-import copy
 import math
 import os
 from collections.abc import Callable
@@ -17,11 +16,13 @@ from ..._training.batches import BatchReader, one_input
 from ..._training.calling import cast_inputs, count_inputs, used_inputs
 from ..._training.checkpoint import new_state
 from ..._training.data import TrainingData, split_validation
+from ..._training.identity import RunIdentity, identify_run
 from ..._training.items import Batch, Collation, as_dataset, count_values, tensors_of
 from ..._training.joint import joint_memory, stored_head_matrices
 from ..._training.loop import LoopSettings, Trainer
 from ..._training.meidtm import ManifoldObjective
 from ..._training.network import Network
+from ..._training.precision import choose_half_dtype, with_single_weights
 from ..._training.recipes import RECIPES, RecipeRun
 from ..._training.scaling import Scaling, fit_scaling
 from ..._utils.arrays import (
@@ -40,12 +41,12 @@ from ..._utils.devices import (
     torch_context,
     training_device,
 )
-from ..._utils.layers import as_input, find_layer, place_module
+from ..._utils.layers import as_input, copy_module, find_layer, place_module
 from ..._utils.memory import require_memory
 from ..._utils.messages import warn_caller
 from ..._utils.typing import ArrayLike, FloatArray, IntArray, Matrix, RowFunction
 from .base import Backbone, FitTask
-from .resuming import open_checkpoint
+from .resuming import describe_noise, open_checkpoint
 
 _MIN_EPOCHS, _MAX_EPOCHS, _MIN_STEPS = 12, 200, 1000
 _WEIGHT_DECAY = {"adamw": 0.05, "sgd": 5e-4}
@@ -127,16 +128,16 @@ class NetworkBackbone(Backbone):
         path, state = None, new_state(task.seed)
         if self.checkpoint_dir is not None:
             on_host = BatchReader(task.X, "cpu", collation=collation)
-            with seeded(0, device):
-                module = self._module_for(on_host.first(1), task.n_classes)
-            path, state = open_checkpoint(self.checkpoint_dir, task, on_host, module)
+            identity = self._identify_run(task, reader)
+            path, state = open_checkpoint(self.checkpoint_dir, task, on_host, identity)
         self.pooling, self.returns_proba = state["pooling"], state["returns_proba"]
         # A resumed run keeps the seed with which it began.
         seed = state["seed"]
         task = replace(task, seed=seed, estimated_noise=task.estimated_noise.with_seed(seed))
 
-        trainer = Trainer(reader, self._loop_settings(reader.device), state, path)
+        trainer = Trainer(reader, self._loop_settings(), state, path)
         result = RECIPES[task.recipe](self._recipe_run(task, trainer))
+        trainer.finish()
 
         modules = [network.module.cpu() for network in result.networks]
         self.module_ = modules[0]
@@ -146,6 +147,13 @@ class NetworkBackbone(Backbone):
         self.history_ = trainer.history
         self.n_iter_ = sum(not record.get("is_peer") for record in self.history_)
         return result.noise
+
+    def _identify_run(self, task: FitTask, reader: BatchReader) -> RunIdentity:
+        self.pooling = self.returns_proba = None
+        with seeded(0, reader.device):
+            network = self._build_network(task, reader)
+        n_epochs = self._count_epochs(len(task.labels))
+        return identify_run(network, reader, self._loop_settings(), n_epochs, describe_noise(task))
 
     def _collation(self) -> Collation:
         return Collation(self.collate_fn, self.n_inputs)
@@ -172,16 +180,18 @@ class NetworkBackbone(Backbone):
             )
         return n_inputs
 
-    def _epochs(self, n_rows: int) -> tuple[int, int]:
-        """Return the epochs of all stages together, and those of a warm-up among them."""
+    def _count_epochs(self, n_rows: int) -> int:
+        """Return the epochs of all stages together."""
         enough = math.ceil(_MIN_STEPS / math.ceil(n_rows / self.batch_size))
         usual = max(int(np.clip(enough, _MIN_EPOCHS, _MAX_EPOCHS)), (self.warm_up_epochs or 0) + 1)
-        n_epochs = self.max_epochs or usual
+        return self.max_epochs or usual
+
+    def _count_warm_up_epochs(self, n_epochs: int) -> int:
         if (self.warm_up_epochs or 0) >= n_epochs:
             warn_caller(f"warm_up_epochs was cut to {n_epochs - 1}, as max_epochs includes it.")
-        return n_epochs, min(self.warm_up_epochs or max(1, n_epochs // 4), n_epochs - 1)
+        return min(self.warm_up_epochs or max(1, n_epochs // 4), n_epochs - 1)
 
-    def _loop_settings(self, device: str) -> LoopSettings:
+    def _loop_settings(self) -> LoopSettings:
         name = self.optimizer if isinstance(self.optimizer, str) else "adamw"
         return LoopSettings(
             # Plain floats, as a checkpoint holds no NumPy scalars.
@@ -192,9 +202,6 @@ class NetworkBackbone(Backbone):
             schedule=self.schedule,
             patience=self.n_iter_no_change if self.early_stopping else None,
             augment=self.augment,
-            mixed_precision="cuda" in device
-            if self.mixed_precision is None
-            else self.mixed_precision,
             verbose=bool(self.verbose),
         )
 
@@ -219,7 +226,7 @@ class NetworkBackbone(Backbone):
 
     def _recipe_run(self, task: FitTask, trainer: Trainer) -> RecipeRun:
         data = self._training_data(task, trainer.reader)
-        n_epochs, n_warm_up_epochs = self._epochs(len(task.labels))
+        n_epochs = self._count_epochs(len(task.labels))
 
         objective = None
         if task.recipe in ("joint", "dividemix") and task.given_noise is None:
@@ -230,6 +237,8 @@ class NetworkBackbone(Backbone):
         def build_network() -> Network:
             nonlocal is_checked
             network = self._build_network(task, trainer.reader)
+            scales_loss = network.half_dtype == torch.float16
+            trainer.settings = replace(trainer.settings, scales_loss=scales_loss)
             if not is_checked:
                 check_network_fit(task, data, network, objective)
                 is_checked = True
@@ -246,7 +255,7 @@ class NetworkBackbone(Backbone):
             soft_label_weight=task.soft_label_weight,
             prefer_local=task.prefer_local,
             n_epochs=n_epochs,
-            n_warm_up_epochs=n_warm_up_epochs,
+            n_warm_up_epochs=self._count_warm_up_epochs(n_epochs),
         )
 
     def _starting_module(self, n_features: int, n_classes: int) -> Module:
@@ -260,12 +269,10 @@ class NetworkBackbone(Backbone):
             )
         return module
 
-    def _module_for(self, one_row: Batch, n_classes: int) -> Module:
-        return self._starting_module(tensors_of(one_row)[0].numel(), n_classes)
-
     def _build_network(self, task: FitTask, reader: BatchReader) -> Network:
         batch = reader.first(1)
-        module = copy.deepcopy(self._module_for(batch, task.n_classes))
+        module = self._starting_module(tensors_of(batch)[0].numel(), task.n_classes)
+        module = with_single_weights(copy_module(module))
         inputs = tensors_of(cast_inputs(module, used_inputs(module, batch)))
         if task.recipe == "dividemix" and not all(map(torch.is_floating_point, inputs)):
             raise ValueError(
@@ -280,7 +287,8 @@ class NetworkBackbone(Backbone):
         elif self.returns_proba is None:
             network = network.noticing_softmax(reader)
             self.returns_proba = network.returns_proba
-        return network
+        half_dtype = choose_half_dtype(self.mixed_precision, module, reader, self.batch_size)
+        return replace(network, half_dtype=half_dtype)
 
     def _predictor(
         self, module: Module, X: ArrayLike, *, features: bool
@@ -321,7 +329,7 @@ class NetworkBackbone(Backbone):
             return None
         module = self.module_
         if self.feature_weights is not None:
-            module = copy.deepcopy(module)
+            module = copy_module(module)
             module.load_state_dict(self.feature_weights)
         predict = self._predictor(module, X, features=True)
         return lambda rows: numpy_if_on_host(predict(rows))

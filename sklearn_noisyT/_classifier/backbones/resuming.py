@@ -1,18 +1,15 @@
-"""Finding the checkpoint that belongs to a fit's data and settings.
+"""Finding the checkpoint that belongs to a fit.
 
-A checkpoint is named after a text that describes the settings, so that text must never change.
+A file's name begins with a hash of the data and the plain settings, which must never change. Among
+the files that begin so, a fit takes the one with its ``RunIdentity``.
 """
 
-import dis
 import hashlib
 import inspect
 import math
 import os
-import re
-from functools import partial
 from pathlib import Path
-from types import CodeType, FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -21,31 +18,25 @@ from torch.nn.parameter import is_lazy
 
 from ..._features.duplicates import hash_rows
 from ..._inputs.labels import encode_ids
-from ..._stored.migrations import adopt_checkpoint
 from ..._training.batches import BatchReader, split_batches
-from ..._training.checkpoint import load_checkpoint, new_state
+from ..._training.checkpoint import load_checkpoint, new_state, save_checkpoint
+from ..._training.identity import RunIdentity, is_same_run
 from ..._training.items import Rows, tensors_of
 from ..._utils.arrays import is_dataset, is_module, to_host
+from ..._utils.blocks import row_blocks
 from ..._utils.devices import seeded
 from ..._utils.messages import warn_caller
 from .base import FitTask
 
-if TYPE_CHECKING:
-    from torch.nn import Module
-
 _IGNORED = ("checkpoint_dir", "device", "n_jobs", "verbose", "memory")
-_PLAIN = (bool, int, float, str, bytes, type(None))
-_HASHED_ITEMS = 32  # of a torch Dataset, which may be slow to read
-_HASHED_NOISE_ROWS = 1000
+_HASHED_ITEMS = 32  # of a torch Dataset; the identity covers them all
 
 
 def describe_settings(estimator: BaseEstimator) -> str:
     return repr(_describe(estimator))
 
 
-def _describe_layer(layer: "Module") -> list[Any]:
-    from torch.nn.parameter import is_lazy
-
+def _describe_layer(layer: Module) -> list[Any]:
     weights = [weight for weight in layer.parameters(recurse=False) if not is_lazy(weight)]
     numbers = {name: value for name, value in vars(layer).items() if name in ("p", "stride")}
     return [*((tuple(weight.shape), weight.requires_grad) for weight in weights), numbers]
@@ -72,70 +63,6 @@ def _describe(value: Any) -> Any:
     if isinstance(value, np.random.RandomState | np.random.Generator):
         return None
     return np.asarray(to_host(value)).tolist() if hasattr(value, "shape") else value
-
-
-def describe_contents(estimator: BaseEstimator, module: "Module") -> str:
-    """Add what ``describe_settings`` leaves out: classes, layers' settings and functions' code."""
-    settings = estimator.get_params(deep=False) | {"backbone": module}
-    parts = [
-        (name, contents)
-        for name, value in sorted(settings.items())
-        if name not in _IGNORED and (contents := _contents(value))
-    ]
-    return re.sub(r" at 0x[0-9a-fA-F]+", "", repr(parts))
-
-
-def _is_plain(value: Any) -> bool:
-    return all(map(_is_plain, value)) if type(value) in (tuple, list) else isinstance(value, _PLAIN)
-
-
-def _code(code: CodeType) -> list[Any]:
-    inner = [_code(part) for part in code.co_consts if isinstance(part, CodeType)]
-    return [code.co_code, code.co_names, list(filter(_is_plain, code.co_consts)), inner]
-
-
-def _function(function: FunctionType) -> list[Any]:
-    """A variable that the function itself changes is no setting."""
-    steps = dis.get_instructions(function)
-    changed = {step.argval for step in steps if step.opname in ("STORE_DEREF", "STORE_GLOBAL")}
-    read = inspect.getclosurevars(function)
-    values = [
-        value for name, value in {**read.globals, **read.nonlocals}.items() if name not in changed
-    ]
-    values += function.__defaults__ or ()
-    return [_code(function.__code__), [value for value in values if isinstance(value, _PLAIN)]]
-
-
-def _layer(layer: "Module") -> list[Any]:
-    settings = {name: value for name, value in vars(layer).items() if name != "training"}
-    if hasattr(settings.get("config"), "to_diff_dict"):  # a Hugging Face model's
-        settings |= settings["config"].to_diff_dict() | {"transformers_version": None}
-    public = sorted(name for name in settings if not name.startswith("_"))
-    forward = inspect.unwrap(inspect.getattr_static(type(layer), "forward"))
-    is_users = isinstance(forward, FunctionType) and not forward.__module__.startswith("torch.")
-    return [
-        type(layer).__name__,
-        _describe_layer(layer),
-        [(name, settings[name]) for name in public if _is_plain(settings[name])],
-        [settings[name].__name__ for name in public if inspect.isroutine(settings[name])],
-        _code(forward.__code__) if is_users else None,
-    ]
-
-
-def _contents(value: Any) -> Any:
-    """Return nothing for a plain value, so that a new parameter does not orphan a checkpoint."""
-    if hasattr(value, "get_params") and not isinstance(value, type):
-        settings = sorted(value.get_params(deep=False).items())
-        inner = [_contents(setting) for name, setting in settings if name not in _IGNORED]
-        return type(value).__name__, list(filter(None, inner))
-    if is_module(value):
-        return [(name, _layer(layer)) for name, layer in value.named_modules()]
-    if isinstance(value, FunctionType):
-        return _function(value)
-    if isinstance(value, partial):
-        inner = [_contents(part) for part in (value.func, *value.args, *value.keywords.values())]
-        return inner, list(filter(_is_plain, value.args))
-    return repr(value) if callable(value) else None
 
 
 def _hash_data_and_settings(task: FitTask, reader: BatchReader) -> str:
@@ -167,14 +94,16 @@ def _hash_data_and_settings(task: FitTask, reader: BatchReader) -> str:
     return digest.hexdigest()[:16]
 
 
-def _hash_contents(task: FitTask, module: Module) -> str:
-    """Hash what lies inside the settings: the module, the functions, and a noise that is given."""
-    digest = hashlib.sha256(describe_contents(task.classifier, module).encode())
-    if (noise := task.given_noise) is not None:
-        rows = np.arange(0, len(task.labels), math.ceil(len(task.labels) / _HASHED_NOISE_ROWS))
-        for chances in (noise.transition, noise.columns(rows)):
-            digest.update(np.rint(1e4 * chances).astype("<i8").tobytes())
-    return digest.hexdigest()[:8]
+def describe_noise(task: FitTask) -> str:
+    """Add what the name leaves out: a noise that is given, or the estimator's classes."""
+    if (noise := task.given_noise) is None:
+        params = task.classifier.get_params()
+        models = {name: params[name] for name in params if hasattr(params[name], "get_params")}
+        return repr({name: type(models[name]).__name__ for name in sorted(models)})
+    digest = hashlib.sha256(np.rint(1e4 * noise.transition).astype("<i8").tobytes())
+    for block in row_blocks(len(task.labels), task.n_classes):
+        digest.update(np.rint(1e4 * noise.columns(block)).astype("<i8").tobytes())
+    return digest.hexdigest()
 
 
 def _weight_sum(backbone: object) -> float:
@@ -186,23 +115,46 @@ def _weight_sum(backbone: object) -> float:
     )
 
 
+def _belongs_without_identity(state: dict[str, Any], classifier: BaseEstimator) -> bool:
+    """Judge a file that has none: no setting may be a function or a model, but for the backbone."""
+    settings = classifier.get_params(deep=False)
+    backbone = settings.pop("backbone")
+    is_plain = not any(callable(value) or hasattr(value, "fit") for value in settings.values())
+    return is_plain and math.isclose(state["start"], _weight_sum(backbone), rel_tol=1e-6)
+
+
 def open_checkpoint(
-    folder: str | os.PathLike[str], task: FitTask, reader: BatchReader, module: Module
+    folder: str | os.PathLike[str], task: FitTask, reader: BatchReader, identity: RunIdentity
 ) -> tuple[Path, dict[str, Any]]:
-    """Return the run's file and its state. Each combination of data and settings has its own."""
+    """Return the run's file and its state, which is new unless a file is known to be this run's."""
     folder, stem = Path(folder).expanduser(), f"noisyt-{_hash_data_and_settings(task, reader)}"
     folder.mkdir(parents=True, exist_ok=True)
-    path = folder / f"{stem}-{_hash_contents(task, module)}.pt"
-    if adopt_checkpoint(path, load_checkpoint) and hasattr(task.classifier.transition, "fit"):
+    own_path = folder / f"{stem}-{hashlib.sha256(repr(identity).encode()).hexdigest()[:8]}.pt"
+    chosen_path = folder / f"{stem}-resume.pt"  # the user's word that it is the same run
+
+    def claim(path: Path) -> tuple[Path, dict[str, Any]]:
+        state = load_checkpoint(path) | {"identity": identity}
+        save_checkpoint(own_path, state)
+        path.unlink(missing_ok=True)
+        return own_path, state
+
+    if chosen_path.exists():
+        return claim(chosen_path)
+    unfinished, without_identity = [], []
+    for path in sorted(folder.glob(f"{stem}*.pt")):
+        state = load_checkpoint(path)
+        if state["identity"] is not None and is_same_run(state["identity"], identity):
+            return path, state
+        if state["identity"] is None:
+            without_identity.append((path, _belongs_without_identity(state, task.classifier)))
+        if not state["is_finished"]:
+            unfinished.append(path)
+    if len(without_identity) == 1 and without_identity[0][1]:
+        return claim(without_identity[0][0])
+    if unfinished:
         warn_caller(
-            f"Resuming from {path}, which an earlier release saved without saying which "
-            "transition estimator it had. If that was another, delete it."
+            f"Starting afresh, as {unfinished[0]} is not known to be of this run. The starting "
+            "weights, the module, the batches or a function may differ. If it is the same run, "
+            f"stop this one, and rename that file to {chosen_path.name}."
         )
-    weight_sum = _weight_sum(task.classifier.backbone)
-    state = load_checkpoint(path) or {**new_state(task.seed), "start": weight_sum}
-    if not math.isclose(state["start"], weight_sum, rel_tol=1e-6):
-        warn_caller(
-            f"Resuming from {path}, whose run began with other weights than this backbone has. "
-            "Delete it to start afresh."
-        )
-    return path, state
+    return own_path, new_state(task.seed) | {"identity": identity}
