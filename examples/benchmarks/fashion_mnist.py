@@ -7,6 +7,7 @@ python examples/benchmarks/fashion_mnist.py --preset paper      # for a GPU
 import argparse
 import gzip
 import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from sklearn_noisyT import ManifoldTransitionEstimator, NoiseCorrectedClassifier, noise
+from sklearn_noisyT import (
+    HOCTransitionEstimator,
+    ManifoldTransitionEstimator,
+    NoiseCorrectedClassifier,
+    noise,
+)
+from sklearn_noisyT.nn import ForwardLoss
 
 Images = tuple[np.ndarray, np.ndarray]  # with their labels
 
@@ -65,6 +72,17 @@ def unnormalised(_n_features: int, n_classes: int) -> nn.Module:
     return nn.Sequential(*layers).to(memory_format=torch.channels_last)
 
 
+def strided(_n_features: int, n_classes: int) -> nn.Module:
+    layers = [*convolution(1, 16, stride=2), nn.ReLU(), *convolution(16, 32, stride=2), nn.ReLU()]
+    layers += [nn.Flatten(), nn.Linear(32 * 7 * 7, 128), nn.ReLU(), nn.Linear(128, n_classes)]
+    return nn.Sequential(*layers).to(memory_format=torch.channels_last)
+
+
+def mlp(n_features: int, n_classes: int) -> nn.Module:
+    layers = [nn.Flatten(), nn.Linear(n_features, 256), nn.ReLU(), nn.Linear(256, 128), nn.ReLU()]
+    return nn.Sequential(*layers, nn.Linear(128, n_classes))
+
+
 class Residual(nn.Module):
     def __init__(self, n_in: int, n_out: int) -> None:
         super().__init__()
@@ -89,7 +107,7 @@ def resnet18(_n_features: int, n_classes: int) -> nn.Module:
     return resnet(1, [2, 2, 2, 2], n_classes)
 
 
-NETWORKS = {"small": small, "unnormalised": unnormalised, "resnet18": resnet18}
+NETWORKS = {network.__name__: network for network in (small, strided, unnormalised, mlp, resnet18)}
 PRESETS: dict[str, dict[str, Any]] = {
     "cpu": {"backbone": small},
     # The paper gives no number of epochs; 60 spans its three learning rates.
@@ -106,12 +124,39 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 
+def plain_loop(factory: Callable[[int, int], Any], train: Images, test: Images, seed: int) -> float:
+    """Return the accuracy of what a user might write: a warm-up, the local T, and five epochs."""
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    X, y, X_test = (torch.tensor(part, device=device) for part in (*train, test[0]))
+    n_classes = int(y.max()) + 1
+
+    def fit(matrices: torch.Tensor, n_epochs: int) -> Any:
+        torch.manual_seed(seed)
+        network, criterion = factory(X[0].numel(), n_classes).to(device), ForwardLoss()
+        batches = [rows for _ in range(n_epochs) for rows in torch.randperm(len(X)).split(128)]
+        optimizer = torch.optim.Adam(network.parameters())
+        schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 3e-3, len(batches))
+        for rows in batches:
+            optimizer.zero_grad()
+            criterion(network(X[rows]), y[rows], matrices[rows]).backward()
+            optimizer.step()
+            schedule.step()
+        return network.eval().requires_grad_(False)
+
+    warmed_up = fit(torch.eye(n_classes, device=device).expand(len(X), -1, -1), 3)
+    features = torch.cat([warmed_up[:-1](rows) for rows in X.split(500)])
+    local = HOCTransitionEstimator(local=True, random_state=seed).fit_transform(features, train[1])
+    network = fit(torch.tensor(local, device=device).reshape(-1, n_classes, n_classes), 5)
+    predicted = torch.cat([network(rows).argmax(dim=1) for rows in X_test.split(500)])
+    return float(np.mean(predicted.cpu().numpy() == test[1]))
+
+
 def make_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         description=description, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("--noise", type=float, nargs="+", default=[0.4, 0.2])
-    parser.add_argument("--methods", choices=METHODS, nargs="+", default=list(METHODS))
+    parser.add_argument("--methods", choices=[*METHODS, "loop"], nargs="+", default=list(METHODS))
     parser.add_argument("--epochs", type=int)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--checkpoints", type=Path, help="a folder to save to and resume from")
@@ -132,10 +177,13 @@ def compare(
         )
         for method in arguments.methods:
             start = time.perf_counter()
-            model = NoiseCorrectedClassifier(**settings, **METHODS[method])
-            accuracy = 100 * model.fit(X, noisy).score(*test)
+            if method == "loop":
+                accuracy = plain_loop(preset["backbone"], (X, noisy), test, arguments.seed)
+            else:
+                model = NoiseCorrectedClassifier(**settings, **METHODS[method])
+                accuracy = model.fit(X, noisy).score(*test)
             seconds = time.perf_counter() - start
-            print(f"{rate:.0%} {method:10} {accuracy:.1f}  {seconds:.0f} s", flush=True)
+            print(f"{rate:.0%} {method:10} {100 * accuracy:.2f}  {seconds:.0f} s", flush=True)
 
 
 def main() -> None:

@@ -106,7 +106,9 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         :class:`HOCTransitionEstimator` with ``refine=True`` a matrix for each row.
     alpha : float, default=None
         For "linear", the L2 penalty, on features of total variance 1; None chooses it on held-out
-        rows. For a network, the weight decay; None is 0.05 with AdamW and 0.0005 with SGD.
+        rows. For a network, the weight decay; None is 0.05 with AdamW and 0.0005 with SGD. With
+        AdamW and the default ``learning_rate``, on images and series, None also grows
+        with the noise rate.
     class_weight : dict or "balanced", default=None
         Weights of the true classes. They scale the predicted odds, as weighting the loss would at
         its optimum; weighting rows by their noisy labels would change the noise itself.
@@ -143,10 +145,11 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         The network's layer, by its name in ``named_modules()``, whose output the noise model
         reads. None takes the input of the last linear or convolutional layer to run.
     mixed_precision : bool, default=None
-        Whether a network trains in half precision where that is safe. None does so on CUDA.
+        Whether a network's training steps run in half precision. None does so on CUDA, for token
+        indices and for images whose values stay distinct when rounded.
     checkpoint_dir : str or path, default=None
-        A network's run is saved in this folder after each epoch. A fit with the same data and
-        settings resumes from it.
+        A network's run is saved in this folder after each epoch. A fit that is known to be the same
+        run resumes from it.
     device : str or torch.device, default="auto"
         "auto" trains a network on CUDA where there is one, and the linear backbone where X is.
     n_jobs : int, default=None
@@ -192,7 +195,7 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
     sharpness_ : float
         The factor on the linear backbone's logits. ``coef_`` and ``intercept_`` include it.
     module_ : torch module
-        The trained network, on the CPU.
+        The trained network, on the CPU. Weights of half precision have become float32.
     peer_module_ : torch module or None
         The second network of ``recipe="dividemix"``. It is None for a network's other recipes.
     estimator_ : classifier

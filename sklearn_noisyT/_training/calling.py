@@ -11,7 +11,7 @@ from torch.nn import Module
 
 from .._utils.layers import as_input, first_tensor
 from .._utils.wrappers import is_scripted, unwrapped
-from .items import Batch, count_values, map_batch
+from .items import Batch, count_values, map_batch, tensors_of
 
 _Kind = inspect.Parameter
 
@@ -76,6 +76,12 @@ def used_inputs(module: Module, batch: Batch) -> Batch:
     if len(batch) == 1:
         return next(iter(batch.values()))
     raise ValueError(f"X has the inputs {list(batch)}, but the backbone's forward takes {names}.")
+
+
+def are_floats(module: Module, batch: Batch) -> bool:
+    """Whether the module gets neither indices nor a mask."""
+    inputs = tensors_of(cast_inputs(module, used_inputs(module, batch)))
+    return all(map(torch.is_floating_point, inputs))
 
 
 def call_module(module: Module, batch: Batch) -> Tensor:

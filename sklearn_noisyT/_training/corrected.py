@@ -1,5 +1,7 @@
 """The stage that trains a network through a fixed noise model."""
 
+from dataclasses import replace
+
 import numpy as np
 from torch import Tensor
 from torch.nn.functional import nll_loss
@@ -12,6 +14,9 @@ from .items import Batch
 from .loop import Stage
 from .network import Network
 from .uploads import Targets
+
+# Before any estimate, the noise is taken to be heavy: features that have learnt it would hide it.
+_WARM_UP_NOISE_RATE = 0.4
 
 
 def log_columns(data: TrainingData, noise: RowNoise, rows: IntArray) -> Tensor:
@@ -69,10 +74,12 @@ def corrected_stage(
             return {}
         return data.validate(data.logits(network, rows), log_columns(data, noise, rows))
 
-    return Stage(name, network.module, n_epochs, epoch_rows, targets_of, loss, report)
+    steps = epoch_rows, targets_of, loss, report
+    return Stage(name, network.module, n_epochs, *steps, noise_rate=data.noise_rate(noise))
 
 
 def warm_up_stage(data: TrainingData, network: Network, n_epochs: int) -> Stage:
     """Train on the labels as they are given."""
     no_noise = RowNoise.none(data.n_classes, data.labels)
-    return corrected_stage("warm-up", data, network, n_epochs, no_noise, "none")
+    stage = corrected_stage("warm-up", data, network, n_epochs, no_noise, "none")
+    return stage if data.has_tags else replace(stage, noise_rate=_WARM_UP_NOISE_RATE)

@@ -46,6 +46,13 @@ class TrainingData:
         """Mark which of the rows are verified."""
         return np.zeros(len(rows), bool) if self.is_verified is None else self.is_verified[rows]
 
+    def noise_rate(self, noise: RowNoise) -> float:
+        """Return roughly the share of wrong labels, with the labels' shares for the classes'."""
+        if self.has_tags:  # whose decay does not follow the noise
+            return 0.0
+        kept = noise.transition.diagonal()[self.labels[self.train_rows]]
+        return float(np.mean((1 - kept) * ~self.verified(self.train_rows)))
+
     def tensor(self, values: Array) -> Tensor:
         return place(values, self.reader.device)
 

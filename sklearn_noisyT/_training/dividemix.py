@@ -72,7 +72,8 @@ class DivideMix:
         if not self.joint_models:
             model.extend(network.module for network in self.networks)
         steps = self._start_epoch, self._targets, self._loss, self._report
-        return Stage("dividemix", model, self.n_epochs, *steps)
+        noise_rate = self.data.noise_rate(self.noise)
+        return Stage("dividemix", model, self.n_epochs, *steps, noise_rate=noise_rate)
 
     def _start_epoch(self, epoch: int, rng: np.random.Generator) -> IntArray:
         data, rows = self.data, self.data.train_rows

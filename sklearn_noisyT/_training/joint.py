@@ -169,4 +169,5 @@ def joint_stage(data: TrainingData, model: JointModel, n_epochs: int, noise: Row
         logits = data.logits(model.network, data.validation_rows)
         return record | data.validate(logits, model.validation_log_columns(data))
 
-    return Stage("joint", model, n_epochs, epoch_rows, data.targets, loss, report)
+    steps = epoch_rows, data.targets, loss, report
+    return Stage("joint", model, n_epochs, *steps, noise_rate=data.noise_rate(noise))

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,7 @@ class LoopSettings:
     learning_rate: float
     batch_size: int
     weight_decay: float = 0.0
+    noise_decay: float = 0.0  # the weight decay that is added, per unit of a stage's noise rate
     optimizer: str | Callable[[list[torch.nn.Parameter]], Optimizer] = "adamw"
     schedule: str | Callable[[Optimizer], LRScheduler] = "cosine"
     patience: int | None = None  # None turns early stopping off
@@ -52,6 +53,7 @@ class Stage:
     loss: Callable[[Any, Targets], Tensor]  # of a batch and its targets
     report: Callable[[], dict[str, float]] = dict  # after an epoch; "validation_loss" stops early
     is_peer: bool = False  # whether it trains the second of two networks alone
+    noise_rate: float = 0.0  # the share of wrong labels, as far as it is known
 
 
 def copy_weights(model: torch.nn.Module) -> dict[str, Tensor]:
@@ -125,7 +127,8 @@ class Trainer:
 
     def _train(self, stage: Stage) -> dict[str, Tensor]:
         settings = self.settings
-        optimizer = make_optimizer(stage.model, settings)
+        decay = settings.weight_decay + settings.noise_decay * stage.noise_rate
+        optimizer = make_optimizer(stage.model, replace(settings, weight_decay=decay))
         scaler = GradScaler(enabled=settings.scales_loss)
         parts: dict[str, Any] = {"model": stage.model, "optimizer": optimizer, "scaler": scaler}
         if callable(settings.schedule):

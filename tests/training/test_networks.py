@@ -164,6 +164,31 @@ def test_an_optimiser_and_a_schedule_of_the_users_own():
     assert made[0].param_groups[0]["lr"] == 0.002
 
 
+@pytest.mark.parametrize(
+    ("settings", "decay"),
+    [
+        ({}, 0.05 + 5 * 0.4),
+        ({"transition": np.eye(3)}, 0.05),
+        ({"correction": "none"}, 0.05),
+        ({"batch_size": 1}, 0.05 + 5000 * 0.4 / 3600),
+        ({"X": FEW.X.reshape(300, -1), "backbone": "mlp"}, 0.05),
+        ({"X": np.ones((300, 2), int), "backbone": nn.EmbeddingBag(2, 3)}, 0.05),
+        ({"alpha": 0.01}, 0.01),
+        ({"learning_rate": 1e-4}, 0.05),
+    ],
+)
+def test_the_default_decay_grows_with_the_noise(settings, decay, monkeypatch):
+    made = []
+
+    def noting(*arguments, make=torch.optim.AdamW, **named):
+        made.append(make(*arguments, **named))
+        return made[-1]
+
+    monkeypatch.setattr(torch.optim, "AdamW", noting)
+    fit(max_epochs=1, **settings)
+    assert made[0].defaults["weight_decay"] == pytest.approx(decay)
+
+
 def test_rows_without_weight_are_not_learnt_from():
     weights = np.arange(300) % 2
     expected = fit(weights=weights).predict_proba(FEW.X)

@@ -13,7 +13,7 @@ from torch.nn import Module
 
 from ..._model.row_noise import RowNoise
 from ..._training.batches import BatchReader, one_input
-from ..._training.calling import cast_inputs, count_inputs, used_inputs
+from ..._training.calling import are_floats, count_inputs
 from ..._training.checkpoint import new_state
 from ..._training.data import TrainingData, split_validation
 from ..._training.identity import RunIdentity, identify_run
@@ -51,6 +51,10 @@ from .resuming import describe_noise, open_checkpoint
 _MIN_EPOCHS, _MAX_EPOCHS, _MIN_STEPS = 12, 200, 1000
 _WEIGHT_DECAY = {"adamw": 0.05, "sgd": 5e-4}
 _LEARNING_RATE = {"adamw": 4e-3, "sgd": 0.05}
+# A network learns wrong labels one by one, and weight decay makes it forget them. This, times the
+# noise rate, is the decay summed over the steps of a usual run. Chosen on held-out training images
+# of Fashion-MNIST, with three networks.
+_NOISE_DECAY = 5000
 _HIDDEN_SIZE, _DROPOUT = 256, 0.3
 _SCALING_ROWS = 2000
 _MAX_ROW_LENGTH = 8
@@ -205,6 +209,14 @@ class NetworkBackbone(Backbone):
             verbose=bool(self.verbose),
         )
 
+    def _noise_decay(self, task: FitTask, module: Module, batch: Batch) -> float:
+        # Whoever sets the learning rate may be fine-tuning weights that must not decay.
+        is_default = self.optimizer == "adamw" and self.alpha is None and self.learning_rate is None
+        # On embeddings it gained nothing, and on token indices it lost accuracy.
+        if not (is_default and task.embeddings is None and are_floats(module, batch)):
+            return 0.0
+        return _NOISE_DECAY / max(_MIN_STEPS, _MIN_EPOCHS * len(task.labels) / self.batch_size)
+
     def _training_data(self, task: FitTask, reader: BatchReader) -> TrainingData:
         weights = task.sample_weight
         shuffled = np.random.default_rng(task.seed).permutation(task.groups.max() + 1)
@@ -237,10 +249,13 @@ class NetworkBackbone(Backbone):
         def build_network() -> Network:
             nonlocal is_checked
             network = self._build_network(task, trainer.reader)
-            scales_loss = network.half_dtype == torch.float16
-            trainer.settings = replace(trainer.settings, scales_loss=scales_loss)
             if not is_checked:
                 check_network_fit(task, data, network, objective)
+                trainer.settings = replace(
+                    trainer.settings,
+                    noise_decay=self._noise_decay(task, network.module, trainer.reader.first(1)),
+                    scales_loss=network.half_dtype == torch.float16,
+                )
                 is_checked = True
             return network
 
@@ -273,8 +288,7 @@ class NetworkBackbone(Backbone):
         batch = reader.first(1)
         module = self._starting_module(tensors_of(batch)[0].numel(), task.n_classes)
         module = with_single_weights(copy_module(module))
-        inputs = tensors_of(cast_inputs(module, used_inputs(module, batch)))
-        if task.recipe == "dividemix" and not all(map(torch.is_floating_point, inputs)):
+        if not are_floats(module, batch) and task.recipe == "dividemix":
             raise ValueError(
                 "recipe='dividemix' averages pairs of inputs (MixUp), so they can't be token "
                 "indices or masks. Use recipe='staged' or 'joint'."
