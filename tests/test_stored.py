@@ -141,7 +141,7 @@ def test_a_pickle_from_before_reviews_draws_rows():
     assert stored.sample_for_review(20).proba.sum() == pytest.approx(20)
 
 
-@pytest.mark.parametrize("version", ["1", "2"])
+@pytest.mark.parametrize("version", ["1", "2", "7"])
 def test_a_checkpoint_resumes(version, tmp_path):
     data, (path,) = np.load(STORED / version / "data.npz"), (STORED / version).glob("*.pt")
     shutil.copy(path, tmp_path)

@@ -13,6 +13,7 @@ from .items import tensors_of
 
 _HALF_DTYPES = (torch.float16, torch.bfloat16)
 _TESTED_ROWS = 256
+_EXACT_INTEGERS = 256  # bfloat16 holds all that are smaller
 
 
 def with_single_weights(module: nn.Module) -> nn.Module:
@@ -42,12 +43,16 @@ def _loses_nothing(
     the 256 levels of an ordinary image, but not a year, a price or a sensor's reading.
     """
     rows = np.linspace(0, len(reader) - 1, min(len(reader), _TESTED_ROWS)).astype(int)
+    sizes = (getattr(layer, "num_embeddings", 0) for layer in module.modules())
+    n_indices = max(_EXACT_INTEGERS, *sizes)
     levels: dict[tuple[int, int], list[Tensor]] = defaultdict(list)  # by input and channel
     with seeded(0, reader.device):  # a Dataset may draw random numbers
         for batch in reader.read(split_batches(rows, batch_size)):
             inputs = tensors_of(cast_inputs(module, used_inputs(module, batch)))
             for index, values in enumerate(inputs):
                 if not values.is_floating_point():
+                    if values.long().abs().max() >= n_indices:  # the module must make floats of it
+                        return False
                     continue
                 if values.ndim < 4:
                     return False

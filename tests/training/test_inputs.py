@@ -241,3 +241,10 @@ def test_the_example_fine_tunes_a_pretrained_model():
     found = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "fine_tune_text.py"))
     assert found["of_truth"] > 0.85
     assert_allclose(found["model"].transition_matrix_.diagonal(), 0.65, atol=0.12)
+
+
+def test_the_example_corrects_the_loss_of_a_trainer():
+    pytest.importorskip("accelerate")
+    found = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "hugging_face_trainer.py"))
+    assert found["of_truth"] > 0.9
+    assert found["trainer"].state.log_history[-1]["train_loss"] == pytest.approx(0.7, abs=0.08)

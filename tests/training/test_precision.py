@@ -50,6 +50,22 @@ def test_the_default_takes_half_precision_for_tokens_and_plain_images(X, is_half
     assert types == ({torch.float32, torch.bfloat16} if is_half else {torch.float32})
 
 
+class KindAndYear(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.kinds, self.years = nn.Embedding(3, 3), nn.Linear(1, 3)
+
+    def forward(self, rows):
+        by_year = self.years(rows[:, 1:].float())
+        assert by_year.dtype == torch.float32
+        return self.kinds(rows[:, 0]) + by_year
+
+
+def test_whole_numbers_beside_indices_keep_their_digits(cuda):
+    X = np.column_stack([FEW.true, RNG.integers(2020, 2025, 300)])
+    assert fit(X, FEW.noisy, KindAndYear(), device=cuda).n_iter_ == 2
+
+
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_half_weights_train_as_single_ones_do(dtype):
     module = nn.Sequential(nn.Flatten(), nn.Linear(36, 3)).to(dtype)

@@ -53,7 +53,7 @@ _WEIGHT_DECAY = {"adamw": 0.05, "sgd": 5e-4}
 _LEARNING_RATE = {"adamw": 4e-3, "sgd": 0.05}
 # A network learns wrong labels one by one, and weight decay makes it forget them. This, times the
 # noise rate, is the decay summed over the steps of a usual run. Chosen on held-out training images
-# of Fashion-MNIST, with three networks.
+# of Fashion-MNIST.
 _NOISE_DECAY = 5000
 _HIDDEN_SIZE, _DROPOUT = 256, 0.3
 _SCALING_ROWS = 2000
