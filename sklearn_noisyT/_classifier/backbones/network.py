@@ -213,7 +213,8 @@ class NetworkBackbone(Backbone):
         # Whoever sets the learning rate may be fine-tuning weights that must not decay.
         is_default = self.optimizer == "adamw" and self.alpha is None and self.learning_rate is None
         # On embeddings it gained nothing, and on token indices it lost accuracy.
-        if not (is_default and task.embeddings is None and are_floats(module, batch)):
+        has_positions = any(values.ndim > 2 for values in tensors_of(batch))
+        if not (is_default and has_positions and are_floats(module, batch)):
             return 0.0
         return _NOISE_DECAY / max(_MIN_STEPS, _MIN_EPOCHS * len(task.labels) / self.batch_size)
 
