@@ -21,7 +21,7 @@ from .._utils.arrays import count_rows, select_rows
 from .._utils.execution import execution_context
 from .._utils.files import naming_the_file
 from .._utils.messages import first_few
-from .._utils.typing import ArrayLike, IntArray
+from .._utils.typing import ArrayLike, BoolArray, IntArray
 from ..embedding import ImageEmbedder, TextEmbedder
 from .categories import (
     Categories,
@@ -32,10 +32,14 @@ from .categories import (
     read_predictions,
 )
 from .dataset import Dataset, Request, TagSet, counted, shorten
+from .duplicates import Duplicates
 from .fits import Fitted, fit_labels, fit_labels_alone, fit_tags, fit_votes
 from .keys import content_keys, digest, hash_texts
+from .splits import groups_across_splits, held_out_rows
 from .tags import to_cells
 from .votes import VoteList, describes_items, number_items, to_items
+
+_MAX_GROUPS = 10_000  # in the summary
 
 
 @dataclass(frozen=True)
@@ -99,6 +103,16 @@ class Analysis:
         """The used rows' labels with the changes that need no answer, or those cells of tags."""
         return (proven_changes if self.data.tags else proven_labels)(self.unanswered)
 
+    @cached_property
+    def is_held_out(self) -> BoolArray:
+        """Whether each row may serve to test models, so that only a person may change its label."""
+        return held_out_rows(self.data.splits or [""] * len(self.data))
+
+    @cached_property
+    def duplicates(self) -> Duplicates:
+        links = self.fitted.duplicates
+        return Duplicates(self.data, links._replace(pairs=self.used[links.pairs]))
+
     @property
     def is_for_measuring(self) -> bool:
         """Whether there are models to score, or nothing by which a doubtful row could be picked."""
@@ -145,6 +159,9 @@ def _prepare_tags(data: Dataset, tags: TagSet, request: Request, notes: list[str
 
 
 def prepare(data: Dataset, request: Request, notes: list[str]) -> Prepared:
+    if data.splits is not None:
+        splits = merge_spellings(data.splits, "split", notes)
+        data = replace(data, splits=splits.values("").tolist())
     if data.tags is not None:
         return _prepare_tags(data, data.tags, request, notes)
     places, votes = np.arange(len(data)), _read_votes(data, request, notes)
@@ -178,23 +195,25 @@ def analyse(
     leaks = [] if votes else _leave_out_leaks(used, labels, request, notes)
     X, model = _features(used, request)
     is_bare = X is None and class_proba is None and not votes
+    known, has_splits = data.label_values or {}, bool(data.splits)
 
     with warnings.catch_warnings(record=True, action="default") as caught:
         if votes:
             fitted, row_keys = fit_votes(X, votes, class_proba, groups, request)
         elif cells is not None:
             params = FitParams(groups=groups, class_proba=_select(class_proba, rows, len(data)))
-            fitted, row_keys = fit_tags(X, classes.names, cells, params, request)
+            fitted, row_keys = fit_tags(X, classes.names, cells, params, request, has_splits)
         elif is_bare:
             if sources is not None:
                 notes.append("The sources were not used, as there are no features.")
-            fitted, row_keys = fit_labels_alone(classes, data.label_values or {}, request)
+            fitted, row_keys = fit_labels_alone(classes, known, request)
         else:
             params = FitParams(
                 sources=sources, groups=groups, class_proba=_select(class_proba, rows, len(data))
             )
-            fitted, row_keys = fit_labels(X, classes, data.label_values or {}, params, request)
+            fitted, row_keys = fit_labels(X, classes, known, params, request, has_splits)
 
+    spanning = groups_across_splits(data.groups or (), data.splits or ())
     about = {
         "input": shorten(request.input.absolute().name, 255),
         "model": model,
@@ -204,6 +223,8 @@ def analyse(
         "n_unlabeled": int((classes.codes == NO_LABEL).sum()),
         "n_features": X.shape[1] if len(getattr(X, "shape", ())) == 2 else 0,
         "feature_columns": used.feature_names,
+        "n_groups_across_splits": len(spanning),
+        "groups_across_splits": spanning[:_MAX_GROUPS],
         "warnings": [*used.doubts, *(str(warning.message) for warning in caught)],
         "notes": notes,
     }

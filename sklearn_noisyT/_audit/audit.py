@@ -44,7 +44,7 @@ from .arguments import (
     read_told,
 )
 from .batches import next_batch, with_first_batch
-from .categories import label_key
+from .categories import label_key, missing_marks
 from .dataset import DEFAULT_HOST, RECORD, REVIEW_SIZE, Request, shorten
 from .findings import Findings
 from .folder import continue_record, default_folder, recorded_classes, write_folder
@@ -86,6 +86,9 @@ class Audit:
         This seeds the fit and the draws, as ``--seed`` does.
     label_column, text_column, image_column, id_column, source_column, group_column : str
         The columns of a table that have these roles. A list of label columns has one for each tag.
+    split_column : str, default=None
+        The column that says which :ref:`split <splits>` a row is in, such as train or test. Outside
+        the training split, only a person changes a label.
     prediction_column : str or list of str, default=()
         The classes that :doc:`models under test </judges>` predict. They are never features.
     feature_column, ignore_column : str or list of str, default=()
@@ -152,6 +155,7 @@ class Audit:
         id_column: str | None = None,
         source_column: str | None = None,
         group_column: str | None = None,
+        split_column: str | None = None,
         prediction_column: Any = (),
         feature_column: Any = (),
         ignore_column: Any = (),
@@ -194,6 +198,7 @@ class Audit:
             id_column=as_name(id_column),
             source_column=as_name(source_column),
             group_column=as_name(group_column),
+            split_column=as_name(split_column),
             prediction_column=list(dict.fromkeys(map(as_text, as_list(prediction_column)))),
             feature_column=list(map(as_text, as_list(feature_column))),
             ignore_column=list(map(as_text, as_list(ignore_column))),
@@ -223,6 +228,8 @@ class Audit:
             declared = dataset.label_values or {}
             if len(set(map(label_key, declared))) < len(declared):  # as a ClassLabel's "a" and "A"
                 request = replace(request, exact_labels=True)
+            marks = missing_marks(dataset, request, notes)
+            request = replace(request, unlabeled=[*request.unlabeled, *marks])
             self._settings = Settings(
                 list(request.unlabeled), request.exact_labels, review_size, max_error
             )
@@ -502,7 +509,7 @@ class Audit:
 
     @property
     def duplicates(self) -> pd.DataFrame:
-        """The pairs of a ``row`` and an ``other_row`` that are nearly equal but differ in label."""
+        """The rows that are equal or nearly equal to others, set by set, as in duplicates.csv."""
         return as_frame(spreadsheets.duplicates_table(self._findings), self._findings)
 
     @property

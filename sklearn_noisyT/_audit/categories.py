@@ -16,6 +16,9 @@ from .dataset import Dataset, Request, counted, shorten
 
 _INVISIBLE = dict.fromkeys([0, 0x200B, 0xFEFF])
 _ERROR_VALUE = re.compile(r"#(N/A|NV|N/D|N/B|Н/Д|NAME\?|¿NOMBRE\?|NOM\?|[¡A-Z/0]{3,12}!)")
+# How R, pandas, Stata and databases write a missing value, in lower case.
+_NO_VALUE = ("na", "n/a", "<na>", "nan", "null", "none", "\\n", ".", "?")
+_NUMBER_OR_TRUTH = re.compile(r"[-+]?\d+([.,]\d+)?|true|false")
 _FULL_WIDTH = {code + 0xFEE0: code for code in range(0x21, 0x7F)}
 
 
@@ -100,6 +103,23 @@ def note_twins(names: list[str], notes: list[str]) -> None:
         notes.append(
             f"Kept apart, though only the last mark differs from another: {first_few(twins)}."
         )
+
+
+def missing_marks(data: Dataset, request: Request, notes: list[str]) -> list[str]:
+    """Return the labels such as NA, if all others are numbers. Among words, NA may be a class."""
+    if request.exact_labels or data.tags or data.label_values:
+        return []
+    blanks = set(map(label_key, ["", *request.unlabeled]))
+    keys = {text: label_key(text) for text in set(data.labels) if not is_error_value(text)}
+    marks = sorted(text for text, key in keys.items() if key in _NO_VALUE and key not in blanks)
+    others = set(keys.values()) - blanks - set(_NO_VALUE)
+    if not marks or len(others) < 2 or not all(map(_NUMBER_OR_TRUTH.fullmatch, others)):
+        return []
+    notes.append(
+        f"The labels are numbers, so {first_few(marks)} was taken to mean no label. If it is a "
+        "class, pass --exact-labels."
+    )
+    return marks
 
 
 def read_classes(typed: Sequence[str], request: Request, notes: list[str]) -> Categories:

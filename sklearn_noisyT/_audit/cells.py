@@ -1,7 +1,5 @@
 """A table's cells as its file has them, for a person to read."""
 
-import csv
-import io
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -10,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from .._utils.typing import IntArray
+from .csv_rows import split_cells
 
 
 class Lines(NamedTuple):
@@ -22,8 +21,7 @@ class Lines(NamedTuple):
     def cells(self, row: int) -> list[str]:
         start, end = self.spans[row]
         text = self.content[start:end].tobytes().decode("utf-8-sig", errors="replace")
-        csv.field_size_limit(max(csv.field_size_limit(), len(text)))
-        return next(csv.reader(io.StringIO(text, newline=""), **self.dialect), [])
+        return split_cells(text, self.dialect)
 
 
 @dataclass(frozen=True)

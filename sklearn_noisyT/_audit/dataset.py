@@ -1,12 +1,15 @@
 """What an audit is asked to do, what it reads and writes, and how much it takes on."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
+    from .._utils.typing import IntArray
     from .cells import Cells
+    from .original import Original
 
 MATRIX, ISSUES, REPORT, SUMMARY, STATE = FIXED_NAMES = (
     "transition_matrix.csv",
@@ -17,8 +20,18 @@ MATRIX, ISSUES, REPORT, SUMMARY, STATE = FIXED_NAMES = (
 )
 RECORD = "audit_record.sqlite"  # which is added to, and never replaced
 # People have files of their own with these names, so each gets a number if its name is taken.
-LABELS, REVIEW, OUTLIERS = FREE_NAMES = ("labels.csv", "review.csv", "outliers.csv")
+LABELS, REVIEW, OUTLIERS, DUPLICATES, TASKS, TASK_CONFIG = FREE_NAMES = (
+    "labels.csv",
+    "review.csv",
+    "outliers.csv",
+    "duplicates.csv",
+    "label_studio_tasks.json",
+    "label_studio_config.xml",
+)
+# The data as it came, which gets a number likewise. A table's copy keeps the suffix of its file.
+CLEANED, MOVES = "cleaned", "moves.csv"
 FILE_NAMES = (*FIXED_NAMES, *FREE_NAMES, RECORD)
+NEW_COLUMN = "cleaned_label"
 
 REVIEW_SIZE = 200
 DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8642  # of the live page
@@ -30,7 +43,7 @@ RANGE_CAVEAT = (
     "seen in the labels alone."
 )
 LIMITS = (
-    f"{MAX_ROWS:,} rows, 10,000 classes, {MAX_CSV_BYTES // 10**6} MB of CSV, TSV or JSON Lines, "
+    f"{MAX_ROWS:,} rows, 10,000 classes, {MAX_CSV_BYTES // 10**6} MB of CSV, TSV or JSON, "
     f"{MAX_XLSX_BYTES // 10**6} MB of xlsx, and the memory that is free"
 )
 
@@ -62,6 +75,7 @@ class Request:
     class_model: Any = "auto"
     more_label_columns: Sequence[str] = ()  # which with the first are one for each tag
     tag_separator: str | None = None
+    split_column: str | None = None
 
     @property
     def has_class_model(self) -> bool:
@@ -69,7 +83,7 @@ class Request:
 
     def named_columns(self) -> list[str]:
         names = [self.label_column, self.id_column, self.source_column, self.group_column]
-        names += [self.text_column, self.image_column, *self.prediction_column]
+        names += [self.split_column, self.text_column, self.image_column, *self.prediction_column]
         names += self.more_label_columns if self.label_column else ()
         return [name for name in names if name is not None]
 
@@ -106,6 +120,9 @@ class Dataset:
     # The caller's own labels by their text, unless they are text. None if a file held them.
     label_values: dict[str, Any] | None = None
     tags: TagSet | None = None  # if each label stands for a set of tags; see the module ``tags``
+    splits: list[str] | None = None
+    original: "Original | None" = None  # the file that is given back with the cleaned labels
+    class_depths: "IntArray | None" = None  # in a folder of images: the folders above each class
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -116,7 +133,9 @@ class Dataset:
     def take(self, rows: Sequence[int]) -> "Dataset":
         lists = {name: getattr(self, name) for name in ("labels", *OPTIONAL_LISTS)}
         taken: dict[str, Any] = {
-            name: [values[row] for row in rows] for name, values in lists.items() if values
+            name: values.take(rows) if hasattr(values, "take") else [values[row] for row in rows]
+            for name, values in lists.items()
+            if values
         }
         if self.features is not None:
             taken["features"] = getattr(self.features, "iloc", self.features)[rows]
@@ -129,7 +148,13 @@ class Dataset:
         return replace(self, **taken, row_numbers=[numbers[row] for row in rows])
 
 
-OPTIONAL_LISTS = ("texts", "images", "ids", "sources", "groups", "spreadsheet_rows")
+OPTIONAL_LISTS = ("texts", "images", "ids", "sources", "groups", "splits", "spreadsheet_rows")
+
+
+def is_result_name(name: str) -> bool:
+    """Whether an audit may have written a file or a folder of this name."""
+    stems = "|".join({one.partition(".")[0] for one in (*FILE_NAMES, CLEANED, MOVES)})
+    return bool(re.fullmatch(rf"({stems})(-outdated|-edited)?(-\d+)?(\..*)?", name))
 
 
 def check_row_count(n_rows: int, path: Path) -> None:

@@ -27,6 +27,7 @@ from .measures import measures
 from .outlook import certificate, outlook, rounded
 from .progress import Progress
 from .review import Review
+from .split_findings import by_split
 
 _N_PAIRS = 20
 _MAX_MATRIX_CLASSES = 2000  # beyond, the matrix would make the file too large to load
@@ -116,7 +117,10 @@ class Findings:
         return np.flatnonzero(is_changed & ~self.review.is_verified)
 
     def best_labels(self) -> np.ndarray:
-        return self.progress.names_of(self.progress.labelling.labels)
+        """A test row without a label gets none from us."""
+        best = self.progress.names_of(self.progress.labelling.labels)
+        is_kept = self.review.analysis.is_held_out & ~self.review.is_verified
+        return np.where(is_kept, self.given, best)
 
     @property
     def outliers(self) -> dict[int, float]:
@@ -128,8 +132,8 @@ class Findings:
 
     @property
     def duplicates(self) -> IntArray:
-        """(p, 2): pairs of rows."""
-        return self.review.analysis.used[self.review.analysis.fitted.duplicates]
+        """(p, 2): the pairs of duplicates whose labels differ."""
+        return self.review.analysis.duplicates.conflicts
 
     @cached_property
     def names(self) -> list[str]:
@@ -149,7 +153,7 @@ class Findings:
 
     @cached_property
     def summary(self) -> dict[str, Any]:
-        return self.overview | self._measures()
+        return self.overview | self._measures() | {"splits": by_split(self.review)}
 
     def _measures(self) -> dict[str, Any]:
         return measures(self.review, self.names, self.transition) | {"tags": []}
@@ -177,6 +181,7 @@ class Findings:
             "n_label_issues": len(self.issues),
             "n_changed": len(self.changed),
             "n_outliers": len(self.outliers),
+            **self.review.analysis.duplicates.counts,
             "n_near_duplicates": len(self.duplicates),
             "near_duplicates": [
                 [numbers[a], numbers[b]] for a, b in self.duplicates[:_MAX_DUPLICATES].tolist()

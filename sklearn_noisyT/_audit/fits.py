@@ -8,12 +8,14 @@ import numpy as np
 import pandas as pd
 
 from .._estimate.estimate import Estimate
+from .._estimate.inputs import Inputs
 from .._estimate.labels_alone import start_from_labels
 from .._estimate.tags.estimate import TagEstimate, start_from_tags
 from .._estimate.training_set import FitParams, TrainingSet
-from .._estimate.votes import start_votes
-from .._features.duplicates import hash_rows
-from .._features.outliers import find_conflicting_duplicates, find_outliers
+from .._estimate.votes import read_features, start_votes
+from .._features.duplicate_sets import Links, find_duplicates
+from .._features.duplicates import hash_rows, number_copies
+from .._features.outliers import find_outliers, may_have_near_copy
 from .._features.search import work_device
 from .._inputs.labels import recode
 from .._labels import NO_LABEL
@@ -38,11 +40,16 @@ class Fitted(NamedTuple):
     estimator: HOCTransitionEstimator | MultiLabelTransitionEstimator | None = None
     outliers: IntArray = np.empty(0, dtype=int)  # oddest first
     outlier_distances: FloatArray = np.empty(0)
-    duplicates: IntArray = np.empty((0, 2), dtype=int)
+    duplicates: Links = Links(np.empty((0, 2), dtype=int), np.empty(0, dtype=int))
 
 
 def fit_labels(
-    X: ArrayLike, classes: Categories, known: dict[str, Any], params: FitParams, request: Request
+    X: ArrayLike,
+    classes: Categories,
+    known: dict[str, Any],
+    params: FitParams,
+    request: Request,
+    has_splits: bool,
 ) -> tuple[Fitted, IntArray]:
     """Return too a hash of each row of X."""
     values = class_values(classes.names, known)
@@ -61,11 +68,16 @@ def fit_labels(
     )
     names = np.array(classes.names, dtype=object)[np.argsort(values)]
     fitted = Fitted(replace(state, classes=names), estimator=estimator)
-    return _with_odd_rows(fitted, data, estimate, request), data.row_keys
+    return _with_odd_rows(fitted, data, estimate, request, has_splits), data.row_keys
 
 
 def fit_tags(
-    X: ArrayLike, names: list[str], cells: IntArray, params: FitParams, request: Request
+    X: ArrayLike,
+    names: list[str],
+    cells: IntArray,
+    params: FitParams,
+    request: Request,
+    has_splits: bool,
 ) -> tuple[Fitted, IntArray]:
     """Return too a key for each row, as the fits to labels do."""
     tags, set_keys = np.array(names, dtype=object), hash_rows(cells)
@@ -83,24 +95,41 @@ def fit_tags(
     data, estimate, state = estimator._fit(
         X, Y, params, expects_answers=True, seeks_leaks=request.has_class_model
     )
-    # Near-duplicates are listed if their whole sets differ.
-    sets = np.where(state.is_labeled, np.unique(set_keys, return_inverse=True)[1], NO_LABEL)
-    estimate = estimate._replace(order=replace(estimate.order, labels=sets[estimate.order.indices]))
-    return _with_odd_rows(Fitted(state, None, estimator), data, estimate, request), data.row_keys
+    fitted = Fitted(state, None, estimator)
+    return _with_odd_rows(fitted, data, estimate, request, has_splits), data.row_keys
 
 
 def _with_odd_rows(
-    fitted: Fitted, data: TrainingSet, estimate: Estimate | TagEstimate, request: Request
+    fitted: Fitted,
+    data: TrainingSet,
+    estimate: Estimate | TagEstimate,
+    request: Request,
+    has_splits: bool,
 ) -> Fitted:
+    """Add the outliers and the duplicates. With splits, every row is searched for a leak."""
     assert fitted.estimator is not None
-    if estimate.neighbors is None or not fitted.estimator._input_model["encoding"]["has_features"]:
+    if data.given is None:
         return fitted
+    order, found, X, suspects = estimate.order, estimate.neighbors, None, None
     device = work_device("auto", check_device(request.device, data.given))
     with execution_context(None, request.verbose, device):
-        neighborhoods = estimate.neighbors.measure(data.rows, estimate.order)
-    outliers, distances = find_outliers(neighborhoods, estimate.order)
-    duplicates = find_conflicting_duplicates(neighborhoods, estimate.order)
-    return fitted._replace(outliers=outliers, outlier_distances=distances, duplicates=duplicates)
+        if found is not None and fitted.estimator._input_model["encoding"]["has_features"]:
+            X, neighborhoods = data.rows.X, found.measure(data.rows, order)
+            outliers, distances = find_outliers(neighborhoods, order)
+            fitted = fitted._replace(outliers=outliers, outlier_distances=distances)
+            if not has_splits:
+                suspects = may_have_near_copy(neighborhoods, order, len(found.of_reference))
+        copies, labels = order.restore(order.copies), order.restore(order.labels)
+        links = find_duplicates(X, data.row_keys, copies, labels, suspects)
+    return fitted._replace(duplicates=links)
+
+
+def _duplicate_items(X: ArrayLike, state: State) -> Links:
+    features = read_features(X, len(state.classes))
+    inputs = Inputs(features, features, None, [])
+    keys = inputs.row_keys()
+    copies = number_copies(keys, state.labels, len(state.classes), inputs.log_chance())[0]
+    return find_duplicates(features, keys, copies, state.labels)
 
 
 def _running_keys(label_keys: IntArray) -> IntArray:
@@ -139,9 +168,12 @@ def fit_votes(
     no_gold = np.full(len(table.item_ids), NO_LABEL)
     with execution_context(None, device=work_device("auto", check_device(request.device, X))):
         state, voting = start_votes(table, X, no_gold, np.random.default_rng(request.seed), groups)
+        fitted = Fitted(state, voting)
+        if X is not None:
+            fitted = fitted._replace(duplicates=_duplicate_items(X, state))
     if X is not None and not state.has_signal:
         warnings.warn(
             "The features say little or nothing about the votes, and were left out.", stacklevel=1
         )
     is_array = X is not None and not isinstance(X, pd.DataFrame)
-    return Fitted(state, voting), hash_rows(X) if is_array else np.zeros(len(no_gold), dtype=int)
+    return fitted, hash_rows(X) if is_array else np.zeros(len(no_gold), dtype=int)

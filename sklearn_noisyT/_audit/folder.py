@@ -6,12 +6,29 @@ from typing import Any
 
 from .._stored.audit_folder import read_first_folder
 from . import storage
-from .dataset import ISSUES, LABELS, MATRIX, OUTLIERS, RECORD, REPORT, REVIEW, Dataset
+from .dataset import (
+    CLEANED,
+    DUPLICATES,
+    FREE_NAMES,
+    ISSUES,
+    LABELS,
+    MATRIX,
+    MOVES,
+    OUTLIERS,
+    RECORD,
+    REPORT,
+    REVIEW,
+    TASK_CONFIG,
+    TASKS,
+    Dataset,
+)
 from .findings import Findings
 from .record import Record, add_to_record, read_record
 from .review import Review
 from .tags import names_in
-from .writers import spreadsheets
+from .writers import label_studio, spreadsheets
+from .writers.copies import copy_name, write_copy
+from .writers.moves import moves_table
 from .writers.outputs import (
     Destination,
     aside_name,
@@ -20,7 +37,7 @@ from .writers.outputs import (
     has_same_origin,
     write_results,
 )
-from .writers.report import render_report
+from .writers.report import batch_pictures, render_report
 
 _MAX_LOST_SHARE = 0.1  # of a record's answers, if it is to be about data from elsewhere
 
@@ -58,6 +75,21 @@ def continue_record(review: Review, destination: Destination) -> Review:
     return review if merged.sizes == review.record.sizes else Review(review.analysis, merged)
 
 
+def _wanted_names(data: Dataset, notes: list[str]) -> dict[str, str]:
+    """Return the name that each file gets if that is free, by the name under which it is listed."""
+    wanted = {name: name for name in FREE_NAMES}
+    if data.class_depths is not None:
+        wanted[MOVES] = MOVES
+    if data.original and all(part.is_unchanged() for part in data.original.parts):
+        wanted[CLEANED] = copy_name(data.original)
+    elif data.original:
+        notes.append(
+            f"{Path(data.original.path).name} has moved or changed since it was read, so there is "
+            "no copy of it with these labels. For one, audit it again into this folder."
+        )
+    return wanted
+
+
 def write_folder(
     findings: Findings, batch: list[int], settings: storage.Settings, destination: Destination
 ) -> dict[str, Any]:
@@ -74,7 +106,7 @@ def write_folder(
         for answer in history
         if answer.label
     }
-    names = choose_names(destination, recorded, notes)
+    names = choose_names(destination, _wanted_names(findings.data, notes), recorded, notes)
     record = out / RECORD
     is_other = record.exists() and not _is_about(read_record(record), review, destination)
     if is_other:
@@ -83,6 +115,7 @@ def write_folder(
         )
     edited = edited_issues(destination, notes)
     summary = findings.summary | {"notes": notes, "files": names}
+    pictures = batch_pictures(findings.data, batch)
     files = {
         **edited,
         MATRIX: spreadsheets.matrix_csv(findings),
@@ -90,8 +123,14 @@ def write_folder(
         names[LABELS]: spreadsheets.table_csv(spreadsheets.labels_table(findings)),
         names[REVIEW]: review_csv,
         names[OUTLIERS]: spreadsheets.table_csv(spreadsheets.outliers_table(findings)),
+        names[DUPLICATES]: spreadsheets.table_csv(spreadsheets.duplicates_table(findings)),
+        names[TASKS]: label_studio.tasks_json(findings, batch, pictures),
+        names[TASK_CONFIG]: label_studio.config_xml(findings),
         REPORT: render_report(findings, summary, batch, origin),
     }
+    if MOVES in names:
+        files[names[MOVES]] = spreadsheets.table_csv(moves_table(findings))
+    copies = {names[CLEANED]: partial(write_copy, findings)} if CLEANED in names else {}
 
     # The record comes first, so that no file ever shows a draw or an answer that it lacks.
     out.mkdir(parents=True, exist_ok=True)
@@ -99,5 +138,5 @@ def write_folder(
         record.rename(out / aside_name(out))
     add_to_record(record, review.record)
     write_state = partial(storage.write_analysis, review.analysis, settings, origin)
-    write_results(destination, summary, files, write_state)
+    write_results(destination, summary, files, write_state, copies)
     return summary

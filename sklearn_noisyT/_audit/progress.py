@@ -59,10 +59,19 @@ class Progress:
     @cached_property
     def guesses(self) -> IntArray:
         """By all answers so far. A row that was left out of the fit keeps its label."""
-        analysis, (codes, names) = self.review.analysis, self.review.analysis.label_codes
-        guesses = self.codes_of(names)[codes]
-        guesses[analysis.used] = self._guessed.codes
-        return guesses
+        guesses = self._given.copy()
+        guesses[self.review.analysis.used] = self._guessed.codes
+        return np.where(self._is_kept, self._given, guesses)
+
+    @cached_property
+    def _given(self) -> IntArray:
+        codes, names = self.review.analysis.label_codes
+        return self.codes_of(names)[codes]
+
+    @cached_property
+    def _is_kept(self) -> BoolArray:
+        """A model's opinion of a test label would flatter the models that are tested on it."""
+        return self.review.analysis.is_held_out & (self._given != NO_LABEL)
 
     def _doubts(self, guesses: IntArray) -> FloatArray:
         """A row that was left out of the fit is as doubtful as the others are on average."""
@@ -135,6 +144,8 @@ class Progress:
     def _chosen(self) -> tuple[Labelling, RecordedTest | None]:
         tests = self.review.tests if self.max_error is not None else []
         fixed = [(self._fixed(test, number), test) for number, test in enumerate(tests)]
+        # Labels that were fixed before the splits were named may have changed those of test rows.
+        fixed = [one for one in fixed if (one[0].guesses == self._given)[self._is_kept].all()]
         for labelling, test in reversed(fixed):
             if labelling.is_certified:
                 return labelling, test

@@ -8,6 +8,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
+from .._features.duplicate_sets import Links
 from .._inputs.votes import VoteTable
 from .._labels.candidates import CandidateClasses, SampledClasses
 from .._labels.votes import Votes
@@ -25,10 +26,21 @@ from .analysis import Analysis
 from .cells import Cells
 from .dataset import STATE, Dataset, TagSet
 from .fits import Fitted
+from .original import Original
+from .pictures import Pictures
 from .record import Record, RecordedDraw
 
-_DATA_LISTS = ("labels", "texts", "ids", "sources", "spreadsheet_rows", "row_numbers")
-_ODD_ROWS = ("outliers", "outlier_distances", "duplicates")
+_DATA_LISTS = (
+    "labels",
+    "texts",
+    "ids",
+    "sources",
+    "splits",
+    "spreadsheet_rows",
+    "row_numbers",
+    "class_depths",
+)
+_ODD_ROWS = ("outliers", "outlier_distances")
 # The estimator's attributes with an entry a row, which follow from the state.
 _PER_ROW = ("label_error_proba_", "suggested_labels_", "label_issues_", "_review_state")
 
@@ -62,6 +74,7 @@ def write_analysis(analysis: Analysis, settings: Settings, origin: str, file: Bi
         "voting": voting and _store_voting(voting),
         "estimator": fitted.estimator and _store_estimator(fitted.estimator),
         **{name: getattr(fitted, name) for name in _ODD_ROWS},
+        "duplicates": fitted.duplicates._asdict(),
     }
     pack(stored, file)
 
@@ -91,7 +104,8 @@ def restore_analysis(stored: dict[str, Any]) -> Analysis:
         stored["voting"] and _restore_voting(stored["voting"]),
         stored["estimator"]
         and _restore_estimator(stored["estimator"], bool(stored["data"]["tags"])),
-        *(stored[name] for name in _ODD_ROWS),
+        **{name: stored[name] for name in _ODD_ROWS},
+        duplicates=Links(**stored["duplicates"]),
     )
     plain = (stored[name] for name in ("names", "used", "places", "content_keys", "about"))
     return Analysis(_restore_data(stored["data"]), *plain, fitted=fitted)  # type: ignore[misc]
@@ -129,11 +143,14 @@ def first_record(first: FirstFolder, *, has_own_state: bool) -> Record:
 
 
 def _store_data(data: Dataset) -> dict[str, Any]:
-    """Pictures are stored by their paths, so those that were in memory are not."""
-    has_paths = data.images and isinstance(data.images[0], Path)
+    """Pictures are stored by their paths or their table's, so those in memory are not."""
+    has_paths = isinstance(data.images, list) and isinstance(data.images[0], Path)
+    has_parts = isinstance(data.images, Pictures) and data.images.parts
     return {
         **{name: getattr(data, name) for name in _DATA_LISTS},
         "images": list(map(os.path.abspath, data.images)) if has_paths else None,
+        "pictures": data.images.to_plain() if has_parts else None,
+        "original": data.original and data.original.to_plain(),
         "cells": data.cells and data.cells.to_plain(),
         "predictions": list(data.predictions.items()),
         "tags": data.tags and data.tags._asdict(),
@@ -142,9 +159,11 @@ def _store_data(data: Dataset) -> dict[str, Any]:
 
 
 def _restore_data(stored: dict[str, Any]) -> Dataset:
+    pictures = stored["pictures"] and Pictures.from_plain(stored["pictures"])
     return Dataset(
         **{name: stored[name] for name in _DATA_LISTS},
-        images=stored["images"] and list(map(Path, stored["images"])),
+        images=list(map(Path, stored["images"])) if stored["images"] else pictures,
+        original=stored["original"] and Original.from_plain(stored["original"]),
         cells=stored["cells"] and Cells.from_plain(stored["cells"]),
         predictions=dict(stored["predictions"]),
         tags=stored["tags"] and TagSet(**stored["tags"]),

@@ -4,16 +4,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
+from scipy.stats import binom
 
 from .._inputs.tables import describe_columns
 from .._inputs.votes import VoteTable, read_votes
 from .._labels import NO_LABEL
 from .._utils.messages import first_few
 from .._utils.typing import IntArray
-from .categories import Categories, id_key
+from .categories import Categories, id_key, label_key
+from .cells import spell
 from .dataset import Dataset, counted
 
 _MAX_VOTE_COLUMNS = 3  # such as the time of a vote, and how long it took
+_MAX_ANSWER_LEVELS = 10  # of a further question to the annotator, such as a box to tick
+_AGREEMENT_LEVEL = 0.001  # of the test that votes agree. Set by judgement.
 
 
 @dataclass(frozen=True)
@@ -53,16 +57,42 @@ def _varying_columns(data: Dataset, items: IntArray) -> list[str]:
     return varies.index[varies].tolist()
 
 
+def _labels_agree(data: Dataset, items: IntArray) -> bool:
+    """Whether two labels of one item are equal clearly more often than those of two items."""
+    order = np.argsort(items, kind="stable")
+    labels = pd.factorize(np.array(data.labels, dtype=object))[0][order]
+    are_equal = (labels[1:] == labels[:-1])[np.diff(items[order]) == 0]
+    by_chance = np.sum((np.bincount(labels) / len(labels)) ** 2)
+    return binom.sf(are_equal.sum() - 1, len(are_equal), by_chance) < _AGREEMENT_LEVEL
+
+
+def _control_columns(items: pd.DataFrame, labels: list[str]) -> list[str]:
+    """Return the columns that hold a class for a few items, as the answers to control tasks do."""
+    classes = set(map(label_key, set(labels)))
+    sparse = items.columns[items.isna().mean() > 0.5]
+    return [
+        name
+        for name in sparse
+        if {label_key(spell(value)) for value in items[name].dropna().unique()} <= classes
+    ]
+
+
 def describes_items(data: Dataset) -> bool:
     """Whether rows with one id show the same thing. A patient's visits, say, are no votes."""
     items = number_items(data)
     if isinstance(data.features, pd.DataFrame):
-        n_varying = len(_varying_columns(data, items))
-        return n_varying <= max(_MAX_VOTE_COLUMNS, data.features.shape[1] - n_varying)
+        varying = _varying_columns(data, items)
+        n_constant = data.features.shape[1] - len(varying)
+        if _labels_agree(data, items):  # so columns with few values may be further answers
+            varying = [
+                name for name in varying if data.features[name].nunique() > _MAX_ANSWER_LEVELS
+            ]
+        return len(varying) <= max(_MAX_VOTE_COLUMNS, n_constant)
     firsts = np.unique(items, return_index=True)[1][items]
     if data.features is not None:
         return not (data.features[firsts] != data.features).sum()
-    content = np.array(data.images or data.texts or data.ids, dtype=object)
+    paths = data.images if isinstance(data.images, list) else None
+    content = np.array(paths or data.texts or data.ids, dtype=object)
     return bool(np.mean(content[firsts] == content) > 0.9)
 
 
@@ -79,14 +109,13 @@ def to_items(data: Dataset, notes: list[str]) -> Dataset:
     )
     if isinstance(frame := firsts.features, pd.DataFrame):
         kinds = [column["kind"] for column in describe_columns(frame)]
-        varying = _varying_columns(data, items)
-        unused = [*frame.columns[np.equal(kinds, "ignored")], *varying]
-        firsts.cells = firsts.cells and firsts.cells.without(varying)
+        hidden = [*_varying_columns(data, items), *_control_columns(frame, data.labels)]
+        unused = list(dict.fromkeys([*frame.columns[np.equal(kinds, "ignored")], *hidden]))
+        firsts.cells = firsts.cells and firsts.cells.without(hidden)
         if unused:
             notes.append(f"Not used as features of the items: {first_few(unused, 10)}.")
         frame = frame.drop(columns=unused).reset_index(drop=True)
         firsts.feature_names = [name for name in firsts.feature_names if name not in unused]
         firsts.features = frame if frame.shape[1] else None
-        is_empty = frame.isna().all(axis=1) if frame.shape[1] else []
-        firsts.empty_rows = np.flatnonzero(is_empty).tolist()
-    return replace(firsts, sources=None)
+        firsts.empty_rows = []  # as an item without features still has its votes
+    return replace(firsts, sources=None, original=data.original and data.original.moved(items))

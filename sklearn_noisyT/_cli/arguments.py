@@ -77,9 +77,9 @@ def _add_audit_arguments(parser: argparse.ArgumentParser, *, needs_out: bool) ->
         "data",
         metavar="INPUT",
         type=_path,
-        help="embeddings (.npy, .npz, .pt, .safetensors), a table (.csv, .tsv or .jsonl, each also "
-        "as .gz; .xlsx; .parquet, or a folder of it), or a folder of images "
-        "with a subfolder for each class",
+        help="embeddings (.npy, .npz, .pt, .safetensors), a table (.csv, .tsv, .json, .jsonl or "
+        ".manifest, each also as .gz; .xlsx; .parquet), a folder of Parquet or of splits, a saved "
+        "Hugging Face data set, or a folder of images with a subfolder for each class",
     )
     add(
         "labels",
@@ -111,7 +111,8 @@ def _add_audit_arguments(parser: argparse.ArgumentParser, *, needs_out: bool) ->
         "--verified",
         metavar="FILE",
         type=_path,
-        help="review.csv with answers, or a table of row or id, and true_label; repeatable",
+        help="review.csv with answers, Label Studio's export, or a table of row or id, and "
+        "true_label; repeatable",
         **repeatable,
     )
     add(
@@ -134,6 +135,7 @@ def _add_audit_arguments(parser: argparse.ArgumentParser, *, needs_out: bool) ->
     add("--id-column", metavar="NAME", help="what identifies a row, and joins LABELS to INPUT")
     add("--source-column", metavar="NAME", help="each row's annotator, vendor or batch")
     add("--group-column", metavar="NAME", help="rows that belong together, as a patient's do")
+    add("--split-column", metavar="NAME", help="train or test; only people change test labels")
     add(
         "--prediction-column",
         metavar="NAME",

@@ -10,6 +10,7 @@ from sklearn.datasets import load_digits
 from .. import Audit, metrics, noise
 from .._audit.dataset import RANGE_CAVEAT
 from .._transition.hoc import HOCTransitionEstimator
+from .._utils.files import draft_folder
 from .._utils.messages import import_optional
 
 _MAX_ERROR = 0.05  # which takes a person a few minutes
@@ -25,13 +26,11 @@ def run_demo(review: bool, host: str, port: int | None, no_browser: bool) -> Non
     if not review:
         _print_estimate(X, y, noisy)
         return
-    with tempfile.TemporaryDirectory(prefix="noisyt-demo-") as folder:
-        audit = Audit(
-            *_write_digits(X, noisy, Path(folder)), image_column="image", max_error=_MAX_ERROR
-        )
+    with draft_folder(Path(tempfile.gettempdir()), "noisyt-demo-") as folder:
+        audit = Audit(*_write_digits(X, noisy, folder), image_column="image", max_error=_MAX_ERROR)
         print(f"{len(y):,} handwritten digits; 30% of the labels were flipped to the next digit.")
         print("The folder of this demo is deleted when it stops.")
-        audit.review(Path(folder, "audit"), host=host, port=port, browser=not no_browser)
+        audit.review(folder / "audit", host=host, port=port, browser=not no_browser)
     print(f"The audit puts the errors left at {audit.errors_left:.1%}.", end=" ")
     print(f"By the set's own labels, they are {np.mean(audit.labels != y):.1%}.")
 

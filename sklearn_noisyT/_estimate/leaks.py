@@ -152,6 +152,32 @@ def _certain_leaks(suspects: list[_Column], labels: IntArray) -> list[int]:
     return list(dict.fromkeys([*times, *(codes if is_copy else ())]))
 
 
+def _other_one_hot_columns(
+    table: "pd.DataFrame", columns: dict[int, Column], rows: IntArray, labels: IntArray
+) -> list[int]:
+    """If two classes are one column of a one-hot encoding, return the encoding's other columns.
+
+    Each of them alone says little. But exactly one of them is set wherever the label is not.
+    """
+    if labels.max() != 1:
+        return []
+    marks = {}
+    for position, described in columns.items():
+        values = as_numbers(table.iloc[rows, position], described)
+        if described["kind"] == "number" and np.isin(values, (0, 1)).all():
+            marks[position] = values == 1
+
+    def covering(is_class: BoolArray) -> list[int]:
+        found = [p for p, is_set in marks.items() if is_set[~is_class].mean() <= _NEXT_TO_NONE]
+        n_set = sum((marks[position].astype(int) for position in found), np.zeros(len(labels)))
+        is_exact = np.mean(n_set[is_class] != 1) <= _NEXT_TO_NONE
+        return [position for position in found if is_exact and marks[position].any()]
+
+    first, second = covering(labels == 0), covering(labels == 1)
+    # Columns that cover both classes encode a category of their own, which may be honest.
+    return [] if first and second else first + second
+
+
 class _Trials:
     """Fits to a sample of the rows, each without some of the columns."""
 
@@ -224,11 +250,13 @@ def find_leaks(
     positions = range(len(columns)) if positions is None else positions
     searched = {index: columns[index] for index in positions if columns[index]["kind"] != "ignored"}
     suspects, close = _screen(table, searched, rows, labels)
+    one_hot = _other_one_hot_columns(table, searched, rows, labels)
+    close = [position for position in close if position not in one_hot]
     if not suspects and not close:
-        return Leaks()
+        return Leaks(one_hot)
     trials = _Trials(table.iloc[rows], columns, labels)
 
-    leaks, possible = _certain_leaks(suspects, labels), []
+    leaks, possible = list(dict.fromkeys([*_certain_leaks(suspects, labels), *one_hot])), []
     suspects = [column for column in suspects if column.position not in leaks]
     tested = [column.position for column in suspects]
     decisive = [c.position for c in suspects if _share_isolated(c, labels, _FEW) > 0.9]

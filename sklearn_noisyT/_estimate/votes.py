@@ -55,7 +55,7 @@ def start_votes(
             "features as X, or gold items as verified. If votes has a row for each vote, pass "
             "columns=."
         )
-    features = None if X is None else _read_features(X, n_classes)
+    features = None if X is None else read_features(X, n_classes)
 
     start = start_from_agreement(evidence, rng)
     posterior = ClassPosterior(CandidateClasses(n_classes), start, start)
@@ -67,7 +67,7 @@ def start_votes(
     return _with_class_scores(state, table, evidence, features, groups, rng)
 
 
-def _read_features(X: ArrayLike, n_classes: int) -> Matrix:
+def read_features(X: ArrayLike, n_classes: int) -> Matrix:
     """Validate X as an estimator would."""
     device = current_context().device
     _, features = fit_encoding(X, BaseEstimator(), has_model=False, keep_device=device is not None)

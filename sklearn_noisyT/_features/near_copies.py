@@ -1,7 +1,6 @@
 """Near-copies that share a label, such as augmented images or paraphrases."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 from array_api_compat import array_namespace
@@ -49,12 +48,12 @@ def with_near_copies(acts: IntArray, X: Matrix, labels: IntArray, is_tied: BoolA
     sample = rows[: int(SAMPLE_FACTOR * math.sqrt(len(rows)))]
     projection = fit_random_projection(X, sample, _N_COMPONENTS, rng)
     with no_progress():
-        n_found = len(np.unique(_close_pairs(X, sample, projection, rng)))
+        n_found = len(np.unique(close_pairs(X, sample, projection, rng)))
     # A row's near-copy is in the sample only as often as any row is.
     if n_found * len(rows) < MIN_NEAR_COPY_SHARE * len(sample) ** 2:
         return acts
 
-    starts, ends = acts[_close_pairs(X, rows, projection, rng)]
+    starts, ends = acts[close_pairs(X, rows, projection, rng)]
     sets = linked_groups(starts, ends, acts.max() + 1)[acts]
     labeled = rows[labels[rows] != NO_LABEL]
     set_of_pair, label_of_pair = np.unique([sets[labeled], labels[labeled]], axis=1)
@@ -68,40 +67,49 @@ def with_near_copies(acts: IntArray, X: Matrix, labels: IntArray, is_tied: BoolA
     return np.unique(np.where(stays_apart, len(acts) + acts, sets), return_inverse=True)[1]
 
 
-def _close_pairs(
-    X: Matrix, rows: IntArray, projection: Projection, rng: np.random.Generator
+def close_pairs(
+    X: Matrix,
+    rows: IntArray,
+    projection: Projection,
+    rng: np.random.Generator,
+    ranks: tuple[int, int] = NEAR_COPY_RANKS,
+    n_queries: int | None = None,
+    n_typical: int | None = None,
 ) -> IntArray:
-    """Return (2, p) pairs among some rows of X that are far closer than chance would put them."""
+    """Return (2, p) pairs among some rows of X that are far closer than chance would put them.
+
+    Only the first ``n_queries`` rows seek a partner, and of those the first ``n_typical`` must be a
+    random sample. By default, both are all.
+    """
     points = project(X, projection, rows, "Near-copies")
-    index = NeighborIndex.build(points, NEAR_COPY_RANKS[1], "euclidean", "auto", rng)
-    columns = [*range(_N_LINKS), *(rank - 1 for rank in NEAR_COPY_RANKS)]
-    neighbors = index.query_own_points()
+    queries = points if n_queries in (None, len(rows)) else points[:n_queries]
+    index = NeighborIndex.build(points, ranks[1], "euclidean", "auto", rng, len(queries))
+    columns = [*range(_N_LINKS), *(rank - 1 for rank in ranks)]
+    neighbors = index.query(queries, np.arange(len(queries)))
     neighbors = neighbors[:, place_like(np.array(columns), neighbors)]
 
     def measure(block: slice) -> FloatArray:
-        squares = [squared_norms(points[block] - points[c]) for c in neighbors[block].T]
+        squares = [squared_norms(queries[block] - points[c]) for c in neighbors[block].T]
         return to_host(array_namespace(points).column_stack(squares))
 
-    distances = np.sqrt(np.vstack(map_blocks(measure, device_blocks(*points.shape))))
+    distances = np.sqrt(np.vstack(map_blocks(measure, device_blocks(*queries.shape))))
     near, far = distances[:, _N_LINKS:].T
-    radii = close_radii(near, far, NEAR_COPY_RANKS, NEAR_COPY_MAX_SHARE)
-    starts, ranks = np.nonzero(distances[:, :_N_LINKS] < radii[:, None])
-    return rows[np.array([starts, to_host(neighbors)[starts, ranks]])]
+    share = _chance_share(near[:n_typical], far[:n_typical], ranks, len(rows))
+    radii = share * np.minimum(near, np.median(near[:n_typical]))
+    starts, links = np.nonzero(distances[:, :_N_LINKS] < radii[:, None])
+    return rows[np.array([starts, to_host(neighbors)[starts, links]])]
 
 
-def close_radii(
-    near: FloatArray, far: FloatArray, ranks: Sequence[int], max_share: float
-) -> FloatArray:
-    """Return the (n,) distances within which chance would put next to no pair of rows.
+def _chance_share(near: FloatArray, far: FloatArray, ranks: tuple[int, int], n_rows: int) -> float:
+    """Return the share of ``near`` within which chance would put next to no pair of rows.
 
-    ``near`` and ``far`` are the (n,) distances to the neighbours of two ranks, j and k. In d
+    ``near`` and ``far`` are some rows' distances to the neighbours of two ranks, j and k. In d
     dimensions, chance gives n rows about ``n j (r / near)^d`` pairs within r, where::
 
         d = log(k / j) / median(log(far / near))
     """
-    share, is_apart = max_share, (far > near) & (near > 0)
-    if is_apart.any():
-        dimension = np.log(ranks[1] / ranks[0]) / np.median(np.log(far[is_apart] / near[is_apart]))
-        share = min(share, (CHANCE_PAIRS / (len(near) * ranks[0])) ** (1 / dimension))
-    usual = near if ranks[0] > 1 else far
-    return share * np.minimum(usual, np.median(usual))
+    is_apart = (far > near) & (near > 0)
+    if not is_apart.any():
+        return NEAR_COPY_MAX_SHARE
+    dimension = np.log(ranks[1] / ranks[0]) / np.median(np.log(far[is_apart] / near[is_apart]))
+    return min(NEAR_COPY_MAX_SHARE, (CHANCE_PAIRS / (n_rows * ranks[0])) ** (1 / dimension))

@@ -1,22 +1,20 @@
-"""Outliers and near-duplicates, from the neighbours that a fit has found."""
+"""Outliers, and rows that may have near-duplicates, from the neighbours that a fit has found."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from .._labels import NO_LABEL
 from .._utils.algebra import squared_norms, unit_rows
 from .._utils.arrays import exact_floats, is_sparse, to_host
 from .._utils.blocks import map_blocks, row_blocks
-from .._utils.typing import Array, FloatArray, IntArray, Matrix
-from .near_copies import close_radii
-from .order import NO_INDEX, SampleOrder
+from .._utils.typing import Array, BoolArray, FloatArray, IntArray, Matrix
+from .near_copies import NEAR_COPY_MAX_SHARE
+from .order import SampleOrder
 from .space import FeatureSpace, Rows
 
 OUTLIER_NEIGHBORS = 20  # the farthest that is measured
 OUTLIER_FENCE = 1.5  # Tukey's, in interquartile ranges
-DUPLICATE_MAX_SHARE = 0.25  # of the distance to the fifth neighbour
 _SEARCH_BLOCK = 100_000
 
 
@@ -83,22 +81,10 @@ def find_outliers(found: Neighborhoods, order: SampleOrder) -> tuple[IntArray, F
     return order.indices[positions], distances[positions] / median
 
 
-def find_conflicting_duplicates(found: Neighborhoods, order: SampleOrder) -> IntArray:
-    """Return (p, 2) pairs of rows of X that are nearly equal but differ in label, nearest first.
+def may_have_near_copy(found: Neighborhoods, order: SampleOrder, n_reference: int) -> BoolArray:
+    """Mark the rows of X that a search for near-duplicates has to start from.
 
-    Copies count, but rows that are equal by chance don't. Two others count if their distance is a
-    small share of that to a later neighbour.
+    Those are the rows with a close neighbour, and the rows that were not compared with all others.
     """
-    positions = np.arange(len(order))
-    nearest, near, _, far = found.distances.T
-    radii = close_radii(near, far, found.ranks[[1, -1]].tolist(), DUPLICATE_MAX_SHARE)
-    is_close = (nearest < radii) & ~order.is_tied
-
-    representatives = order.representatives()
-    is_copy = (representatives != positions) & (representatives != NO_INDEX)
-    others = np.where(is_copy, representatives, found.neighbors[:, 0])
-    is_listed = (is_copy | is_close) & (order.labels != order.labels[others])
-    listed = positions[is_listed & (order.labels != NO_LABEL)]
-    listed = listed[np.argsort(np.where(is_copy, 0, nearest)[listed], kind="stable")]
-    pairs = np.sort(order.indices[np.column_stack([listed, others[listed]])], axis=1)
-    return pairs[np.sort(np.unique(pairs, axis=0, return_index=True)[1])]
+    is_close = found.distances[:, 0] < NEAR_COPY_MAX_SHARE * found.distances[:, -1]
+    return order.restore(is_close | order.by_fold | (np.arange(len(order)) >= n_reference))

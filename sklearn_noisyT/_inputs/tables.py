@@ -96,7 +96,7 @@ def _holds_numbers(values: "pd.Series") -> bool:
 
 def _holds_quantities(values: "pd.Series") -> bool:
     """Digits with a leading zero are a code, as a postcode is."""
-    if values.dtype.kind != "O":
+    if values.dtype.kind not in "OU":  # Arrow's strings have the kind U
         return _holds_numbers(values)
     return _holds_numbers(values) and not values.astype(str).str.fullmatch(r"0\d+").any()
 

@@ -10,7 +10,7 @@ from scipy.special import expit, logit
 from .._labels.matrices import transition_from_counts
 from .._utils.arrays import to_host
 from .._utils.messages import first_few, warn_caller
-from .._utils.typing import FloatArray, IntArray
+from .._utils.typing import BoolArray, FloatArray, IntArray
 from ..exceptions import UnreliableEstimateWarning
 from .diagnostics import MIN_CLASS_SIZE, matrix_doubts, row_share_errors, standard_errors
 from .intervals import RowValues
@@ -78,17 +78,28 @@ def noise_rate_range(state: State) -> tuple[float, float]:
     return float(np.clip(low, 0, rate)), float(np.clip(high, rate, 1))
 
 
-def _measured_range(state: State) -> tuple[float, float]:
+def _measured_range(state: State, is_counted: BoolArray | bool = True) -> tuple[float, float]:
     """If rows were drawn this is a 95% confidence interval, and otherwise all that is possible."""
-    review, sizes = state.review, _n_labels(state)
+    review, sizes = state.review, _n_labels(state) * is_counted
     assert review is not None
-    known = np.where(review.is_verified, _n_wrong(state, state.posterior, slice(None)), np.nan)
+    n_wrong = _n_wrong(state, state.posterior, slice(None)) * is_counted
+    known = np.where(review.is_verified, n_wrong, np.nan)
     if review.sample is None:
         low, high = np.nansum(known), np.nansum(known) + sizes @ ~review.is_verified
     else:
-        expected = state.without_own_answers(partial(_n_wrong, state))
+        expected = state.without_own_answers(partial(_n_wrong, state)) * is_counted
         low, high = review.sample.total_range(RowValues(expected, known, 0 * sizes, sizes))
     return float(low / sizes.sum()), float(high / sizes.sum())
+
+
+def noise_of_rows(state: State, is_counted: BoolArray) -> tuple[float, tuple[float, float] | None]:
+    """Return the share of wrong labels among some rows, and with drawn rows its 95% interval."""
+    n_wrong = _n_wrong(state, state.posterior, slice(None))
+    rate = float(n_wrong[is_counted].sum() / _n_labels(state)[is_counted].sum())
+    if state.review is None or not state.review.has_guarantee:
+        return rate, None
+    low, high = _measured_range(state, is_counted)
+    return float(np.clip(rate, low, high)), (low, high)
 
 
 def matrix_errors(state: State) -> FloatArray:

@@ -1,7 +1,7 @@
 """The migration of an audit's folder from before it had a state and a record.
 
 Its labels.csv has each row's label and chance of an error, and its report has the rows of the last
-draw, in order, and all answers. From those comes a rough state in today's format.
+draw, in order, and all answers. From those comes a rough state, in format 5 of that file.
 """
 
 import csv
@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from . import upgrade
 
 _GUARD = re.compile(r"(?:^|(?<=[;\t\r\n]))'(?=[\s\"]*[=+@＝＋－＠-]|[\t\r\n])")
 _FORM = re.compile(r'<script id="form-data" type="application/json">(.*?)</script>', re.DOTALL)
@@ -74,6 +76,7 @@ def read_first_folder(folder: Path) -> FirstFolder | None:
     changed = np.setdiff1d(np.flatnonzero((given != label) & (given != "")), rows)
     summary |= {"n_passed_over": 0, "n_unreachable": 0, "n_changed": len(changed)}
     stored = _stored_state(table, texts, outliers, summary, transition)
+    stored = upgrade("audit state", stored, 5, str(folder))
     stored["origin"] = checksums["origin"]
     is_whole = summary["has_guarantee"] and not summary["n_unanswered"]
     draws = answered_draw, waiting_draw

@@ -115,6 +115,17 @@ def _audit_state_4(stored: Stored) -> Stored:
     return stored | {part: stored[part] | {"tags": None} for part in ("data", "state")}
 
 
+def _audit_state_5(stored: Stored) -> Stored:
+    """There were no splits, and no data was given back. Only duplicates in conflict were kept."""
+    lacking = dict.fromkeys(["splits", "class_depths", "pictures", "original"])
+    pairs = stored["duplicates"]
+    return stored | {
+        "data": stored["data"] | lacking,
+        "about": stored["about"] | {"n_groups_across_splits": 0, "groups_across_splits": []},
+        "duplicates": {"pairs": pairs, "matches": np.ones(len(pairs), dtype=int)},  # as near ones
+    }
+
+
 def _audit_record_1(stored: Stored) -> Stored:
     """A record had only answers and draws, none of which belonged to a test."""
     draws = [(*draw, None, None) for draw in stored["draws"]]
@@ -135,7 +146,7 @@ MIGRATIONS: dict[str, list[Callable[[Stored], Stored]]] = {
     "checkpoint": [_checkpoint_1],
     "embedding record": [_embedding_record_1],
     "audit summary": [],
-    "audit state": [_audit_state_1, _audit_state_2, _audit_state_3, _audit_state_4],
+    "audit state": [_audit_state_1, _audit_state_2, _audit_state_3, _audit_state_4, _audit_state_5],
     "audit record": [_audit_record_1, _audit_record_2],
 }
 

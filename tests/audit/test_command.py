@@ -21,7 +21,15 @@ from sklearn_noisyT._cli import main
 
 FILES = [
     *("audit_record.sqlite", "audit_state.npz"),
-    *("label_issues.csv", "labels.csv", "outliers.csv", "report.html", "review.csv"),
+    *("cleaned.csv", "duplicates.csv", "label_issues.csv"),
+    *(
+        "label_studio_config.xml",
+        "label_studio_tasks.json",
+        "labels.csv",
+        "outliers.csv",
+        "report.html",
+        "review.csv",
+    ),
     *("summary.json", "transition_matrix.csv"),
 ]
 X, TRUE = make_blobs(600, n_features=6, centers=3, random_state=0)
@@ -29,7 +37,7 @@ CARELESS = np.arange(600) % 2 == 0
 WRONG = (TRUE == 0) & CARELESS & (np.arange(600) % 3 > 0)
 
 
-def save_table(names=("9", "10", "NA"), path="t.csv", **columns):
+def save_table(names=("9", "10", "A"), path="t.csv", **columns):
     labels = np.array(names)[TRUE + WRONG]
     frame = pd.DataFrame(X).assign(label=labels, id=[f"item {row}" for row in range(600)])
     frame.assign(**columns).to_csv(path, index=False)
@@ -65,7 +73,7 @@ def test_the_planted_noise_is_found(capsys):
     rate = WRONG.sum() / 200
 
     header, *rows = read_csv("transition_matrix.csv")
-    assert header[1:] == [row[0] for row in rows] == ["9", "10", "NA"]
+    assert header[1:] == [row[0] for row in rows] == ["9", "10", "A"]
     expected = [[1 - rate, rate, 0], [0, 1, 0], [0, 0, 1]]
     assert_allclose(np.array(rows)[:, 1:].astype(float), expected, atol=0.02)
 
@@ -180,7 +188,7 @@ def test_an_edited_result_is_replaced_only_on_request(name, capsys):
     assert f"{name} was edited" in capsys.readouterr().err
     assert contents() == edited
     assert audit("t.csv", "--overwrite") == 0
-    if name in ("labels.csv", "outliers.csv", "review.csv"):  # which may hold a person's work
+    if name not in FIXED_NAMES:  # which may hold a person's work
         assert (contents()[name], contents()[name.replace(".", "-2.")]) == (
             edited[name],
             original[name],

@@ -125,9 +125,9 @@ def test_a_fault_in_a_table_is_named(content, message):
         read(save("t.csv", content), label_column="fruit_kind")
 
 
-def test_another_encoding_is_shown_as_it_was_read():
+def test_a_guessed_encoding_is_noted():
     save("t.csv", CLEAN.replace("café", "яблоко").encode("cp1251"))
-    assert re.search("ÿáëîêî.*--encoding", read("t.csv", label_column="fruit_kind")[1])
+    assert re.search("Windows-1252.*--encoding", read("t.csv", label_column="fruit_kind")[1])
     with pytest.raises(ValueError, match=r"t\.csv is not utf-8 text"):
         read("t.csv", label_column="fruit_kind", encoding="utf-8")
     save("t.csv", CLEAN.encode("utf-8-sig"))
@@ -418,7 +418,7 @@ def test_a_join_by_position_is_said_aloud():
         (["X.npy", "cut.npy"], "cut.npy is truncated"),
         (["cut.csv.gz"], "cut.csv.gz: Compressed file ended"),
         (["bad.jsonl"], "Line 1 of bad.jsonl is not JSON"),
-        (["t.json"], "Save it as .csv"),
+        (["t.xml"], "Save it as .csv"),
         *(([f"bad.{kind}"], f"bad.{kind}") for kind in ("npy", "pt", "safetensors", "pq", "xlsx")),
     ],
 )

@@ -374,4 +374,6 @@ def test_an_answer_holds_for_its_rows_copies():
 def test_copies_with_other_tags_are_listed():
     X, Y = np.vstack([DATA.X, DATA.X[:2]]), np.vstack([DATA.noisy, DATA.noisy[:2]])
     Y[-1, 0] ^= 1
-    assert Audit(X, Y).duplicates[["row", "other_row"]].to_numpy().tolist() == [[1, 501]]
+    audit = Audit(X, Y)
+    assert audit.summary["near_duplicates"] == [[1, 501]]
+    assert audit.duplicates.row.tolist() == [0, 500, 1, 501]

@@ -15,7 +15,9 @@ from ..._utils.messages import first_few
 from ..answers import FINAL, OWN
 from ..categories import id_key, is_error_value, label_key
 from ..dataset import Dataset, Request, TagSet, shorten
+from .exports import LABEL_STUDIO
 from .formats import holds_arrays, read_table, reading
+from .label_studio import answer_tables
 from .lists import label_text
 from .numbers import as_numbers
 from .table import LABEL_NAMES, Table, as_cells, find_usual_name, has_name, name_key
@@ -291,12 +293,13 @@ def _read_file(table: Table, data: Dataset, classes: _ClassNames, request: Reque
     )
 
 
-def _open(path: Path, notes: list[str]) -> Table:
+def _open(path: Path, notes: list[str]) -> list[Table]:
     if holds_arrays(path) or path.is_dir():
         raise ValueError(f"--verified takes a table, such as review.csv, but got {path}.")
     # These names mark the header. The options for INPUT, such as --sheet, don't apply.
     names = Request(path, label_column="true_label", id_column="id", source_column="row")
-    return read_table(path, names, notes)
+    table = read_table(path, names, notes)
+    return answer_tables(table) if table.tool == LABEL_STUDIO else [table]
 
 
 def read_answers(
@@ -311,12 +314,13 @@ def read_answers(
     classes = _TagNames(names, request, data.tags) if data.tags else _ClassNames(names, request)
     for path in files:
         with reading(path):
-            found = _read_file(_open(path, notes), data, classes, request)
-        if not found.labels:
+            by_reviewer = [_read_file(one, data, classes, request) for one in _open(path, notes)]
+        if not any(found.labels for found in by_reviewer):
             notes.append(f"{path.name} has no answers yet in its column 'true_label'.")
-        answers.hand_picked |= found.hand_picked
-        answers.drawn |= found.drawn
-        answers.files += found.files
+        for found in by_reviewer:
+            answers.hand_picked |= found.hand_picked
+            answers.drawn |= found.drawn
+            answers.files += found.files
     if classes.new:
         notes.append(
             f"Only the answers have the classes {first_few(classes.new, 20)}. If those are "

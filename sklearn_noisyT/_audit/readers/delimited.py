@@ -1,158 +1,121 @@
 """Reading CSV and TSV files. pandas parses them, once their first rows have shown the layout."""
 
-import codecs
 import csv
 import io
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 from itertools import islice
-from typing import Any, TextIO
+from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import pandas as pd
 
 from ..cells import Lines
-from ..dataset import MAX_CSV_BYTES, MAX_ROWS, Request
-from .layout import (
-    HEADER_SEARCH_ROWS,
-    Header,
-    Rows,
-    find_header,
-    header_test,
-    make_table,
-    too_many_cells,
-)
+from ..csv_rows import CsvRows, is_well_quoted
+from ..dataset import MAX_CSV_BYTES, Request, check_row_count
+from ..original import Part
+from .exports import is_export
+from .layout import HEADER_SEARCH_ROWS, Header, Rows, find_header, header_test, make_table
 from .numbers import MISSING, SAMPLE_ROWS, are_plain, decimal_mark
 from .table import LABEL_NAMES, VOTE_NAMES, Table, has_name, is_id_name
-from .text import TextFile
+from .text import TextFile, read_text
 
 _SEPARATORS = "\t;|,"  # commas last, since they may be decimal marks
-_SEPARATOR_LINE = re.compile(r'"?sep=(.)"? *[\r\n]+')  # Excel's
-_SPARE_COLUMNS = 8  # for separators that trail in a few late rows
+_SEPARATOR_LINE = re.compile(rb'"?sep=([\t -~])"? *(\r\n|\r|\n)')  # Excel's
 
 
-@dataclass(frozen=True)
-class DelimitedFile:
-    text: TextFile
-    separator: str
-    has_separator_line: bool = False
-    is_quoted: bool = True
+def find_rows(text: TextFile, request: Request) -> CsvRows:
+    csv.field_size_limit(MAX_CSV_BYTES)
+    line = _SEPARATOR_LINE.match(text.content)
+    separator = line[1].decode() if line else _find_separator(text, request)
+    dialect = {"delimiter": separator, "quoting": csv.QUOTE_MINIMAL, "skipinitialspace": True}
+    if separator == "\t" and b'"' in text.content and _has_stray_quotes(text, dialect):
+        dialect |= {"quoting": csv.QUOTE_NONE, "skipinitialspace": False}
+    return CsvRows.scan(text.content, line.end() if line else 0, dialect, text.path)
 
-    @classmethod
-    def of(cls, text: TextFile, request: Request) -> "DelimitedFile":
-        csv.field_size_limit(MAX_CSV_BYTES)
-        if line := _SEPARATOR_LINE.fullmatch(text.open().readline()):
-            file = cls(text, line[1], has_separator_line=True)
-        else:
-            file = cls(text, _find_separator(text, request))
-        if file.separator == "\t" and b'"' in text.content:
-            return replace(file, is_quoted=not file._has_stray_quotes())
-        return file
 
-    def _open(self) -> TextIO:
-        stream = self.text.open()
-        if self.has_separator_line:
-            stream.readline()
-        return stream
+def read_delimited(path: Path, request: Request, notes: list[str], *, has_features: bool) -> Table:
+    """Without features, the cells all stay text."""
+    text = read_text(path, request.encoding, notes)
+    rows = find_rows(text, request)
+    check_row_count(len(rows) // 2 - HEADER_SEARCH_ROWS, path)  # every other one may be empty
+    top = list(map(rows.cells, range(min(len(rows), HEADER_SEARCH_ROWS + SAMPLE_ROWS))))
+    header = find_header(path, top, request, notes)
+    separator, width = rows.dialect["delimiter"], len(header.names)
+    sample = _columns_of(top[header.end :], width)
+    mark = decimal_mark(sample) or ("," if separator == ";" else ".")
+    converts = has_features and not is_export(header.names)
+    numbers = _number_columns(header, sample, mark, request) if converts else []
 
-    def _dialect(self) -> dict[str, Any]:
-        quoting = csv.QUOTE_MINIMAL if self.is_quoted else csv.QUOTE_NONE
-        return {"delimiter": self.separator, "quoting": quoting, "skipinitialspace": self.is_quoted}
+    with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
+        frame = pd.read_csv(
+            _even_rows(rows, header, path),
+            **rows.dialect,
+            names=range(width),
+            dtype={index: object for index in range(width) if index not in numbers},
+            decimal=mark,
+            keep_default_na=False,
+            na_values=dict.fromkeys(numbers, MISSING),
+            skip_blank_lines=False,  # so that rows are numbered as in a spreadsheet
+        )
+    start = int(rows.bounds[0])
+    layout = {"encoding": text.encoding, "dialect": rows.dialect, "start": start}
+    part = Part.of(path, "delimited", len(rows) - header.end, **layout, **header.layout())
+    table = make_table(path, header, [cells.to_numpy() for _, cells in frame.items()], part, notes)
 
-    def rows(self) -> Iterator[list[str]]:
-        return csv.reader(self._open(), **self._dialect())
+    places = np.array(table.spreadsheet_rows) - 1
+    _refuse_cut_off(table, rows, places)
+    spans = np.column_stack([rows.bounds[places], rows.bounds[places + 1]])
+    lines = Lines(np.frombuffer(rows.content, np.uint8), spans, rows.dialect)
+    return replace(table, separator=separator, sample=sample, lines=lines if numbers else None)
 
-    def _is_well_quoted(self, lines: Iterable[str]) -> bool:
-        trimmed = (re.sub('" +', '"', line) for line in lines)
-        try:
-            for _ in csv.reader(trimmed, **self._dialect(), strict=True):
-                pass
-        except csv.Error:
-            return False
+
+def _even_rows(rows: CsvRows, header: Header, path: Path) -> BinaryIO:
+    """Return the rows below the header, each with as many cells as that."""
+    width, below = len(header.names), np.arange(header.end, len(rows))
+    for row in below[rows.widths[below] > width].tolist():
+        if any(cell.strip() for cell in rows.cells(row)[width:]):
+            raise ValueError(
+                f"Row {row + 1} of {path} has {rows.widths[row]} cells, but the header has "
+                f"{width}. Put quotation marks around a value that holds the separator."
+            )
+    if (rows.widths[below] != width).any():
+        return io.BytesIO(b"".join(rows.fitted(row, width) + b"\n" for row in below.tolist()))
+    stream = io.BytesIO(rows.content)
+    stream.seek(rows.bounds[header.end])
+    return stream
+
+
+def _refuse_cut_off(table: Table, rows: CsvRows, places: np.ndarray) -> None:
+    """The last line then has no end, and lacks cells that all others have, or part of a class."""
+    *others, last = places.tolist()
+    if not others or rows.line(last).endswith((b"\n", b"\r")):
+        return
+    cells = table.columns[-1]
+    counts = Counter(cells.tolist() if cells.dtype == object else ())
+    is_half_a_class = counts[cells[-1]] == 1 and any(
+        count > 1 and str(cell).startswith(str(cells[-1])) for cell, count in counts.items()
+    )
+    if is_half_a_class or rows.widths[last] < min(rows.widths[others].min(), len(table.names)):
+        raise ValueError(
+            f"{table.path} seems to be cut off in the middle of row {last + 1}, which ends in "
+            f"{rows.line(last).decode()[-30:]!r}. Copy or export it again. If that row is whole, "
+            "add a line break after it."
+        )
+
+
+def _has_stray_quotes(text: TextFile, dialect: dict) -> bool:
+    """Many programs write TSV without quoting, and then a quote is an ordinary character."""
+    if not is_well_quoted(text.open(), dialect):
         return True
-
-    def _has_stray_quotes(self) -> bool:
-        """Many programs write TSV without quoting, and then a quote is an ordinary character."""
-        if not self._is_well_quoted(self._open()):
-            return True
-        # Two stray quotes can pair up, and swallow the whole rows between them.
-        n_tabs = {line.count("\t") for line in self._open() if line.strip()}
-        has_even_lines = len(n_tabs) == 1 and n_tabs != {0}
-        return has_even_lines and sum(1 for _ in self.rows()) < sum(1 for _ in self._open())
-
-    def check_rows(self, header: Header | None = None) -> None:
-        """Name the place of a fault. pandas names none for a stray quote, or misses the fault."""
-        reader, lines, start = csv.reader(self._open(), **self._dialect()), self._open(), 0
-        for number, row in enumerate(reader, 1):
-            spanned = list(islice(lines, reader.line_num - start))
-            if len(spanned) > 1 and not self._is_well_quoted(spanned):
-                raise ValueError(
-                    f"Line {start + 1} of {self.text.path} opens a quotation mark that never "
-                    "closes."
-                )
-            if header and number > header.end and any(row[len(header.names) + _SPARE_COLUMNS :]):
-                raise too_many_cells(self.text.path, number, len(row), header)
-            start = reader.line_num
-
-    def to_table(self, request: Request, notes: list[str], *, has_features: bool) -> Table:
-        path, content = self.text.path, self.text.content
-        top = list(islice(self.rows(), HEADER_SEARCH_ROWS + SAMPLE_ROWS))
-        header = find_header(path, top, request, notes)
-        sample = _columns_of(top[header.end :], len(header.names))
-        mark = decimal_mark(sample) or ("," if self.separator == ";" else ".")
-        numbers = _number_columns(header, sample, mark, request) if has_features else []
-        spare = range(len(header.names), max(len(header.names), *map(len, top)) + _SPARE_COLUMNS)
-
-        def parse(stream: TextIO, dialect: dict[str, Any]) -> pd.DataFrame:
-            with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
-                return pd.read_csv(
-                    stream,
-                    **dialect,
-                    names=range(spare.stop),
-                    dtype={index: object for index in range(spare.start) if index not in numbers},
-                    decimal=mark,
-                    keep_default_na=False,
-                    na_values={**dict.fromkeys(numbers, MISSING), **dict.fromkeys(spare, ("",))},
-                    skip_blank_lines=False,  # so that rows are numbered as in a spreadsheet
-                    nrows=2 * MAX_ROWS + 2,  # of which every other one may be empty
-                )
-
-        stream = self._open()
-        for _ in islice(csv.reader(stream, **self._dialect()), header.end):
-            pass
-        try:
-            frame = parse(stream, self._dialect())
-        except pd.errors.ParserError as error:
-            self.check_rows(header)
-            # Before 3.1, pandas can run out of room while it pads short rows.
-            if "Buffer overflow" not in str(error):
-                raise
-            frame = parse(_padded_csv(islice(self.rows(), header.end, None), spare.stop), {})
-        if b'"' in content:
-            n_breaks = max(content.count(end, 0, -2) for end in (b"\n", b"\r"))
-            if header.end + len(frame) <= n_breaks:
-                self.check_rows(header)
-        table = make_table(path, header, [cells.to_numpy() for _, cells in frame.items()], notes)
-        if numbers:
-            n_rows = header.end + len(frame)
-            table.find_lines = partial(self._lines, table.spreadsheet_rows or [], n_rows)
-        return replace(table, separator=self.separator, sample=sample)
-
-    def _lines(self, spreadsheet_rows: list[int], n_rows: int) -> Lines:
-        """Locate some of the file's rows, of which there are ``n_rows`` with the header."""
-        is_utf8 = codecs.lookup(self.text.encoding).name in ("ascii", "utf-8", "utf-8-sig")
-        content = self.text.content if is_utf8 else self.text.open().read().encode()
-        lines = io.TextIOWrapper(io.BytesIO(content), "latin-1", newline="")  # a letter a byte
-        bounds = np.cumsum([0, *map(len, lines)])[int(self.has_separator_line) :]
-        if len(bounds) > n_rows + 1:  # as a cell has several lines
-            reader = csv.reader(self._open(), **self._dialect())
-            bounds = bounds[[0, *(reader.line_num for _ in reader)]]
-        spans = bounds[np.add.outer(spreadsheet_rows, [-1, 0])]
-        return Lines(np.frombuffer(content, np.uint8), spans, self._dialect())
+    # Two stray quotes can pair up, and swallow the whole rows between them.
+    n_tabs = {line.count("\t") for line in text.open() if line.strip()}
+    if len(n_tabs) > 1 or n_tabs == {0}:
+        return False
+    return sum(1 for _ in csv.reader(text.open(), **dialect)) < sum(1 for _ in text.open())
 
 
 def _find_separator(text: TextFile, request: Request) -> str:
@@ -173,13 +136,6 @@ def _find_separator(text: TextFile, request: Request) -> str:
     merits = {separator: merit(separator) for separator in _SEPARATORS}
     best = max(merits, key=merits.__getitem__)
     return best if any(merits[best]) else "\t"
-
-
-def _padded_csv(rows: Iterable[list[str]], width: int) -> TextIO:
-    stream = io.StringIO(newline="")
-    csv.writer(stream).writerows(row + [""] * (width - len(row)) for row in rows)
-    stream.seek(0)
-    return stream
 
 
 def _columns_of(rows: Rows, width: int) -> list[list[str]]:

@@ -5,11 +5,11 @@ import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 from enum import Enum
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from pandas.tseries.api import guess_datetime_format
 
 from ..._inputs.tables import describe_columns
 from ..._utils.messages import first_few
@@ -20,8 +20,8 @@ from .numbers import MISSING, SAMPLE_ROWS, as_numbers, as_vector, decimal_mark
 from .table import Table, as_text, is_index_name
 
 _MAX_MIXED_LEVELS = 20  # as in 1, 2, 3 and "4 or more"
-_IMAGE_PATH = r"(?i)\.(?:jpe?g|png|gif|bmp|webp|tiff?|p[bgp]m|heic|avif)$"
-_DATE = r"\d{1,4}[-/. ]+\w{1,9}[-/., ]+\d|[^\W\d]{3,9}\.? \d{1,2},? \d{4}"
+IMAGE_PATH = r"(?i)\.(?:jpe?g|png|gif|bmp|webp|tiff?|p[bgp]m|heic|avif)$"
+_DATE = r"\d{4}[-/. ]+\w{1,9}[-/., ]+\d|(\d\d?|[^\W\d]{3,9})[-/. ]+\w{1,9}[-/., ]+\d\d"
 _MIN_ROWS_FOR_A_PATTERN = 20
 _MIN_EMBEDDING_WIDTH = 50  # so many features beside a text or a path were likely made from it
 _MAX_SHOWN_FRACTIONS = 250  # more such columns are an embedding, which nobody reads
@@ -68,29 +68,44 @@ def read_vectors(place: Place) -> np.ndarray | None:
     return values
 
 
+def _is_day_first(texts: pd.Series, name: str, notes: list[str]) -> bool:
+    """A number above 12 shows where the day stands. Dates with dots begin with it."""
+    numbers = texts.str.extract(r"^(\d\d?)[-/. ]+(\d\d?)[-/. ]").dropna().astype(int)
+    n_first, n_second = (numbers > 12).sum()
+    if n_first or n_second or numbers.empty:
+        return bool(n_first > n_second)
+    example = texts[numbers.index[0]]
+    is_day_first = bool(re.match(r"\d+\.", example))
+    first = "day" if is_day_first else "month"
+    notes.append(f"The dates in {name!r}, such as {example}, were read {first} first.")
+    return is_day_first
+
+
 def _read_dates(texts: pd.Series, name: str, notes: list[str]) -> pd.Series | None:
-    """Return the dates, if nearly all cells are dates in one format."""
+    """Return the dates, if nearly all cells are dates."""
     texts = texts.mask(texts.isin([*MISSING, "NaT"]))
     sample = texts.dropna()[:SAMPLE_ROWS]
     if not len(sample) or sample.str.match(_DATE).mean() < 0.9:
         return None
-    with warnings.catch_warnings(action="ignore"):  # that the day can only come first, or last
-        guesses = [guess_datetime_format(sample.iloc[0], dayfirst=first) for first in (False, True)]
-    forms = ["ISO8601"] if sample.str.match(r"\d{4}-").all() else list(filter(None, guesses))
-    forms += [form.replace("%B", "%b") for form in forms if "%B" in form]  # May may be either
-    readings = [pd.to_datetime(texts, format=form, errors="coerce", utc=True) for form in forms]
-    if not readings or (best := max(readings, key=pd.Series.count)).count() < 0.9 * texts.count():
+    remarks: list[str] = []
+    is_day_first = _is_day_first(texts.dropna().drop_duplicates(), name, remarks)
+    parse = partial(pd.to_datetime, dayfirst=is_day_first, errors="coerce", utc=True)
+    with warnings.catch_warnings(action="ignore"):  # that the first date shows no format
+        dates = parse(texts)
+        # Parsing each cell by itself takes 30 times as long, so only the odd ones get that.
+        odd = texts[dates.isna() & texts.notna()]
+        dates = dates.fillna(parse(odd, format="mixed").dt.as_unit(dates.dt.unit))
+    if dates.count() < 0.9 * texts.count():
         return None
-    if any(other.count() == best.count() and not other.equals(best) for other in readings):
-        notes.append(f"The dates in {name!r}, such as {sample.iloc[0]}, were read month first.")
-    if n_unread := texts.count() - best.count():
+    notes += remarks
+    if n_unread := texts.count() - dates.count():
         notes.append(f"In {name!r}, {n_unread:,} cells are unlike the dates, and count as missing.")
-    return best.dt.tz_localize(None)
+    return dates.dt.tz_localize(None)
 
 
-def _kind_of_text(texts: pd.Series) -> Unusable:
+def kind_of_text(texts: pd.Series) -> Unusable:
     sample = texts[texts != ""][:SAMPLE_ROWS]
-    if sample.str.contains(_IMAGE_PATH).mean() > 0.5:
+    if sample.str.contains(IMAGE_PATH).mean() > 0.5:
         return Unusable.PATHS
     if sample.is_unique and sample.str.fullmatch(r"\S*\d\S*").all():
         return Unusable.INDEX
@@ -105,6 +120,11 @@ def _declared_categories(column: Any) -> pd.Series | Unusable:
     return Unusable.NAMES if describe_columns(values.to_frame())[0]["kind"] == "ignored" else values
 
 
+def _has_leading_zeros(cells: np.ndarray) -> bool:
+    texts = {cell for cell in cells if isinstance(cell, str)} if cells.dtype == object else ()
+    return any(re.fullmatch(r"0\d+", text) for text in texts)
+
+
 def read_column(place: Place, mark: str, notes: list[str]) -> pd.Series | Unusable:
     """Return a column as numbers, dates or categories, or else why it can't be."""
     cells, name = place.table.columns[place.position], place.table.names[place.position]
@@ -115,18 +135,21 @@ def read_column(place: Place, mark: str, notes: list[str]) -> pd.Series | Unusab
     is_other = np.isinf(numbers)
     if np.isnan(numbers).all():
         return Unusable.EMPTY
-    if not is_other.any():
+    # A text file has no types, but elsewhere a text such as 007 was not saved as a number.
+    is_code = place.table.sample is None and _has_leading_zeros(cells)
+    if not is_other.any() and not is_code:
         return pd.Series(numbers, copy=False)
 
     texts = pd.Series([as_text(cell).strip() for cell in cells], dtype=object)
-    if is_other.sum() <= np.isfinite(numbers).sum() and texts.nunique() > _MAX_MIXED_LEVELS:
+    has_few_others = not is_code and is_other.sum() <= np.isfinite(numbers).sum()
+    if has_few_others and texts.nunique() > _MAX_MIXED_LEVELS:
         raise place.refuse(int(is_other.argmax()), "a number")
     if (dates := _read_dates(texts, name, notes)) is not None:
         return dates
     levels = merge_spellings(texts.tolist(), "category", [])
     values = pd.Series(pd.Categorical.from_codes(levels.codes, levels.names))
     if describe_columns(values.to_frame())[0]["kind"] == "ignored":
-        return _kind_of_text(texts)
+        return kind_of_text(texts)
     return values if values.nunique(dropna=False) > 1 else Unusable.CONSTANT
 
 
@@ -145,6 +168,7 @@ def _candidates(table: Table, request: Request) -> list[int]:
     chosen = sorted({table.find(name) for name in request.feature_column})
     if both := [table.names[index] for index in chosen if index in taken]:
         raise ValueError(f"The column {both[0]!r} can't be a feature and have another role too.")
+    taken |= {index for index, name in enumerate(table.names) if name in table.unused}
     return chosen or [index for index in range(len(table.names)) if index not in taken]
 
 
@@ -191,9 +215,9 @@ def shown_cells(table: Table, request: Request) -> Cells | None:
     if not shown:
         return None
     rows = np.arange(len(table))
-    if table.find_lines and any(columns[index].dtype != object for index in shown):
+    if table.lines and any(columns[index].dtype != object for index in shown):
         places = [{"name": names[index], "position": index} for index in shown]
-        return Cells(places, rows, table.find_lines())
+        return Cells(places, rows, table.lines)
     return Cells([plain_column(names[index], columns[index]) for index in shown], rows)
 
 

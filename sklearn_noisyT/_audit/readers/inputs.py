@@ -5,20 +5,40 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ..._utils.typing import ArrayLike
 from ..dataset import OPTIONAL_LISTS, Dataset, Request
+from ..pictures import Pictures
 from .arrays import ArrayFile
 from .features import add_columns_as_given, add_features, shown_cells
-from .folders import list_files, read_folder
-from .formats import has_bare_rows, holds_arrays, parquet_parts, read_rows, read_table, reading
+from .folders import find_unreadable, read_folder
+from .formats import has_bare_rows, holds_arrays, read_rows, read_table, reading
 from .joins import File, doubt_join, find_id_columns, match_rows
 from .memory import as_table, label_values, read_array, read_labels
-from .roles import are_votes, hint_at_votes, read_roles, with_label_column, with_vote_columns
+from .parts import table_files
+from .roboflow import class_files, read_class_files, with_roboflow_copies
+from .roles import (
+    are_votes,
+    describe_roles,
+    hide_earlier_labels,
+    hint_at_votes,
+    read_roles,
+    with_declared_roles,
+    with_label_column,
+    with_split_column,
+)
 from .table import LABEL_NAMES, Table, as_text, has_name, is_blank, name_key
 from .text import kind_of, read_text
 
-_ROLES = ("id_column", "source_column", "group_column", "text_column", "image_column")
-_DATA_SUFFIXES = (".parquet", ".pq", ".crc", ".json", ".md", ".txt")
+_ROLES = (
+    "id_column",
+    "source_column",
+    "group_column",
+    "split_column",
+    "text_column",
+    "image_column",
+)
 
 
 def read_single_column(path: Path, request: Request, notes: list[str]) -> list[str] | None:
@@ -58,11 +78,8 @@ def fit_lines(lines: list[str], n_rows: int, request: Request, notes: list[str])
 
 
 def _is_image_folder(request: Request) -> bool:
-    if not request.input.is_dir():
-        return False
-    n_parts = len(parquet_parts(request.input))
-    others = [name for name in list_files(request.input) if not name.endswith(_DATA_SUFFIXES)]
-    return not n_parts or len(others) > max(n_parts, 10)
+    with reading(request.input):
+        return request.input.is_dir() and not table_files(request.input)
 
 
 def _check_lengths(data: Dataset, n_rows: int, request: Request) -> None:
@@ -73,6 +90,16 @@ def _check_lengths(data: Dataset, n_rows: int, request: Request) -> None:
                 f"{request.input} has {n_rows:,} rows, but {request.labels or 'it'} has "
                 f"{len(values):,} {noun}."
             )
+
+
+def _choose_pictures(table: Table, request: Request) -> Pictures | None:
+    """Return the column of pictures that was named, or else the only one."""
+    named = [name for name in table.pictures if has_name([name], request.image_column)]
+    if not (request.text_column or request.image_column):
+        named = list(table.pictures)
+    if len(named) > 1:
+        raise ValueError(f"{table.path} has pictures in {named}. Choose with --image-column.")
+    return table.pictures[named[0]] if named else None
 
 
 def _read_content(
@@ -92,13 +119,16 @@ def _read_content(
         _check_lengths(data, features.shape[0], replace(request, labels=None))
         return data
 
-    if file.pictures is not None:
-        request = replace(request, image_column=None)
+    pictures = _choose_pictures(file, request)
+    request = with_split_column(file, replace(request, image_column=None) if pictures else request)
+    hide_earlier_labels(file)
     if request.labels is None:
-        request = with_label_column(file, with_vote_columns(file, request))
-        notes += hint_at_votes(file, request)
+        request = with_label_column(file, with_declared_roles(file, request))
+        notes += [*describe_roles(file, request), *hint_at_votes(file, request)]
     data = read_roles(file, request, notes)
-    data.images = data.images or file.pictures
+    if pictures:
+        names = data.ids or [f"row {row}" for row in range(len(file))]
+        data.images, data.empty_rows = pictures, find_unreadable(pictures, names, file.path, notes)
     data.labels = data.labels or [""] * len(file)
     data.are_votes |= has_votes
     if request.feature_column or not (data.texts or data.images):
@@ -117,7 +147,7 @@ def _read_content(
 def _open_labels(request: Request, notes: list[str]) -> File | list[str]:
     path = request.labels
     assert path is not None
-    if path.is_dir() and not parquet_parts(path):
+    if path.is_dir() and not table_files(path):
         raise ValueError(f"LABELS must be a file, but {path} is a folder.")
     if holds_arrays(path):
         return ArrayFile(path)
@@ -145,7 +175,7 @@ def _read_two_files(first: File, request: Request, notes: list[str]) -> Dataset:
             data, Dataset(fit_lines(second, len(data), request, notes)), request, notes
         )
 
-    request = with_vote_columns(second, request)
+    request = with_declared_roles(second, request)
     own = [role for role in _ROLES if has_name(first.names, getattr(request, role))]
     own_models = [name for name in request.prediction_column if has_name(first.names, name)]
     other_models = [name for name in request.prediction_column if name not in own_models]
@@ -167,7 +197,12 @@ def _read_two_files(first: File, request: Request, notes: list[str]) -> Dataset:
     if request.id_column is None:
         data.doubts += doubt_join(first, second, columns)
     data = data.take(rows) if len(rows) > len(data) else data
-    for name in ("labels", "texts", "sources", "groups", "images"):
+    places = np.full(len(labels), -1)
+    for place, row in enumerate(label_rows):
+        if row is not None:
+            places[row] = place
+    data.original = labels.original and labels.original.moved(places)
+    for name in ("labels", "texts", "sources", "groups", "splits", "images"):
         if values := getattr(labels, name):
             # Among joined tags, an empty label would mean that the row has none.
             no_label = "#N/A" if request.tag_separator and not labels.tags else ""
@@ -175,7 +210,7 @@ def _read_two_files(first: File, request: Request, notes: list[str]) -> Dataset:
             setattr(data, name, [blank if row is None else values[row] for row in label_rows])
     for name, values in labels.predictions.items():
         data.predictions[name] = ["" if row is None else values[row] for row in label_rows]
-    data.are_votes, data.tags = has_votes, labels.tags
+    data.are_votes, data.tags, data.label_values = has_votes, labels.tags, labels.label_values
     return data
 
 
@@ -186,7 +221,8 @@ def _by_position(data: Dataset, labels: Dataset, request: Request, notes: list[s
         setattr(data, name, getattr(data, name) or getattr(labels, name))
     data.labels, data.id_name = labels.labels, data.id_name or labels.id_name
     data.are_votes |= labels.are_votes
-    data.tags = labels.tags
+    data.tags, data.label_values = labels.tags, labels.label_values
+    data.original = labels.original or data.original
     data.predictions |= labels.predictions
     return data
 
@@ -202,7 +238,9 @@ def _read_images(request: Request, notes: list[str]) -> Dataset:
             "columns only with an --image-column."
         )
     with reading(request.input):
-        return read_folder(request.input, notes)
+        if class_files(request.input):
+            return with_roboflow_copies(read_class_files(request, notes), notes)
+        return with_roboflow_copies(read_folder(request.input, notes), notes)
 
 
 def _open_input(request: Request, notes: list[str]) -> File:
@@ -216,7 +254,9 @@ def _check_roles(request: Request) -> None:
     names = request.named_columns()
     # An image's path may well be its id.
     if len(set(names)) + (request.id_column == request.image_column is not None) < len(names):
-        raise ValueError("The label, text, id, source and prediction columns must all differ.")
+        raise ValueError(
+            "The label, text, id, source, split and prediction columns must all differ."
+        )
 
 
 def read_dataset(request: Request, notes: list[str]) -> Dataset:
@@ -234,7 +274,7 @@ def read_dataset(request: Request, notes: list[str]) -> Dataset:
 def read_objects(data: ArrayLike, labels: ArrayLike, request: Request, notes: list[str]) -> Dataset:
     """As ``read_dataset``, where the data or the labels are in memory."""
     _check_roles(request)
-    table = as_table(data, request)
+    table = as_table(data, request, notes)
     if labels is None:
         if table is None:
             read_array(data, 0, request)  # which names other faults first
@@ -262,7 +302,6 @@ def read_objects(data: ArrayLike, labels: ArrayLike, request: Request, notes: li
 
 
 def _with_label_values(data: Dataset, table: Table) -> Dataset:
-    index = table.find(data.label_name or "")
-    if (names := table.class_names.get(table.names[index])) is not None:
-        return replace(data, label_values={name: code for code, name in enumerate(names)})
-    return replace(data, label_values=label_values(table.columns[index]))
+    return replace(
+        data, label_values=data.label_values or label_values(table.column(data.label_name or ""))
+    )

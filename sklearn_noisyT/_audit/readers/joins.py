@@ -7,7 +7,7 @@ from ..._utils.messages import first_few
 from ..categories import id_key
 from ..dataset import Request, counted
 from .arrays import ArrayFile
-from .table import Table, has_name, is_id_name, is_index_name
+from .table import Table, has_name, is_id_name, is_index_name, name_key
 
 File = ArrayFile | Table
 
@@ -22,7 +22,9 @@ def _ids(file: File, name: str) -> list[str]:
 
 
 def _id_names(file: File) -> list[str]:
-    return [name for name in file.names if is_id_name(name) and file.names.count(name) == 1]
+    """A plain "id" comes first, as an export has further ids of its own."""
+    names = [name for name in file.names if is_id_name(name) and file.names.count(name) == 1]
+    return sorted(names, key=lambda name: name_key(name) != "id")
 
 
 def find_id_column(file: File, taken: list[str]) -> str | None:
@@ -47,6 +49,7 @@ def find_id_columns(first: File, second: File, request: Request) -> IdColumns | 
 
     shared = [name for name in first.names if has_name(second.names, name)]
     shared = [name for name in shared if not has_name(taken, name)]
+    shared.sort(key=lambda name: name_key(name) != "id")
     distinct = [name for name in shared if len(set(_ids(first, name))) == len(first)]
     if name := next(filter(is_id_name, distinct), None):
         return IdColumns(name, name)

@@ -3,11 +3,13 @@
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from statistics import median_high
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..dataset import Request, check_row_count
+from ..original import Part
 from .table import LABEL_NAMES, Table, as_text, is_blank, name_key
 
 HEADER_SEARCH_ROWS = 100
@@ -19,6 +21,10 @@ Rows = Sequence[Sequence[Any]]
 class Header(NamedTuple):
     names: list[str]
     end: int  # the number of rows above the data
+    is_made_up: bool = False  # whether the file has none
+
+    def layout(self) -> dict[str, Any]:
+        return {"n_above": self.end, "width": len(self.names), "has_header": not self.is_made_up}
 
 
 def header_test(request: Request) -> Callable[[Sequence[Any]], bool]:
@@ -31,16 +37,29 @@ def _header_position(top: Rows, is_header: Callable[[Sequence[Any]], bool]) -> i
     # The first column counts even if blank, since an index often has no name.
     first = min(next(i for i, cell in enumerate(row) if not is_blank(cell)) for row in top)
     widths = [1 + sum(not is_blank(cell) for cell in row[first + 1 :]) for row in top]
-    wide = max(max(widths) - 1, min(max(widths), 2), 1)
+    usual = median_high(widths)
+    wide = max(usual - 1, min(max(widths), 2))
     named = [index for index, row in enumerate(top) if is_header(row)]
     return max(named or range(len(top)), key=lambda index: min(widths[index], wide))
 
 
-def _is_data(row: Sequence[Any]) -> bool:
-    """Whether the first row is numbers, other than the 0, 1, 2... that pandas puts there."""
-    cells = [as_text(cell).strip() for cell in row if not is_blank(cell)]
-    numeric = all(re.fullmatch(r"[-+]?[\d.,]+(e[-+]?\d+)?", cell, re.I) for cell in cells)
-    return numeric and cells != [str(i) for i in range(len(cells))]
+def _is_number(cell: str) -> bool:
+    return bool(re.fullmatch(r"[-+]?[\d.,]+(e[-+]?\d+)?", cell, re.IGNORECASE))
+
+
+def _is_data(first: list[str], below: Rows) -> bool:
+    """Whether the first row is like the others: a number above numbers, or a class that recurs."""
+    filled = list(filter(None, first))
+    if filled == [str(index) for index in range(len(filled))]:  # as pandas numbers columns
+        return False
+    rows = [cells for row in below if (cells := [as_text(cell).strip() for cell in row]) != first]
+    is_alike = False
+    for index, cell in enumerate(first):
+        column = [row[index] for row in rows if index < len(row) and row[index]]
+        if cell and column and all(map(_is_number, column)) and not _is_number(cell):
+            return False
+        is_alike |= cell in column or (_is_number(cell) and not cell.isdecimal())
+    return is_alike or all(map(_is_number, filled))
 
 
 def find_header(path: Path, rows: Rows, request: Request, notes: list[str]) -> Header:
@@ -49,10 +68,13 @@ def find_header(path: Path, rows: Rows, request: Request, notes: list[str]) -> H
     if not filled:
         raise ValueError(f"{path} is empty.")
     top = [rows[index] for index in filled[:HEADER_SEARCH_ROWS]]
-    n_titles = _header_position(top, header_test(request))
+    is_header = header_test(request)
+    n_titles = _header_position(top, is_header)
     names, end = [as_text(cell).strip() for cell in top[n_titles]], filled[n_titles] + 1
-    if not request.named_columns() and _is_data(names):
-        return Header([f"column {index + 1}" for index in range(len(names))], end - 1)
+    numbered = [f"column {index + 1}" for index in range(max(map(len, top)))]
+    if not is_header(names) and (is_header(numbered) or _is_data(names, top[n_titles + 1 :])):
+        notes.append(f"{path.name} has no header, so its columns are 'column 1' and so on.")
+        return Header(numbered, end - 1, is_made_up=True)
     if n_titles:
         notes.append(f"Row {end} was taken as the header; {n_titles} above it had content.")
 
@@ -85,26 +107,17 @@ def _is_total(columns: list[np.ndarray], last: int) -> bool:
     )
 
 
-def too_many_cells(path: Path, row: int, n_cells: int, header: Header) -> ValueError:
-    return ValueError(
-        f"Row {row} of {path} has {n_cells} cells, but the header has {len(header.names)}. Put "
-        "quotation marks around a value that holds the separator."
-    )
-
-
-def make_table(path: Path, header: Header, columns: list[np.ndarray], notes: list[str]) -> Table:
+def make_table(
+    path: Path, header: Header, columns: list[np.ndarray], part: Part, notes: list[str]
+) -> Table:
     """Take the cells below the header, and leave out empty rows and a closing row of totals."""
-    all_rows, width = np.arange(len(columns[0])), len(header.names)
-    rows = np.delete(all_rows, _blank_rows(columns))
+    rows = np.delete(np.arange(len(columns[0])), _blank_rows(columns))
     check_row_count(len(rows), path)
     if len(rows) > 1 and _is_total(columns, rows[-1]):
         notes.append(f"Row {header.end + rows[-1] + 1} holds totals, and was left out.")
         rows = rows[:-1]
-    if columns[width:] and len(longer := np.setdiff1d(rows, _blank_rows(columns[width:]))):
-        n_cells = 1 + max(i for i, column in enumerate(columns) if not is_blank(column[longer[0]]))
-        raise too_many_cells(path, header.end + longer[0] + 1, n_cells, header)
     if not len(rows):
         raise ValueError(f"{path} has a header, but no rows below it.")
     kept = slice(len(rows)) if rows[-1] == len(rows) - 1 else rows  # a slice copies nothing
-    spreadsheet_rows = (header.end + rows + 1).tolist()
-    return Table(path, header.names, [column[kept] for column in columns[:width]], spreadsheet_rows)
+    columns, spreadsheet_rows = [column[kept] for column in columns], header.end + rows + 1
+    return Table(path, header.names, columns, spreadsheet_rows.tolist(), parts=[part], records=rows)

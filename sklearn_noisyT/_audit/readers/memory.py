@@ -1,7 +1,6 @@
 """From data in memory to a dataset. A table is read as the same table in a file would be."""
 
 import sys
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,9 +12,10 @@ from ..._inputs.tags import is_indicator
 from ..._utils.arrays import count_rows
 from ..._utils.typing import ArrayLike
 from ..dataset import Dataset, Request, check_row_count
-from .formats import arrow_cells
+from .arrow import from_arrow
+from .exports import with_export_roles
 from .lists import has_lists, label_text
-from .table import Table, as_cells, as_text, has_name
+from .table import Table, as_cells, as_text
 from .tags import read_matrix
 
 
@@ -68,7 +68,7 @@ def _polars_cells(column: Any) -> np.ndarray:
     return column.to_numpy() if is_plain else as_cells(column.to_list())
 
 
-def as_table(data: object, request: Request) -> Table | None:
+def as_table(data: object, request: Request, notes: list[str]) -> Table | None:
     """Return None unless the data has named columns."""
     if isinstance(data, pd.DataFrame):
         columns = [column for _, column in data.items()]
@@ -78,49 +78,15 @@ def as_table(data: object, request: Request) -> Table | None:
         frame: Any = data
         table = Table(request.input, frame.columns, list(map(_polars_cells, frame.get_columns())))
     elif _is_instance(data, "datasets", "Dataset"):
-        table = _hugging_face_table(data, request)
+        dataset: Any = data
+        features = dataset.features.to_dict()
+        table = from_arrow(dataset.with_format("arrow")[:], features, request.input, [])
     else:
         return None
     if not table.columns or not len(table):
         raise ValueError(f"{request.input} is empty.")
     check_row_count(len(table), request.input)
-    return table
-
-
-class _Pictures(Sequence[Any]):
-    """A Hugging Face data set's pictures, each decoded only when it is read."""
-
-    def __init__(self, dataset: Any, name: str) -> None:
-        decoded = sys.modules["datasets"].Image()
-        self.dataset = dataset.select_columns([name]).cast_column(name, decoded).with_format(None)
-        self.name = name
-
-    def __len__(self) -> int:
-        return len(self.dataset)
-
-    def __getitem__(self, row: Any) -> Any:
-        return self.dataset[row][self.name]
-
-
-def _hugging_face_table(dataset: Any, request: Request) -> Table:
-    """A ClassLabel gives its names, and none for -1. Pictures are no cells, and are kept apart."""
-    kinds = dataset.features
-    pictures = [name for name in kinds if _is_instance(kinds[name], "datasets", "Image")]
-    arrow = dataset.remove_columns(pictures).with_format("arrow")[:]
-    table = Table(request.input, arrow.column_names, list(map(arrow_cells, arrow.columns)))
-    for index, name in enumerate(table.names):
-        if _is_instance(kinds[name], "datasets", "ClassLabel"):
-            codes = arrow[name].fill_null(-1).to_numpy()
-            table.columns[index] = as_cells([*kinds[name].names, None])[codes]
-            table.class_names[name] = kinds[name].names
-        elif _is_instance(getattr(kinds[name], "feature", None), "datasets", "ClassLabel"):
-            lists, to_names = arrow[name].to_pylist(), kinds[name].feature.int2str
-            table.columns[index] = as_cells([codes and to_names(codes) for codes in lists])
-    if has_name(pictures, request.image_column):
-        table.pictures = _Pictures(dataset, request.image_column or "")
-    elif len(pictures) == 1 and not (request.text_column or request.image_column):
-        table.pictures = _Pictures(dataset, pictures[0])
-    return table
+    return with_export_roles(table, notes)
 
 
 def read_array(data: ArrayLike, n_labels: int, request: Request) -> Dataset:

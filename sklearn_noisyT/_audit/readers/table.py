@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,10 @@ from typing import Any
 import numpy as np
 
 from ..._utils.messages import first_few
+from ..._utils.typing import IntArray
 from ..cells import Lines
+from ..original import Part, Record
+from ..pictures import Pictures
 
 LABEL_NAMES = ("label", "labels", "class", "target")
 VOTE_NAMES = ("task", "worker")  # of the item and the annotator, as crowd platforms have them
@@ -41,6 +44,17 @@ def name_key(name: Any) -> str:
 def as_cells(values: Sequence[Any]) -> np.ndarray:
     """Make a column, even of lists that have one length."""
     return np.fromiter(values, dtype=object, count=len(values))
+
+
+def flatten(record: Record, prefix: str = "") -> Record:
+    """Name a nested object's values as ``pandas.json_normalize`` does, as in meta.size."""
+    flat: Record = {}
+    for key, value in record.items():
+        if isinstance(value, dict):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = value
+    return flat
 
 
 def is_id_name(name: str) -> bool:
@@ -84,12 +98,21 @@ class Table:
     spreadsheet_rows: list[int] | None = None
     separator: str = ""
     sample: list[list[str]] | None = None  # each column's first cells, before any conversion
-    find_lines: Callable[[], Lines] | None = None  # if cells were converted
-    # What a table in memory may know besides: its columns as a DataFrame has them, the classes that
-    # a column's numbers stood for, and a picture for each row.
-    originals: list[Any] | None = None
-    class_names: dict[str, list[str]] = field(default_factory=dict)
-    pictures: Sequence[Any] | None = None
+    lines: Lines | None = None  # if cells were converted
+    originals: list[Any] | None = None  # the columns as a DataFrame in memory has them
+
+    # The files that the table came from, and each row's position among their records.
+    parts: list[Part] = field(default_factory=list)
+    records: IntArray = field(default_factory=lambda: np.empty(0, dtype=int))
+    splits: list[str] | None = None  # each row's, by the name of its file
+
+    # What the format declares, by the names of columns.
+    class_names: dict[str, list[str]] = field(default_factory=dict)  # that numbers stood for
+    pictures: dict[str, Pictures] = field(default_factory=dict)
+    tool: str | None = None  # whose export this is
+    roles: dict[str, str] = field(default_factory=dict)  # as in {"id_column": "HITId"}
+    answers: list[str] | None = None  # which the annotators filled in
+    unused: list[str] = field(default_factory=list)  # which are no features
 
     def __len__(self) -> int:
         return len(self.columns[0])
@@ -97,8 +120,20 @@ class Table:
     def find(self, name: str) -> int:
         return find_name(self.names, name, self.path)
 
+    def column(self, name: str) -> np.ndarray:
+        return self.columns[self.find(name)]
+
     def texts(self, name: str | None) -> list[str] | None:
-        return None if name is None else list(map(as_text, self.columns[self.find(name)]))
+        return None if name is None else list(map(as_text, self.column(name)))
+
+    def put(self, name: str, cells: np.ndarray) -> None:
+        """Replace a column, or add one at the end."""
+        index = self.names.index(name) if name in self.names else len(self.names)
+        self.names[index : index + 1] = [name]
+        self.columns[index : index + 1] = [cells]
+        if self.sample is not None:
+            self.sample[index : index + 1] = [list(map(as_text, cells[: len(self.sample[0])]))]
+        self.originals = None
 
     def locate(self, row: int) -> str:
         if self.spreadsheet_rows is None:

@@ -154,8 +154,15 @@ def with_tags(data: Dataset, request: Request, notes: list[str]) -> Dataset:
             raise ValueError(_NOT_TAGS.format(where, "spans or nested labels", shorten(text, 80)))
     entries = {text: list(map(as_text, values)) for text, values in parsed.items()}
 
-    if not request.tag_separator and all(len(values) == 1 for values in entries.values()):
-        labels = [entries[text][0] if text in entries else "" for text in data.labels]
+    sizes, n_names = set(map(len, entries.values())), len({*map(tuple, entries.values())} - {()})
+    # Lists of one class, as doccano writes them, are empty for a row that nobody has labelled.
+    if not request.tag_separator and (sizes == {1} or (sizes == {0, 1} and n_names > 1)):
+        if 0 in sizes:
+            notes.append(
+                "No list of labels has several, so each was read as a class, and an empty one as "
+                "no label. If they are tags, pass --tag-separator ','."
+            )
+        labels = [(entries.get(text) or [""])[0] for text in data.labels]
         return replace(data, labels=labels, label_values=None)
     if _are_vectors(entries.values(), request):
         names = list(map(str, range(len(next(iter(entries.values()))))))

@@ -5,7 +5,6 @@ import hashlib
 import io
 import json
 import os
-import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from functools import lru_cache
 from itertools import chain, count
@@ -15,8 +14,8 @@ from types import MappingProxyType
 from typing import Any, BinaryIO, NamedTuple
 
 from ..._stored import check_format_version
-from ..._utils.files import write_atomically
-from ..dataset import FIXED_NAMES, FREE_NAMES, ISSUES, RECORD, REVIEW, STATE, SUMMARY, counted
+from ..._utils.files import draft_folder, write_atomically
+from ..dataset import CLEANED, FIXED_NAMES, ISSUES, RECORD, REVIEW, STATE, SUMMARY, counted
 
 
 def _checksum(content: bytes) -> str:
@@ -28,16 +27,24 @@ def _file_checksum(file: Path) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
-def _result_checksum(file: Path) -> str:
-    """The state holds the data, so it is large, and one save asks for its checksum many times."""
-    if file.name != STATE:
-        return _file_checksum(file)
+def _result_checksum(path: Path) -> str:
+    """The state and the table's copy are large, and one save asks for their checksums often."""
+    if path.is_dir():
+        # datasets writes its caches into a folder that it has loaded.
+        files = sorted(one for one in path.rglob("*") if one.is_file() and not one.match("cache-*"))
+        listed = [(file.relative_to(path).as_posix(), _large_checksum(file)) for file in files]
+        return _checksum(json.dumps(listed).encode())
+    is_large = path.name == STATE or path.name.startswith(CLEANED)
+    return _large_checksum(path) if is_large else _file_checksum(path)
+
+
+def _large_checksum(file: Path) -> str:
     status = file.stat()
-    return _state_checksum(file, status.st_ino, status.st_mtime_ns, status.st_size)
+    return _cached_checksum(file, status.st_ino, status.st_mtime_ns, status.st_size)
 
 
-@lru_cache(maxsize=1)
-def _state_checksum(file: Path, *_version: int) -> str:
+@lru_cache(maxsize=4096)
+def _cached_checksum(file: Path, *_version: int) -> str:
     return _file_checksum(file)
 
 
@@ -72,7 +79,7 @@ def _earlier_results(out: Path) -> _Earlier:
     except (OSError, ValueError, TypeError, KeyError, AttributeError):
         return _Earlier()
     check_format_version("audit summary", summary.get("format_version"), str(out / SUMMARY))
-    files = [out / name for name in {*FIXED_NAMES, *names.values()} if (out / name).is_file()]
+    files = [out / name for name in {*FIXED_NAMES, *names.values()} if (out / name).exists()]
     found = {file.name: _result_checksum(file) for file in files}
     found[SUMMARY] = _checksum(_as_json(summary))
     intact = {name for name in found if found[name] == checksums.get(name)}
@@ -80,7 +87,9 @@ def _earlier_results(out: Path) -> _Earlier:
 
 
 def _is_input(file: Path, destination: Destination) -> bool:
-    return any(file.samefile(path) for path in destination.inputs if path.exists())
+    """Whether it is an input, or a folder that holds one."""
+    paths = [path.resolve() for path in destination.inputs if path.exists()]
+    return any(file.samefile(one) for path in paths for one in (path, *path.parents))
 
 
 def check_destination(destination: Destination) -> None:
@@ -125,11 +134,23 @@ def _answers_in(review: bytes) -> set[tuple[str, str]]:
 
 
 def _numbered(name: str) -> Iterator[str]:
-    return chain([name], (name.replace(".", f"-{number}.") for number in count(2)))
+    return chain([name], (_marked(name, str(number)) for number in count(2)))
+
+
+def _marked(name: str, mark: str) -> str:
+    stem, dot, suffixes = name.partition(".")
+    return f"{stem}-{mark}{dot}{suffixes}"
+
+
+def _free_name(out: Path, name: str) -> str:
+    return next(one for one in _numbered(name) if not (out / one).exists())
 
 
 def choose_names(
-    destination: Destination, recorded: set[tuple[str, str]], notes: list[str]
+    destination: Destination,
+    wanted: dict[str, str],
+    recorded: set[tuple[str, str]],
+    notes: list[str],
 ) -> dict[str, str]:
     """Name the files that take a number rather than replace anything that a person has made.
 
@@ -146,10 +167,12 @@ def choose_names(
             return False
         return usual != REVIEW or _answers_in(file.read_bytes()) <= recorded
 
-    for usual in FREE_NAMES:
-        names[usual] = next(name for name in _numbered(usual) if is_free(out / name, usual))
-        if names[usual] != usual:
-            notes.append(f"{usual} was left as it is, and the new one is {names[usual]}.")
+    for usual, name in wanted.items():
+        names[usual] = next(one for one in _numbered(name) if is_free(out / one, usual))
+        if names[usual] != name:
+            notes.append(f"{name} was left as it is, and the new one is {names[usual]}.")
+    for name, kept in _outdated_copy(destination, names).items():
+        notes.append(f"{name} has the labels of an earlier run, and is now called {kept}.")
     earlier_review = out / earlier.names.get(REVIEW, REVIEW)
     if earlier_review.name in intact:
         n_unused = len(_answers_in(earlier_review.read_bytes())) - len(recorded)
@@ -161,13 +184,23 @@ def choose_names(
     return names
 
 
+def _outdated_copy(destination: Destination, names: Mapping[str, str]) -> dict[str, str]:
+    """Rename an earlier copy of the data that no new one replaces. It may be the only one left."""
+    out, earlier = destination.out, _earlier_results(destination.out)
+    name = earlier.names.get(CLEANED, "")
+    if name not in earlier.intact or name == names.get(CLEANED):
+        return {}
+    if _is_input(out / name, destination):
+        return {}
+    return {name: _free_name(out, f"{CLEANED}-outdated{''.join(Path(name).suffixes)}")}
+
+
 def edited_issues(destination: Destination, notes: list[str]) -> dict[str, bytes]:
     """Return a copy of a list that is about to be overwritten, as people write answers into it."""
     file = destination.out / ISSUES
     if not file.exists() or ISSUES in _earlier_results(destination.out).intact:
         return {}
-    names = _numbered(ISSUES.replace(".", "-edited."))
-    name = next(name for name in names if not (destination.out / name).exists())
+    name = _free_name(destination.out, _marked(ISSUES, "edited"))
     notes.append(f"The edited {ISSUES} was kept as {name}.")
     return {name: file.read_bytes()}
 
@@ -177,8 +210,12 @@ def write_results(
     summary: dict[str, Any],
     files: dict[str, bytes],
     write_state: Callable[[BinaryIO], None],
+    copies: Mapping[str, Callable[[Path], None]] = MappingProxyType({}),
 ) -> None:
-    """Write every file aside first, so that a full disk leaves the earlier results whole."""
+    """Write every file aside first, so that a full disk leaves the earlier results whole.
+
+    Each of ``copies`` writes a file or a folder at the path that it is given.
+    """
     checksums = {"origin": destination.origin, **{n: _checksum(c) for n, c in files.items()}}
 
     def write_and_hash_state(file: BinaryIO) -> None:
@@ -199,8 +236,14 @@ def write_results(
         out / SUMMARY: write_summary,
     }
     # In a folder of their own, where no draft can replace a file of the user's.
-    with tempfile.TemporaryDirectory(prefix=".noisyt-", dir=destination.out) as drafts:
-        write_atomically(writers, Path(drafts))
+    with draft_folder(out) as drafts:
+        for name, write in copies.items():
+            write(drafts / name)
+            checksums[name] = _result_checksum(drafts / name)
+        outdated = _outdated_copy(destination, summary.get("files", {}))
+        write_atomically(writers, drafts, finished=[out / name for name in copies])
+    for name, kept in outdated.items():
+        (out / name).rename(out / kept)
 
 
 def has_same_origin(destination: Destination) -> bool:
@@ -214,4 +257,4 @@ def earlier_target(out: Path) -> float | None:
 
 def aside_name(out: Path) -> str:
     """Return a free name for the record of other labels."""
-    return next(name for name in _numbered(RECORD) if not (out / name).exists())
+    return _free_name(out, RECORD)

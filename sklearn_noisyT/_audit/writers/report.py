@@ -16,7 +16,16 @@ from .cards import button_classes, card, encode_picture
 from .chart import chart
 from .pages import SHARED_SCRIPTS, SHARED_STYLES, TEMPLATES, joined, policy_source
 from .spreadsheets import as_cells, review_table
-from .wording import basis, changes, errors_left, given_noise, headline, target, votes_agreement
+from .wording import (
+    about_splits,
+    basis,
+    changes,
+    errors_left,
+    given_noise,
+    headline,
+    target,
+    votes_agreement,
+)
 
 _REVIEW_PICTURE = 320
 _N_EARLIER = 200  # the latest answered rows that the form can show again
@@ -34,6 +43,10 @@ def _picture(data: Dataset, row: int, size: int) -> str | None:
     return f"data:{picture[1]};base64,{base64.b64encode(picture[0]).decode()}"
 
 
+def batch_pictures(data: Dataset, batch: list[int]) -> dict[int, str | None]:
+    return {row: _picture(data, row, _REVIEW_PICTURE) for row in batch}
+
+
 def _list_tags(label: str) -> str:
     return ", ".join(tags_in(label)) or ("no tags" if label else "")
 
@@ -46,6 +59,7 @@ def describe_row(findings: Findings, row: int) -> dict[str, Any]:
         "given": findings.given[row] if data.tags is None else _list_tags(findings.given[row]),
         "id": data.ids and shorten(data.ids[row], _TEXT_LENGTH),
         "source": data.sources and shorten(data.sources[row], _TEXT_LENGTH),
+        "split": data.splits and data.splits[row],
         "text": data.texts and shorten(data.texts[row], _TEXT_LENGTH),
         "thumbnail": _picture(data, row, _THUMBNAIL),
     }
@@ -118,6 +132,7 @@ def _lists(findings: Findings, listed: list[int]) -> dict[str, Any]:
         return found
 
     outliers = list(findings.outliers.items())[:_N_OUTLIERS]
+    leaks = findings.review.analysis.duplicates.leaked_pairs(_N_DUPLICATES)
     return {
         "issues": [describe(row, **suggestion(row)) for row in listed],
         "n_open_issues": len(findings.open_issues()),
@@ -125,6 +140,7 @@ def _lists(findings: Findings, listed: list[int]) -> dict[str, Any]:
         "duplicates": [
             describe(row) for pair in findings.duplicates[:_N_DUPLICATES].tolist() for row in pair
         ],
+        "leaks": [describe(row) for pair in leaks for row in pair],
     }
 
 
@@ -148,6 +164,7 @@ def render_report(
         given_noise=given_noise(summary),
         basis=basis(summary),
         changes=changes(summary),
+        split_sentences=about_splits(summary),
         votes_agreement=votes_agreement(summary),
     )
     return page.encode(errors="backslashreplace")

@@ -28,7 +28,7 @@ LABEL_COLUMNS = (
     "add",
     "remove",
 )
-_TEXT_COLUMNS = (*LABEL_COLUMNS, "id", "source", "text", "comment")
+_TEXT_COLUMNS = (*LABEL_COLUMNS, "id", "source", "text", "comment", "split", "from", "to")
 _NUMBER_FORMATS = {"probability": ".4f", "distance": ".3f"}
 
 _TEXT_LENGTH = 1000
@@ -107,6 +107,7 @@ def _about_rows(
         "id": select(data.ids),
         "given_label": findings.given[rows],
         **own,
+        "split": select(data.splits),
         "source": select(data.sources),
         "text": texts and [shorten(text, _TEXT_LENGTH) for text in texts],
         "spreadsheet_row": select(data.spreadsheet_rows),
@@ -156,10 +157,13 @@ def outliers_table(findings: Findings) -> Columns:
 
 
 def duplicates_table(findings: Findings) -> Columns:
-    rows, others = findings.duplicates.T
-    numbers = findings.data.numbers()
+    members, numbers = findings.review.analysis.duplicates.members, findings.data.numbers()
     own = {
-        "other_row": [numbers[row] for row in others.tolist()],
-        "other_label": findings.given[others],
+        "set": members.set.to_numpy(),
+        "match": members.match.to_numpy(dtype=object),
+        "other_row": [numbers[row] for row in members.other_row.tolist()],
+        "other_label": findings.given[members.other_row.to_numpy()],
     }
-    return _about_rows(findings, rows, own)
+    if findings.data.splits:
+        own["spans_splits"] = members.spans_splits.to_numpy()
+    return _about_rows(findings, members.row.to_numpy(), own)

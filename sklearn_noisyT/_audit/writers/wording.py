@@ -4,10 +4,23 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from ..dataset import ISSUES, LABELS, OUTLIERS, RANGE_CAVEAT, REPORT, REVIEW, counted
+from ..._utils.messages import first_few
+from ..dataset import (
+    CLEANED,
+    DUPLICATES,
+    ISSUES,
+    LABELS,
+    MOVES,
+    OUTLIERS,
+    RANGE_CAVEAT,
+    REPORT,
+    REVIEW,
+    counted,
+)
 from ..outlook import describe_agreement, describe_unknown
 
 _N_SHOWN_SHARES = 5  # with more classes, only the report has their shares
+_N_SHOWN_SPLITS = 5
 
 
 def percent(share: float) -> str:
@@ -136,12 +149,52 @@ def changes(summary: dict[str, Any]) -> str:
             f"Changed {counted(n_changed, 'label')}, as the data shows that at least "
             f"{percent(low)} are wrong, and our suggestion for these rows is likelier even then."
         )
+    if summary["splits"] and all(split["is_held_out"] for split in summary["splits"]):
+        return f"Changed no label{others}, as no split is named for training."
     if summary["n_verified"] or low > 0:
         return f"Changed no label{others}, as the data does not prove any suggestion to be better."
     return (
         "Changed no label, as the data does not prove that any is wrong: right labels of classes "
         "that overlap, or of an outcome that is partly chance, would look the same."
     )
+
+
+def about_splits(summary: dict[str, Any]) -> list[str]:
+    """Say what leaks from one split into another, and which labels only a person changes."""
+    held_out, said = [split for split in summary["splits"] if split["is_held_out"]], []
+    if n_sets := summary["n_sets_across_splits"]:
+        counts = [
+            f"{counted(split['n_in_other_splits'], 'row')} of {split['name']!r}"
+            for split in held_out[:_N_SHOWN_SPLITS]
+            if split["n_in_other_splits"]
+        ]
+        rows = f", with {' and '.join(counts)}" if counts else ""
+        said.append(f"Leaks between splits: {counted(n_sets, 'set')} of duplicates{rows}.")
+    if n_sets := summary["n_chance_sets_across_splits"]:
+        said.append(
+            "Equal across splits, but with such common values that it may be chance: "
+            f"{counted(n_sets, 'set')} of rows."
+        )
+    if n_groups := summary["n_groups_across_splits"]:
+        names = first_few([group["group"] for group in summary["groups_across_splits"]], 3)
+        said.append(f"Groups with rows in several splits: {n_groups:,} ({names}).")
+    if held_out:
+        said.append(
+            f"In {first_few([split['name'] for split in held_out])}, only a person changes a "
+            "label, since a model's opinion would flatter the models that are tested there."
+        )
+    return said
+
+
+def _noise_by_split(summary: dict[str, Any]) -> Iterator[str]:
+    rated = [split for split in summary["splits"] if split["noise_rate"] is not None]
+    for split in rated[:_N_SHOWN_SPLITS]:
+        labels = "sets of tags" if summary["has_tags"] else f"{noun(summary)}s"
+        start = f"Of the {labels} in {split['name']!r}, about {percent(split['noise_rate'])}"
+        if ends := split["noise_rate_range"]:
+            yield f"{start} are wrong (95% confidence interval {' to '.join(map(percent, ends))})."
+        else:
+            yield f"{start} look wrong."
 
 
 def votes_agreement(summary: dict[str, Any]) -> str:
@@ -232,6 +285,10 @@ def describe(
             f"{tag['name']!r} is missing from about {counted(tag['n_missing'], 'row')} "
             f"({percent(tag['missing_rate'])}), and spurious in about {tag['n_spurious']:,}."
         )
+    yield from _noise_by_split(summary)
+    yield from about_splits(summary)
+    if n_sets := summary["n_duplicate_sets"]:
+        yield f"{counted(n_sets, 'set')} of duplicates{naming(DUPLICATES)}"
     if n_pairs := summary["n_near_duplicates"]:
         yield f"Near-duplicates with different labels: {counted(n_pairs, 'pair')}."
     if n_outliers := summary["n_outliers"]:
@@ -244,4 +301,8 @@ def describe(
             yield f"The next {counted(n_next, 'row')} to check{naming(REVIEW)}"
         if summary["has_estimate"] or summary["n_verified"]:
             yield f"The labels to use{naming(LABELS)}"
+            if CLEANED in summary["files"]:
+                yield f"Your table with those labels in a further column{naming(CLEANED)}"
+            if MOVES in summary["files"]:
+                yield f"The pictures to move{naming(MOVES)}"
         yield f"Report{naming(REPORT)}"

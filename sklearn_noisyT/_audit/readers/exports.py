@@ -1,0 +1,187 @@
+"""Recognising a labelling tool's export by its columns, and giving those their roles."""
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ..dataset import counted
+from ..keys import hash_texts
+from . import label_studio
+from .features import Unusable, kind_of_text
+from .lists import label_text
+from .numbers import SAMPLE_ROWS, as_numbers, as_vector
+from .table import LABEL_NAMES, Table, as_cells, as_text, find_usual_name, flatten, is_index_name
+
+LABEL_STUDIO = "Label Studio"
+_GROUND_TRUTH = re.compile(r"(.+)-metadata\.(class-name|class-map\..+)")
+
+
+class Export(NamedTuple):
+    """The columns that are not content are never features."""
+
+    answers: list[str]  # one of which holds the labels
+    content: list[str]  # which describe the item
+    item: str | None = None
+    annotator: str | None = None
+
+
+def _starting(table: Table, prefix: str) -> list[str]:
+    return [name for name in table.names if name.startswith(prefix)]
+
+
+def _is_prose(cells: np.ndarray) -> bool:
+    texts = pd.Series(list(map(label_text, cells[:SAMPLE_ROWS])), dtype=object)
+    return bool((texts != "").any()) and kind_of_text(texts) is Unusable.PROSE
+
+
+def _label_studio(table: Table, notes: list[str]) -> Export:
+    label_studio.simplify_results(table)
+    own = [name for name in table.names if name not in label_studio.COLUMNS]
+    own = [name for name in own if not name.endswith(".choices")]
+    answers = _guess_answers(table, own) if table.answers is None else table.answers
+    return Export(answers, [name for name in own if name not in answers], "id", "annotator")
+
+
+def _guess_answers(table: Table, names: list[str]) -> list[str]:
+    """JSON-MIN and CSV mix a task's data with its answers.
+
+    Only answers differ within a task. Where nothing does, the labels are in the one column whose
+    values recur, or have a usual name.
+    """
+    cells = pd.DataFrame({name: list(map(label_text, table.column(name))) for name in names})
+    by_task = cells.groupby(np.array(table.texts("id")))
+    if varying := [name for name in names if by_task[name].nunique().max() > 1]:
+        return varying
+    recurring = [name for name in names if 1 < cells[name].nunique() <= len(by_task) / 2]
+    found = recurring[0] if len(recurring) == 1 else find_usual_name(names, LABEL_NAMES)
+    return [found] if found else []
+
+
+def _doccano(table: Table, notes: list[str]) -> Export:
+    annotator = "annotator" if "annotator" in table.names else None
+    own = [name for name in table.names if name not in ("id", "label", "Comments", annotator)]
+    return Export(["label"], own, "id", annotator)
+
+
+def _toloka(table: Table, notes: list[str]) -> Export:
+    answers, content = _starting(table, "OUTPUT:"), _starting(table, "INPUT:")
+    _drop_rejected(table, "ASSIGNMENT:status", answers, notes)
+    if "ASSIGNMENT:task_id" not in table.names:  # which is a choice in the download form
+        inputs = zip(*(table.texts(name) or [] for name in content), strict=True)
+        keys = hash_texts(map(json.dumps, inputs)).view(np.uint64).tolist()
+        table.put("ASSIGNMENT:task_id", as_cells([f"task-{key:016x}" for key in keys]))
+    controlled = [name for name in answers if name.replace("OUTPUT", "GOLDEN", 1) in table.names]
+    filled = [name for name in controlled if any(table.texts(f"GOLDEN{name[6:]}") or ())]
+    return Export(filled or answers, content, "ASSIGNMENT:task_id", "ASSIGNMENT:worker_id")
+
+
+def _mechanical_turk(table: Table, notes: list[str]) -> Export:
+    if "Answer.taskAnswers" in table.names:  # a form's answers, as one object in a list
+        cells = table.column("Answer.taskAnswers")
+        forms = [flatten(json.loads(cell or "[{}]")[0], "Answer.") for cell in cells]
+        for name in dict.fromkeys(name for form in forms for name in form):
+            table.put(name, as_cells([form.get(name) for form in forms]))
+    answers = [name for name in _starting(table, "Answer.") if name != "Answer.taskAnswers"]
+    _drop_rejected(table, "AssignmentStatus", answers, notes)
+    return Export(answers, _starting(table, "Input."), "HITId", "WorkerId")
+
+
+def _drop_rejected(table: Table, status: str, answers: list[str], notes: list[str]) -> None:
+    if status not in table.names:
+        return
+    is_rejected = np.char.lower(table.texts(status) or []) == "rejected"
+    if is_rejected.any():
+        for name in answers:
+            table.put(name, np.where(is_rejected, np.array(None), table.column(name)))
+        notes.append(f"Not counted: {counted(is_rejected.sum(), 'answer')} that you rejected.")
+
+
+def _ground_truth(table: Table, notes: list[str]) -> Export:
+    """A job's column has the numbers of the classes, and its metadata their names."""
+    matches = filter(None, map(_GROUND_TRUTH.fullmatch, table.names))
+    jobs = list(dict.fromkeys(match[1] for match in matches))
+    for job in jobs:
+        if f"{job}-metadata.class-name" in table.names:
+            table.put(job, table.column(f"{job}-metadata.class-name"))
+        elif job in table.names:
+            prefix = f"{job}-metadata.class-map."
+            names = {
+                column.removeprefix(prefix): next(filter(None, table.column(column)))
+                for column in _starting(table, prefix)
+            }
+            lists = table.column(job)
+            table.put(job, as_cells([one and [names[str(n)] for n in one] for one in lists]))
+    own = [n for n in table.names if n not in jobs and not re.search(r"-metadata\.", n)]
+    return Export([job for job in jobs if job in table.names], own)
+
+
+def _has(*wanted: str) -> Callable[[Sequence[str]], bool]:
+    """Each pattern must match the name of some column."""
+    return lambda names: all(any(re.fullmatch(one, name) for name in names) for one in wanted)
+
+
+# Each tool's name, a test of the columns' names, and the function that reads the table.
+_TOOLS: list[tuple[str, Callable[[Sequence[str]], bool], Callable[[Table, list[str]], Export]]] = [
+    (LABEL_STUDIO, _has("id", "annotator", "annotation_id", "lead_time"), _label_studio),
+    ("doccano", _has("id", "text|filename", "label", "Comments"), _doccano),
+    ("Toloka", _has("INPUT:.+", "OUTPUT:.+", "ASSIGNMENT:worker_id"), _toloka),
+    ("Mechanical Turk", _has("HITId", "WorkerId", r"Answer\..+"), _mechanical_turk),
+    ("SageMaker Ground Truth", _has("source(-ref)?", _GROUND_TRUTH.pattern), _ground_truth),
+]
+
+
+def is_export(names: Sequence[str]) -> bool:
+    return any(test(names) for _, test, _ in _TOOLS)
+
+
+def _holds_numbers(cells: np.ndarray) -> bool:
+    is_number = np.isfinite(as_numbers(as_cells(list(map(as_text, cells[:SAMPLE_ROWS]))), "."))
+    return bool(is_number.mean() > 0.5) or as_vector(cells[0]) is not None
+
+
+def _text_column(table: Table, content: list[str]) -> str | None:
+    """Return the item's one text, unless numbers stand beside it that may be its features."""
+    content = [name for name in content if not is_index_name(name)]
+    if any(_holds_numbers(table.column(name)) for name in content):
+        return None
+    named = [name for name in content if re.fullmatch(r"(INPUT:|Input\.)?text", name)]
+    texts = named or [name for name in content if _is_prose(table.column(name))]
+    return texts[0] if len(texts) == 1 else None
+
+
+def _label_column(table: Table, answers: list[str]) -> str | None:
+    """A comment is an answer too, but most rows lack it, or it seldom recurs."""
+
+    def holds_classes(name: str) -> bool:
+        cells = list(filter(None, map(label_text, table.column(name))))
+        return 2 * len(cells) > len(table) and 2 * len(set(cells)) <= len(cells)
+
+    fitting = answers if len(answers) == 1 else list(filter(holds_classes, answers))
+    usual = [name for name in fitting if re.split("[.:]", name)[-1].casefold() in LABEL_NAMES]
+    return (usual or fitting)[0] if len(usual or fitting) == 1 else None
+
+
+def with_export_roles(table: Table, notes: list[str]) -> Table:
+    """Set a table's ``roles``, ``answers`` and ``unused`` columns, if it is an export."""
+    found = next((tool for tool in _TOOLS if tool[1](table.names)), None)
+    if found is None or len(set(table.names)) < len(table.names):
+        return table
+    table.tool, _, read = found
+    export = read(table, notes)
+    n_annotators = len(set(table.texts(export.annotator) or ()) - {""})
+    has_repeats = len(set(table.texts(export.item) or ())) < len(table)
+    roles: dict[str, Any] = {
+        "label_column": _label_column(table, export.answers),
+        "id_column": export.item,
+        "source_column": export.annotator if n_annotators > 1 or has_repeats else None,
+        "text_column": _text_column(table, export.content),
+    }
+    table.roles |= {role: name for role, name in roles.items() if name}
+    table.answers = export.answers
+    table.unused += [name for name in table.names if name not in export.content]
+    notes.append(f"{table.path.name} was read as an export of {table.tool}.")
+    return table
