@@ -2,10 +2,12 @@
 
 python examples/benchmarks/audit.py [--rows N] [--columns N] [--answers [--max-error SHARE]]
 
+The audit is timed with and without its copy of the table, which pandas does not write.
 With --answers, it times instead a round of Audit.tell and Audit.ask, beside the audit's first fit.
 """
 
 import argparse
+import shutil
 import sys
 import tempfile
 import time
@@ -63,9 +65,12 @@ def time_answers(n_rows: int, n_columns: int, max_error: float | None) -> None:
 
 
 def run(name: str, path: Path) -> None:
-    if name == "audit":
+    if name != "pandas":
+        from sklearn_noisyT._audit import folder
         from sklearn_noisyT._cli import main as noisyt
 
+        if name == "audit":
+            folder._draft_copy = lambda *_: None
         if status := noisyt(["audit", str(path), "--out", str(path.with_name("audit"))]):
             sys.exit(status)
     else:
@@ -74,7 +79,7 @@ def run(name: str, path: Path) -> None:
         table = pd.read_csv(path)
         labels = table.pop("label")
         HOCTransitionEstimator(random_state=0).fit(table, labels)
-    print(f"\n{peak_megabytes():.0f}")
+    print(f"\n{time.process_time():.2f} {peak_megabytes():.0f}")
 
 
 def main() -> None:
@@ -92,18 +97,18 @@ def main() -> None:
         time_answers(arguments.rows, arguments.columns, arguments.max_error)
         return
 
-    costs: dict[str, list[tuple[float, float]]] = {"audit": [], "pandas": []}
+    costs: dict[str, list[list[float]]] = {"audit": [], "with copy": [], "pandas": []}
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "table.csv"
         write_table(path, arguments.rows, arguments.columns)
         for name in list(costs) * N_RUNS:
-            seconds, (peak,) = in_fresh_process(__file__, "--run", name, path)
-            costs[name].append((seconds, float(peak)))
+            seconds, others = in_fresh_process(__file__, "--run", name, path)
+            costs[name].append([seconds, *map(float, others)])
+            shutil.rmtree(path.with_name("audit"), ignore_errors=True)
     medians = {name: np.median(runs, axis=0) for name, runs in costs.items()}
-    for name, (seconds, peak) in medians.items():
-        print(f"{name:8}{seconds:7.1f} s {peak:6.0f} MB")
-    time_ratio, memory_ratio = medians["audit"] / medians["pandas"]
-    print(f"audit / pandas: {time_ratio:.2f} in time, {memory_ratio:.2f} in memory")
+    for name, (seconds, cpu_seconds, peak) in medians.items():
+        ratios = (medians[name] / medians["pandas"]).round(2)
+        print(f"{name:10}{seconds:6.1f} s {cpu_seconds:6.1f} s of CPU {peak:6.0f} MB  {ratios}")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """What an audit is asked to do, what it reads and writes, and how much it takes on."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -149,12 +148,6 @@ class Dataset:
 
 
 OPTIONAL_LISTS = ("texts", "images", "ids", "sources", "groups", "splits", "spreadsheet_rows")
-
-
-def is_result_name(name: str) -> bool:
-    """Whether an audit may have written a file or a folder of this name."""
-    stems = "|".join({one.partition(".")[0] for one in (*FILE_NAMES, CLEANED, MOVES)})
-    return bool(re.fullmatch(rf"({stems})(-outdated|-edited)?(-\d+)?(\..*)?", name))
 
 
 def check_row_count(n_rows: int, path: Path) -> None:

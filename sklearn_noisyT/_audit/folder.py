@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from .._stored.audit_folder import read_first_folder
+from .._utils.files import draft_folder
 from . import storage
 from .dataset import (
     CLEANED,
@@ -75,28 +76,48 @@ def continue_record(review: Review, destination: Destination) -> Review:
     return review if merged.sizes == review.record.sizes else Review(review.analysis, merged)
 
 
-def _wanted_names(data: Dataset, notes: list[str]) -> dict[str, str]:
-    """Return the name that each file gets if that is free, by the name under which it is listed."""
-    wanted = {name: name for name in FREE_NAMES}
-    if data.class_depths is not None:
-        wanted[MOVES] = MOVES
-    if data.original and all(part.is_unchanged() for part in data.original.parts):
-        wanted[CLEANED] = copy_name(data.original)
-    elif data.original:
+def _draft_copy(findings: Findings, drafts: Path, notes: list[str]) -> Path | None:
+    """Write the user's table with its new column. The other results don't depend on that."""
+    if (original := findings.data.original) is None:
+        return None
+    name, draft = Path(original.path).name, drafts / copy_name(original)
+    if not all(part.is_unchanged() for part in original.parts):
         notes.append(
-            f"{Path(data.original.path).name} has moved or changed since it was read, so there is "
-            "no copy of it with these labels. For one, audit it again into this folder."
+            f"{name} has moved or changed since it was read, so there is no copy of it with these "
+            "labels. For one, audit it again into this folder."
         )
-    return wanted
+        return None
+    try:
+        write_copy(findings, draft)
+    except OSError:
+        raise
+    except Exception as error:  # of which each format's library has its own
+        notes.append(f"There is no copy of {name} with the cleaned labels: {error}")
+        return None
+    return draft
 
 
 def write_folder(
     findings: Findings, batch: list[int], settings: storage.Settings, destination: Destination
 ) -> dict[str, Any]:
     """Return the summary as it was written, with the files' names and any notes about them."""
+    notes = list(findings.summary["notes"])
+    destination.out.mkdir(parents=True, exist_ok=True)
+    with draft_folder(destination.out) as drafts:
+        copy = _draft_copy(findings, drafts, notes)
+        return _write_files(findings, batch, settings, destination, copy, notes)
+
+
+def _write_files(
+    findings: Findings,
+    batch: list[int],
+    settings: storage.Settings,
+    destination: Destination,
+    copy: Path | None,
+    notes: list[str],
+) -> dict[str, Any]:
     review, origin, out = findings.review, destination.origin, destination.out
     assert origin is not None
-    notes = list(findings.summary["notes"])
     review_table = spreadsheets.review_table(findings, batch, findings.true_labels)
     review_csv = spreadsheets.table_csv(review_table)
     numbers = findings.data.numbers()
@@ -106,7 +127,9 @@ def write_folder(
         for answer in history
         if answer.label
     }
-    names = choose_names(destination, _wanted_names(findings.data, notes), recorded, notes)
+    usual = [*FREE_NAMES, *([] if findings.data.class_depths is None else [MOVES])]
+    wanted = {name: name for name in usual} | ({CLEANED: copy.name} if copy else {})
+    names = choose_names(destination, wanted, recorded, notes)
     record = out / RECORD
     is_other = record.exists() and not _is_about(read_record(record), review, destination)
     if is_other:
@@ -130,13 +153,11 @@ def write_folder(
     }
     if MOVES in names:
         files[names[MOVES]] = spreadsheets.table_csv(moves_table(findings))
-    copies = {names[CLEANED]: partial(write_copy, findings)} if CLEANED in names else {}
 
     # The record comes first, so that no file ever shows a draw or an answer that it lacks.
-    out.mkdir(parents=True, exist_ok=True)
     if is_other:
         record.rename(out / aside_name(out))
     add_to_record(record, review.record)
     write_state = partial(storage.write_analysis, review.analysis, settings, origin)
-    write_results(destination, summary, files, write_state, copies)
+    write_results(destination, summary, files, write_state, {names[CLEANED]: copy} if copy else {})
     return summary

@@ -14,6 +14,9 @@ from .projection import Projection, fit_random_projection
 # How two rows match. Audits store these values.
 EXACT, NEAR, BY_CHANCE = 0, 1, 2
 
+# A near-duplicate lies within this share of the distance to a later neighbour. By judgement: with a
+# half, sentences that only share a pattern count too, at a cosine of their embeddings below 0.8.
+MAX_SHARE = 1 / 3
 # The rows that show the usual distances, if not all are searched. A bound on cost.
 _N_TYPICAL = 500
 _N_COMPONENTS = 128
@@ -83,7 +86,8 @@ def _near_pairs(X: Matrix, rows: IntArray, is_sought: BoolArray, n_classes: int)
 
     # The neighbours that set the scale must be of the row's own class, or a small class would pass
     # for a set of duplicates.
-    k = int(np.clip(len(rows) // max(2 * n_classes, 2), 4, NEAR_COPY_RANKS[1]))
+    k = int(np.clip(len(rows) // max(n_classes, 1) - 1, 4, NEAR_COPY_RANKS[1]))
     projection = _standardizing(X, rows, rng)
-    pairs = close_pairs(X, rows, projection, rng, (k // 2, k), int(is_asked.sum()), n_typical)
+    ranks, n_asked = (k // 2, k), int(is_asked.sum())
+    pairs = close_pairs(X, rows, projection, rng, ranks, MAX_SHARE, n_asked, n_typical)
     return np.unique(np.sort(pairs.T), axis=0)

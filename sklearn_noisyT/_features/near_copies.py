@@ -73,6 +73,7 @@ def close_pairs(
     projection: Projection,
     rng: np.random.Generator,
     ranks: tuple[int, int] = NEAR_COPY_RANKS,
+    max_share: float = NEAR_COPY_MAX_SHARE,
     n_queries: int | None = None,
     n_typical: int | None = None,
 ) -> IntArray:
@@ -94,7 +95,7 @@ def close_pairs(
 
     distances = np.sqrt(np.vstack(map_blocks(measure, device_blocks(*queries.shape))))
     near, far = distances[:, _N_LINKS:].T
-    share = _chance_share(near[:n_typical], far[:n_typical], ranks, len(rows))
+    share = min(max_share, _chance_share(near[:n_typical], far[:n_typical], ranks, len(rows)))
     radii = share * np.minimum(near, np.median(near[:n_typical]))
     starts, links = np.nonzero(distances[:, :_N_LINKS] < radii[:, None])
     return rows[np.array([starts, to_host(neighbors)[starts, links]])]
@@ -110,6 +111,6 @@ def _chance_share(near: FloatArray, far: FloatArray, ranks: tuple[int, int], n_r
     """
     is_apart = (far > near) & (near > 0)
     if not is_apart.any():
-        return NEAR_COPY_MAX_SHARE
+        return 1
     dimension = np.log(ranks[1] / ranks[0]) / np.median(np.log(far[is_apart] / near[is_apart]))
-    return min(NEAR_COPY_MAX_SHARE, (CHANCE_PAIRS / (n_rows * ranks[0])) ** (1 / dimension))
+    return (CHANCE_PAIRS / (n_rows * ranks[0])) ** (1 / dimension)

@@ -7,7 +7,7 @@ import shutil
 import tempfile
 import threading
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -66,13 +66,13 @@ def _flush(path: Path) -> None:
 def write_atomically(
     writers: Mapping[Path, Callable[[BinaryIO], object]],
     folder: Path | None = None,
-    finished: Sequence[Path] = (),
+    finished: Mapping[Path, Path] | None = None,
 ) -> None:
     """Write each file as a draft, and rename the drafts once all are on disk.
 
     So a kill or a full disk leaves the earlier files whole. The drafts lie beside their files, or
-    in ``folder``, which must be on the same file system. ``finished`` are further files or folders
-    to put in place, whose drafts lie in that folder already under their own names.
+    in ``folder``, which must be on the same file system. ``finished`` has the drafts of further
+    files or folders, which are written already. A folder that one replaces is moved beside it.
     """
     drafts = {path: _own_draft((folder or path.parent) / path.name) for path in writers}
     try:
@@ -81,7 +81,7 @@ def write_atomically(
                 write(file)
                 file.flush()
                 os.fsync(file.fileno())
-        ready = {path: folder / path.name for path in finished} if folder else {}
+        ready = dict(finished or {})
         for draft in ready.values():
             _flush(draft)
         for path, draft in (ready | drafts).items():

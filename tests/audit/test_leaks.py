@@ -62,6 +62,13 @@ def test_a_column_that_predicts_the_true_class_stays(kind, gap, rate, run):
     assert found.noise_rate == pytest.approx(np.mean(table.label != true), abs=0.02)
 
 
+def test_the_other_columns_of_a_one_hot_label_are_left_out(run):
+    table = TABLE.drop(columns="label").join(pd.get_dummies(LABEL, prefix="is", dtype=int))
+    found = run(table.assign(flag=NOISE < 0.5), "--label-column", "is_0")
+    assert found.feature_columns == [*list(TABLE)[:-1], "flag"]
+    assert "give the label away: 'is_1', 'is_2'" in found.said
+
+
 def test_a_leak_that_nothing_can_confirm_gets_a_warning(run):
     table = make_table(gap=0)[0]
     assert (

@@ -18,7 +18,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image, ImageOps
 
 from sklearn_noisyT._audit import dataset
-from sklearn_noisyT._audit.categories import read_classes
+from sklearn_noisyT._audit.categories import missing_marks, read_classes
 from sklearn_noisyT._audit.dataset import Request
 from sklearn_noisyT._audit.readers import formats, table
 from sklearn_noisyT._audit.readers.inputs import read_dataset
@@ -67,6 +67,8 @@ SAVED = {
     "header spelling": " WIDTH , Height,Fruit Kind \n" + "".join(LINES),
     "spaces": CLEAN.replace(",", ", "),
     "trailing separator": CLEAN.replace("\n", ",\n"),
+    "no final line end": CLEAN.rstrip(),
+    "totals without a line end": CLEAN + "Total,12.5",
     "totals": CLEAN + "Total,12.5,\n",
     "pandas index": FRAME.to_csv(),
     "R row names": FRAME.to_csv(index_label=False),
@@ -95,6 +97,58 @@ def test_what_was_assumed_is_noted():
     assert (data.ids[0], data.spreadsheet_rows[0], data.empty_rows) == ("100", 4, [5])
 
 
+@pytest.mark.parametrize("name", ["t.csv", "t.xlsx"])
+def test_a_file_without_a_header(name):
+    (FRAME.to_csv if name == "t.csv" else FRAME.to_excel)(name, header=False, index=False)
+    data, _ = read(name, label_column="column 3")
+    assert data.labels == LABELS
+    assert_array_equal(data.features, X)
+    with pytest.raises(ValueError, match="It has 'column 1', 'column 2', 'column 3'"):
+        read(name)
+
+
+def test_a_wider_row_further_down_is_no_header():
+    lines = ["sort,words,,,", *(f"{label},note {row},,," for row, label in enumerate(LABELS))]
+    lines[9] = "NA,label,two,three,four"
+    with pytest.raises(ValueError, match="It has 'sort', 'words'"):
+        read(save("t.csv", "\n".join([*lines[:9], "NA,a,b,c,d", *lines[10:]])))
+    lines[0] = "label,words,,,"
+    assert len(read(save("t.csv", "\n".join(lines)), text_column="words")[0]) == 24
+
+
+def test_the_column_called_id_comes_before_other_ids():
+    frame = FRAME.assign(annotation_id=np.roll(range(24), 1), ID=range(24))
+    assert (
+        read(save("t.csv", frame.to_csv(index=False)), label_column="fruit_kind")[0].id_name == "ID"
+    )
+
+
+@pytest.mark.parametrize(
+    ("labels", "exact", "marks"),
+    [
+        (["1", "2.0", "NA", "null", ""], False, ["NA", "null"]),
+        (["TRUE", "FALSE", "NA"], False, ["NA"]),
+        (["1", "2", "NA"], True, []),
+        (["EU", "AS", "NA"], False, []),
+        (["1", "None"], False, []),
+    ],
+)
+def test_na_is_no_label_only_among_numbers(labels, exact, marks):
+    request = Request(Path("t"), exact_labels=exact)
+    assert missing_marks(dataset.Dataset(labels), request, []) == marks
+
+
+def test_an_escaped_line_end_in_a_workbook():
+    FRAME.assign(fruit_kind=["a_x000D_", "a"] * 12).to_excel("t.xlsx", index=False)
+    assert read("t.xlsx", label_column="fruit_kind")[0].labels[:2] == ["a\r", "a"]
+
+
+def test_texts_keep_their_leading_zeros():
+    FRAME.assign(code=["007", "7", "010"] * 8).to_parquet("t.parquet")
+    codes = read("t.parquet", label_column="fruit_kind")[0].features.code
+    assert codes[:3].tolist() == ["007", "7", "010"]
+
+
 def test_columns_can_be_chosen_and_ignored():
     save("t.csv", FRAME.assign(year=range(2000, 2024), ripe=[True, False] * 12).to_csv(index=False))
     data, _ = read("t.csv", label_column="fruit_kind", feature_column=["YEAR", "ripe"])
@@ -117,6 +171,9 @@ def test_columns_can_be_chosen_and_ignored():
         (CLEAN + '1,2,"a\n3,4,"b c\n', "Line 26 of t.csv opens a quotation mark"),
         (CLEAN + "1,2,a\n" * 2000 + "1," * 20 + "a\n", "Row 2026 of t.csv has 21 cells"),
         ("note,fruit_kind\nred,a\ngreen,b\n", "no features.*--text-column"),
+        (CLEAN + "1.5,2", "cut off in the middle of row 26"),
+        (CLEAN + "1.5,2,caf", "cut off in the middle of row 26"),
+        (CLEAN + '1.5,2,"caf', "Line 26 of t.csv opens a quotation mark"),
         (b"PK\x03\x04rest", "not a text file"),
     ],
 )
@@ -363,8 +420,11 @@ def test_two_columns_that_could_join_get_a_warning():
     assert (data.labels, data.doubts) == (LABELS, [])
 
 
-@pytest.mark.parametrize("form", ["%d %b %Y", "%d %B %Y", "%b %d, %Y"])
-def test_months_by_name_may_start_in_may(form):
+@pytest.mark.parametrize(
+    "form",
+    ["%d %b %Y", "%d %B %Y", "%b %d, %Y", "%d.%m.%y", "%m/%d/%y", "%d-%b-%y", "%d/%m/%y %H:%M"],
+)
+def test_dates_in_many_spellings(form):
     days = pd.date_range("2024-05-20", periods=24, freq="9D")
     FRAME.assign(day=days.strftime(form)).to_csv("t.csv", index=False)
     assert read("t.csv", label_column="fruit_kind")[0].features.day.tolist() == days.tolist()

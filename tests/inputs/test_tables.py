@@ -105,3 +105,10 @@ def test_nan_among_polars_numbers_is_a_missing_cell(blobs):
     X[3, 5] = np.nan
     found = HOCTransitionEstimator(random_state=0).fit(pl.DataFrame(X), blobs.noisy)
     assert blobs.error(found.transition_matrix_) < 0.02
+
+
+def test_arrows_strings_with_leading_zeros_are_categories():
+    codes = pd.array(
+        ["007", "7"] * 10, dtype=pd.ArrowDtype(pytest.importorskip("pyarrow").string())
+    )
+    assert sorted(describe_columns(pd.DataFrame({"code": codes}))[0]["levels"]) == ["007", "7"]

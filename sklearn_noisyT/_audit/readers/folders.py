@@ -4,6 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import filterfalse
 from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -14,12 +15,13 @@ from tqdm import tqdm
 from ..._utils.messages import first_few, import_optional
 from ...embedding._images import open_image
 from ..categories import natural_order
-from ..dataset import FILE_NAMES, STATE, Dataset, check_row_count, counted, is_result_name
+from ..dataset import CLEANED, FILE_NAMES, STATE, Dataset, check_row_count, counted
 from ..pictures import Pictures
 from ..splits import names_a_split
 
 _SAMPLE_ROWS = 100
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "@eadir", *FILE_NAMES}
+_COPY = re.compile(rf"{CLEANED}(-outdated)?(-\d+)?(\..*)?")
 # Label Studio puts eight random letters in front of the name of an upload.
 _UPLOAD = re.compile(r"^/data/upload/\d+/[0-9a-f]{8}-")
 _ADDRESS = re.compile(r"\w+://[^/]*/|/data/local-files/\?d=")
@@ -96,9 +98,8 @@ def list_files(folder: Path) -> list[str]:
         above = {path.resolve() for path in [here, *here.parents]}  # a link to these would loop
         folders[:] = [f for f in folders if _counts(f) and (here / f).resolve() not in above]
         if STATE in names:  # so an audit's copy of the data lies here
-            folders[:], names = (
-                [n for n in some if not is_result_name(n)] for some in (folders, names)
-            )
+            folders[:] = filterfalse(_COPY.fullmatch, folders)
+            names[:] = filterfalse(_COPY.fullmatch, names)
         files += [(here / name).relative_to(folder).as_posix() for name in names if _counts(name)]
         check_row_count(len(files), folder)
     return sorted(files, key=natural_order)

@@ -13,7 +13,7 @@ from .delimited import read_delimited
 from .folders import find_unreadable, list_files
 from .parts import stack
 from .roles import original_of
-from .table import Table, as_cells
+from .table import as_cells
 from .tags import read_tag_columns
 
 _NO_CLASS = "Unlabeled"
@@ -21,20 +21,16 @@ _COPY = re.compile(r"([^/]+)\.rf\.[0-9A-Za-z]{20,32}\.\w+$")
 
 
 def class_files(folder: Path) -> list[str]:
-    return [name for name in list_files(folder) if Path(name).name == "_classes.csv"]
-
-
-def _read_classes_file(path: Path, request: Request, notes: list[str]) -> Table:
-    """It has a row for each picture beside it, and a column of 0 and 1 for each class."""
-    table = read_delimited(path, replace(request, id_column="filename"), notes, has_features=False)
-    if table.names[0] != "filename":
-        raise ValueError(f"{path} has no column 'filename', so it does not classify pictures.")
-    return table
+    """Each has a row for every picture beside it, and a column of 0 and 1 for every class."""
+    names = [name for name in list_files(folder) if Path(name).name == "_classes.csv"]
+    # An export of masks has a file of that name too, which lists the values of pixels.
+    return [name for name in names if b"filename" in (folder / name).read_bytes()[:20]]
 
 
 def read_class_files(request: Request, notes: list[str]) -> Dataset:
     folder, names = request.input, class_files(request.input)
-    tables = [_read_classes_file(folder / name, request, notes) for name in names]
+    named = replace(request, id_column="filename")  # which marks the header
+    tables = [read_delimited(folder / name, named, notes, has_features=False) for name in names]
     # A split's file lacks the classes that none of its pictures has.
     classes = list(dict.fromkeys(name for table in tables for name in table.names[1:]))
     homes, ids = [Path(name).parent for name in names], []

@@ -115,7 +115,7 @@ class Table:
     unused: list[str] = field(default_factory=list)  # which are no features
 
     def __len__(self) -> int:
-        return len(self.columns[0])
+        return len(self.columns[0] if self.columns else self.records)  # which may be pictures
 
     def find(self, name: str) -> int:
         return find_name(self.names, name, self.path)

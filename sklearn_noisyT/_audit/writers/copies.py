@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._utils.files import naming_the_file
+from ..._utils.memory import require_memory
 from ..._utils.messages import import_optional
 from ..categories import class_values
 from ..csv_rows import CsvRows
@@ -31,6 +32,8 @@ from ..original import (
 )
 from ..tags import tags_in
 from .spreadsheets import as_inert
+
+_BYTES_PER_CELL = 500  # of a workbook that openpyxl holds whole
 
 
 class NewColumn(NamedTuple):
@@ -93,11 +96,11 @@ def _copy_delimited(part: Part, column: NewColumn, labels: Labels, target: Path)
     rows = CsvRows.scan(_read_text(part), layout["start"], dialect, Path(part.path))
 
     def as_cell(text: str) -> bytes:
-        line = io.StringIO()
         # Without quoting, a quotation mark is an ordinary character.
         has_quotes = dialect["quoting"] != csv.QUOTE_NONE
         if not has_quotes and not set(text) & set("\t\r\n"):
             return (dialect["delimiter"] + text).encode()
+        line = io.StringIO()
         csv.writer(line, delimiter=dialect["delimiter"]).writerow(["", text])
         return line.getvalue().removesuffix("\r\n").encode()
 
@@ -132,6 +135,8 @@ def _copy_json(part: Part, column: NewColumn, labels: Labels, target: Path) -> N
 def _copy_workbook(part: Part, column: NewColumn, labels: Labels, target: Path) -> None:
     """Formulas become their values: openpyxl keeps only one of the two, and pandas reads values."""
     openpyxl, layout = import_optional("openpyxl", "tables"), part.layout
+    size = _BYTES_PER_CELL * part.n_records * layout["width"]
+    require_memory(size, "Copying the workbook", "Save it as CSV or Parquet.")
     with warnings.catch_warnings(action="ignore"):  # of styles and extensions
         book = openpyxl.load_workbook(part.path, data_only=True, keep_vba=target.suffix == ".xlsm")
     sheet, first_row = book[layout["sheet"]], layout["n_above"] + 1 - layout["has_header"]

@@ -30,8 +30,9 @@ def _file_checksum(file: Path) -> str:
 def _result_checksum(path: Path) -> str:
     """The state and the table's copy are large, and one save asks for their checksums often."""
     if path.is_dir():
-        # datasets writes its caches into a folder that it has loaded.
-        files = sorted(one for one in path.rglob("*") if one.is_file() and not one.match("cache-*"))
+        # datasets writes its caches into a folder that it has loaded, and macOS hidden files.
+        files = [one for one in path.rglob("*") if not one.name.startswith(("cache-", "."))]
+        files = sorted(filter(Path.is_file, files))
         listed = [(file.relative_to(path).as_posix(), _large_checksum(file)) for file in files]
         return _checksum(json.dumps(listed).encode())
     is_large = path.name == STATE or path.name.startswith(CLEANED)
@@ -210,11 +211,11 @@ def write_results(
     summary: dict[str, Any],
     files: dict[str, bytes],
     write_state: Callable[[BinaryIO], None],
-    copies: Mapping[str, Callable[[Path], None]] = MappingProxyType({}),
+    finished: Mapping[str, Path] = MappingProxyType({}),
 ) -> None:
     """Write every file aside first, so that a full disk leaves the earlier results whole.
 
-    Each of ``copies`` writes a file or a folder at the path that it is given.
+    ``finished`` has the drafts of further files or folders, by the names that they get.
     """
     checksums = {"origin": destination.origin, **{n: _checksum(c) for n, c in files.items()}}
 
@@ -236,12 +237,10 @@ def write_results(
         out / SUMMARY: write_summary,
     }
     # In a folder of their own, where no draft can replace a file of the user's.
+    checksums |= {name: _result_checksum(draft) for name, draft in finished.items()}
+    outdated = _outdated_copy(destination, summary.get("files", {}))
     with draft_folder(out) as drafts:
-        for name, write in copies.items():
-            write(drafts / name)
-            checksums[name] = _result_checksum(drafts / name)
-        outdated = _outdated_copy(destination, summary.get("files", {}))
-        write_atomically(writers, drafts, finished=[out / name for name in copies])
+        write_atomically(writers, drafts, {out / name: draft for name, draft in finished.items()})
     for name, kept in outdated.items():
         (out / name).rename(out / kept)
 
