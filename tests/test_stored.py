@@ -282,6 +282,23 @@ def test_an_estimator_a_classifier_and_an_audit_of_tags_give_what_they_gave():
         assert (audit.summary["n_verified"], audit.summary["has_guarantee"]) == (30, True)
 
 
+def test_an_audit_that_kept_only_pairs_of_duplicates_lists_those():
+    audit = Audit.load(STORED / "6" / "pairs")
+    assert (audit.summary["near_duplicates"], audit.summary["n_verified"]) == ([[0, 100]], 20)
+    assert (audit.duplicates.row.tolist(), audit.summary["splits"]) == ([0, 100], [])
+
+
+def test_an_audit_keeps_its_splits_and_their_leaks(tmp_path):
+    folder = shutil.copytree(STORED / "7" / "splits", tmp_path / "out")
+    audit, stored = Audit.load(folder), json.loads((folder / "summary.json").read_bytes())
+    listed = pd.read_csv(folder / "duplicates.csv")[["row", "set", "match", "split"]]
+    assert audit.duplicates[list(listed)].values.tolist() == listed.values.tolist() != []
+    assert audit.summary["groups_across_splits"] == stored["groups_across_splits"] != []
+    assert audit.labels[90:].tolist() == read_texts(folder / "labels.csv").label[90:].tolist()
+    audit.save(folder)  # without the table that it was made from
+    assert (folder / "cleaned-outdated.csv").exists()
+
+
 def test_the_features_that_an_earlier_audit_kept_are_its_cells():
     folder = STORED / "2" / "audit" / "folder"
     report = (folder / "report.html").read_text(encoding="utf-8")

@@ -160,7 +160,7 @@ def _prepare_tags(data: Dataset, tags: TagSet, request: Request, notes: list[str
 
 def prepare(data: Dataset, request: Request, notes: list[str]) -> Prepared:
     if data.splits is not None:
-        splits = merge_spellings(data.splits, "split", notes)
+        splits = merge_spellings([name.rstrip(" .") for name in data.splits], "split", notes)
         data = replace(data, splits=splits.values("").tolist())
     if data.tags is not None:
         return _prepare_tags(data, data.tags, request, notes)

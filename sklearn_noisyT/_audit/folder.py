@@ -1,5 +1,6 @@
 """An audit's folder: going on from its record, and writing all its files."""
 
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from .dataset import (
     RECORD,
     REPORT,
     REVIEW,
+    STATE,
     TASK_CONFIG,
     TASKS,
     Dataset,
@@ -34,6 +36,7 @@ from .writers.outputs import (
     Destination,
     aside_name,
     choose_names,
+    draft_state,
     edited_issues,
     has_same_origin,
     write_results,
@@ -103,16 +106,21 @@ def write_folder(
     """Return the summary as it was written, with the files' names and any notes about them."""
     notes = list(findings.summary["notes"])
     destination.out.mkdir(parents=True, exist_ok=True)
-    with draft_folder(destination.out) as drafts:
+    assert destination.origin is not None
+    analysis = findings.review.analysis
+    write_state = partial(storage.write_analysis, analysis, settings, destination.origin)
+    # The state holds the data. While that goes to the disk, the other files are made.
+    with draft_folder(destination.out) as drafts, ThreadPoolExecutor(1) as writer:
+        state = writer.submit(draft_state, write_state, drafts / STATE)
         copy = _draft_copy(findings, drafts, notes)
-        return _write_files(findings, batch, settings, destination, copy, notes)
+        return _write_files(findings, batch, destination, state, copy, notes)
 
 
 def _write_files(
     findings: Findings,
     batch: list[int],
-    settings: storage.Settings,
     destination: Destination,
+    state: Future[Path],
     copy: Path | None,
     notes: list[str],
 ) -> dict[str, Any]:
@@ -158,6 +166,6 @@ def _write_files(
     if is_other:
         record.rename(out / aside_name(out))
     add_to_record(record, review.record)
-    write_state = partial(storage.write_analysis, review.analysis, settings, origin)
-    write_results(destination, summary, files, write_state, {names[CLEANED]: copy} if copy else {})
+    finished = {STATE: state.result()} | ({names[CLEANED]: copy} if copy else {})
+    write_results(destination, summary, files, finished)
     return summary

@@ -1,6 +1,7 @@
 """Splits, such as train and test: knowing them by their names, and which of them are held out."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -17,7 +18,7 @@ _OTHER = r"pred|predict|prediction|fold|split"
 
 
 def _has_word(name: str, words: str) -> bool:
-    found = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
+    found = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", unicodedata.normalize("NFKC", name))
     return any(re.fullmatch(f"({words}){_ENDING}", word.lower()) for word in found)
 
 

@@ -16,6 +16,7 @@ from .space import FeatureSpace, Rows
 OUTLIER_NEIGHBORS = 20  # the farthest that is measured
 OUTLIER_FENCE = 1.5  # Tukey's, in interquartile ranges
 _SEARCH_BLOCK = 100_000
+_MAX_COPY_BYTES = 2**27  # A bound on cost.
 
 
 class Neighborhoods(NamedTuple):
@@ -46,9 +47,12 @@ class FoundNeighbors:
             found = self.space.transform(rows, others, points_only=True).neighbors
             parts.append(to_host(found)[:, np.minimum(self.ranks, found.shape[1]) - 1])
         neighbors, projection = np.vstack(parts), self.space.projection
+        X = rows.X
+        if isinstance(X, np.ndarray) and X.nbytes <= _MAX_COPY_BYTES:
+            X = np.ascontiguousarray(X)  # as picking rows from a table's columns is slow
 
         def read(positions: IntArray) -> Matrix:
-            values = exact_floats(rows.X[order.indices[positions]])
+            values = exact_floats(X[order.indices[positions]])
             if is_sparse(values):  # counts of words, say, where a long row is not an odd one
                 return unit_rows(values)
             scale = 1 if projection["scale"] is None else projection["scale"]
@@ -59,7 +63,7 @@ class FoundNeighbors:
             squares = (squared_norms(own - read(column)) for column in neighbors[block].T)
             return np.column_stack(list(map(to_host, squares)))
 
-        blocks = row_blocks(len(order), min(rows.X.shape[1], 4096), 2**19)
+        blocks = row_blocks(len(order), min(X.shape[1], 4096), 2**17)
         distances = np.sqrt(np.vstack(map_blocks(measure_block, blocks)))
         return Neighborhoods(self.ranks, neighbors, distances)
 

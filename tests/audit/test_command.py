@@ -228,7 +228,9 @@ def test_a_failed_write_leaves_the_earlier_results(monkeypatch, capsys):
 
     monkeypatch.setattr(os, "fsync", fill_disk)
     assert audit("t.csv", "--seed", "1") == 1
-    assert f"No space left on device: {str(Path('out/labels.csv'))!r}" in capsys.readouterr().err
+    assert (
+        f"No space left on device: {str(Path('out/label_issues.csv'))!r}" in capsys.readouterr().err
+    )
     assert contents() == before
 
 
@@ -252,8 +254,7 @@ def test_results_from_before_the_review_files_are_replaced():
     shutil.rmtree("out")
     os.mkdir("out")
     origin = origin_of_files(Request(Path("t.csv")))
-    write_results(Destination(Path("out"), False, origin), earlier, files, lambda file: None)
-    os.remove("out/audit_state.npz")
+    write_results(Destination(Path("out"), False, origin), earlier, files, {})
     assert audit("t.csv") == 0
     assert list(contents()) == FILES
 

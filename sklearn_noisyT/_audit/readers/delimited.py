@@ -17,7 +17,7 @@ from ..cells import Lines
 from ..csv_rows import CsvRows, is_well_quoted
 from ..dataset import MAX_CSV_BYTES, Request, check_row_count
 from ..original import Part
-from .exports import is_export
+from .exports import find_tool
 from .layout import HEADER_SEARCH_ROWS, Header, Rows, find_header, header_test, make_table
 from .numbers import MISSING, SAMPLE_ROWS, are_plain, decimal_mark
 from .table import LABEL_NAMES, VOTE_NAMES, Table, has_name, is_id_name
@@ -47,7 +47,7 @@ def read_delimited(path: Path, request: Request, notes: list[str], *, has_featur
     separator, width = rows.dialect["delimiter"], len(header.names)
     sample = _columns_of(top[header.end :], width)
     mark = decimal_mark(sample) or ("," if separator == ";" else ".")
-    converts = has_features and not is_export(header.names)
+    converts = has_features and not find_tool(header.names)
     numbers = _number_columns(header, sample, mark, request) if converts else []
 
     with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):

@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -14,9 +15,19 @@ from . import label_studio
 from .features import Unusable, kind_of_text
 from .lists import label_text
 from .numbers import SAMPLE_ROWS, as_numbers, as_vector
-from .table import LABEL_NAMES, Table, as_cells, as_text, find_usual_name, flatten, is_index_name
+from .table import (
+    LABEL_NAMES,
+    Table,
+    as_cells,
+    as_text,
+    find_usual_name,
+    flatten,
+    is_blank,
+    is_index_name,
+    name_key,
+)
 
-LABEL_STUDIO = "Label Studio"
+LABEL_STUDIO, DOCCANO = "Label Studio", "doccano"
 _GROUND_TRUTH = re.compile(r"(.+)-metadata\.(class-name|class-map\..+)")
 
 
@@ -69,14 +80,19 @@ def _doccano(table: Table, notes: list[str]) -> Export:
 
 def _toloka(table: Table, notes: list[str]) -> Export:
     answers, content = _starting(table, "OUTPUT:"), _starting(table, "INPUT:")
-    _drop_rejected(table, "ASSIGNMENT:status", answers, notes)
+    _keep_counted(table, "ASSIGNMENT:worker_id", "ASSIGNMENT:status", answers, notes)
     if "ASSIGNMENT:task_id" not in table.names:  # which is a choice in the download form
         inputs = zip(*(table.texts(name) or [] for name in content), strict=True)
-        keys = hash_texts(map(json.dumps, inputs)).view(np.uint64).tolist()
+        keys = (
+            hash_texts(unicodedata.normalize("NFKC", repr(cells)) for cells in inputs)
+            .view(np.uint64)
+            .tolist()
+        )
         table.put("ASSIGNMENT:task_id", as_cells([f"task-{key:016x}" for key in keys]))
-    controlled = [name for name in answers if name.replace("OUTPUT", "GOLDEN", 1) in table.names]
-    filled = [name for name in controlled if any(table.texts(f"GOLDEN{name[6:]}") or ())]
-    return Export(filled or answers, content, "ASSIGNMENT:task_id", "ASSIGNMENT:worker_id")
+    # The answer that control tasks test is the one that matters.
+    golden = [name for name in _starting(table, "GOLDEN:") if any(table.texts(name) or ())]
+    tested = [name for name in answers if name.replace("OUTPUT", "GOLDEN", 1) in golden]
+    return Export(tested or answers, content, "ASSIGNMENT:task_id", "ASSIGNMENT:worker_id")
 
 
 def _mechanical_turk(table: Table, notes: list[str]) -> Export:
@@ -86,11 +102,18 @@ def _mechanical_turk(table: Table, notes: list[str]) -> Export:
         for name in dict.fromkeys(name for form in forms for name in form):
             table.put(name, as_cells([form.get(name) for form in forms]))
     answers = [name for name in _starting(table, "Answer.") if name != "Answer.taskAnswers"]
-    _drop_rejected(table, "AssignmentStatus", answers, notes)
+    _keep_counted(table, "WorkerId", "AssignmentStatus", answers, notes)
     return Export(answers, _starting(table, "Input."), "HITId", "WorkerId")
 
 
-def _drop_rejected(table: Table, status: str, answers: list[str], notes: list[str]) -> None:
+def _keep_counted(
+    table: Table, worker: str, status: str, answers: list[str], notes: list[str]
+) -> None:
+    """A row without a worker is no assignment. A rejected one keeps its item, but has no vote."""
+    rows = np.flatnonzero([not is_blank(cell) for cell in table.column(worker)])
+    if 0 < len(rows) < len(table):
+        notes.append(f"Left out {counted(len(table) - len(rows), 'row')} without a worker.")
+        table.keep(rows)
     if status not in table.names:
         return
     is_rejected = np.char.lower(table.texts(status) or []) == "rejected"
@@ -119,23 +142,64 @@ def _ground_truth(table: Table, notes: list[str]) -> Export:
     return Export([job for job in jobs if job in table.names], own)
 
 
-def _has(*wanted: str) -> Callable[[Sequence[str]], bool]:
-    """Each pattern must match the name of some column."""
-    return lambda names: all(any(re.fullmatch(one, name) for name in names) for one in wanted)
+class Tool(NamedTuple):
+    """A name that ends in : or . stands for all columns that begin so."""
+
+    name: str
+    marks: Sequence[str]  # the columns by which its export is known
+    read: Callable[[Table, list[str]], Export]
+    others: Sequence[str] = ()  # further columns that the function looks for
+
+    def respelt(self, name: str) -> str:
+        """Return a column's name as the tool spells it, whatever its case and spaces."""
+        for own in (*self.marks, *self.others):
+            if name_key(own) == name_key(name):
+                return own
+        prefixes = [own for own in (*self.marks, *self.others) if own.endswith((":", "."))]
+        prefix = next((own for own in prefixes if name.lower().startswith(own.lower())), "")
+        return prefix + name[len(prefix) :]
+
+    def fits(self, names: Sequence[str]) -> bool:
+        found = {key for name in names for key in (name_key(name), _prefix(name_key(name)))}
+        return found.issuperset(map(name_key, self.marks))
 
 
-# Each tool's name, a test of the columns' names, and the function that reads the table.
-_TOOLS: list[tuple[str, Callable[[Sequence[str]], bool], Callable[[Table, list[str]], Export]]] = [
-    (LABEL_STUDIO, _has("id", "annotator", "annotation_id", "lead_time"), _label_studio),
-    ("doccano", _has("id", "text|filename", "label", "Comments"), _doccano),
-    ("Toloka", _has("INPUT:.+", "OUTPUT:.+", "ASSIGNMENT:worker_id"), _toloka),
-    ("Mechanical Turk", _has("HITId", "WorkerId", r"Answer\..+"), _mechanical_turk),
-    ("SageMaker Ground Truth", _has("source(-ref)?", _GROUND_TRUTH.pattern), _ground_truth),
+def _prefix(name: str) -> str:
+    return re.sub(r"(?<=[:.]).*", "", name)
+
+
+_TOOLS = [
+    Tool(
+        LABEL_STUDIO,
+        ["id", "annotator", "annotation_id", "lead_time"],
+        _label_studio,
+        label_studio.COLUMNS,
+    ),
+    Tool(DOCCANO, ["id", "text", "label", "Comments"], _doccano),
+    Tool(DOCCANO, ["id", "filename", "label", "Comments"], _doccano),
+    Tool(
+        "Toloka",
+        ["INPUT:", "OUTPUT:", "ASSIGNMENT:worker_id"],
+        _toloka,
+        ["GOLDEN:", "ASSIGNMENT:task_id", "ASSIGNMENT:status"],
+    ),
+    Tool(
+        "Mechanical Turk",
+        ["HITId", "WorkerId", "Answer."],
+        _mechanical_turk,
+        ["Input.", "AssignmentStatus", "Answer.taskAnswers"],
+    ),
 ]
+_MANIFEST = Tool("SageMaker Ground Truth", [], _ground_truth)
 
 
-def is_export(names: Sequence[str]) -> bool:
-    return any(test(names) for _, test, _ in _TOOLS)
+def find_tool(names: Sequence[str]) -> Tool | None:
+    """Return the tool whose export has these columns."""
+    if any(map(_GROUND_TRUTH.fullmatch, names)):
+        return _MANIFEST
+    tool = next((tool for tool in _TOOLS if tool.fits(names)), None)
+    # Without its capital, doccano's one mark would fit many a table that people have made.
+    return None if tool and tool.name == DOCCANO and "Comments" not in names else tool
 
 
 def _holds_numbers(cells: np.ndarray) -> bool:
@@ -167,11 +231,11 @@ def _label_column(table: Table, answers: list[str]) -> str | None:
 
 def with_export_roles(table: Table, notes: list[str]) -> Table:
     """Set a table's ``roles``, ``answers`` and ``unused`` columns, if it is an export."""
-    found = next((tool for tool in _TOOLS if tool[1](table.names)), None)
-    if found is None or len(set(table.names)) < len(table.names):
+    tool = find_tool(table.names)
+    if tool is None or len({tool.respelt(name) for name in table.names}) < len(table.names):
         return table
-    table.tool, _, read = found
-    export = read(table, notes)
+    table.tool, table.names = tool.name, list(map(tool.respelt, table.names))
+    export = tool.read(table, notes)
     n_annotators = len(set(table.texts(export.annotator) or ()) - {""})
     has_repeats = len(set(table.texts(export.item) or ())) < len(table)
     roles: dict[str, Any] = {

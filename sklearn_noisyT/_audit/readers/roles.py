@@ -78,10 +78,10 @@ def _with_defaults(request: Request, roles: dict[str, str]) -> Request:
 
 
 def with_split_column(table: Table, request: Request) -> Request:
-    """Recognise a column such as "split" whose values are those of train and test."""
+    """Recognise a column such as "split" in which most values are such as train and test."""
     name = find_usual_name(table.names, _SPLIT_NAMES)
     values = set(table.texts(name) or ()) - {""}
-    if name is None or not values or not all(map(names_a_split, values)):
+    if name is None or not values or 2 * sum(map(names_a_split, values)) < len(values):
         return request
     return _with_defaults(request, {"split_column": name})
 

@@ -135,6 +135,14 @@ class Table:
             self.sample[index : index + 1] = [list(map(as_text, cells[: len(self.sample[0])]))]
         self.originals = None
 
+    def keep(self, rows: IntArray) -> None:
+        """Leave out the other rows of a table that was read as text."""
+        self.columns, self.originals = [cells[rows] for cells in self.columns], None
+        self.records = self.records[rows] if self.parts else self.records
+        for name in ("spreadsheet_rows", "splits"):
+            if values := getattr(self, name):
+                setattr(self, name, [values[row] for row in rows])
+
     def locate(self, row: int) -> str:
         if self.spreadsheet_rows is None:
             return f"Row {row} (counting from 0) of {self.path}"

@@ -1,12 +1,13 @@
 """The user's own table, in its own format, with the cleaned labels in a further column."""
 
+import codecs
 import csv
 import gzip
 import io
 import json
 import uuid
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -78,12 +79,14 @@ def _new_column(findings: Findings, original: Original, labels: set[str]) -> New
     return column
 
 
-def _write_text(content: bytes, part: Part, target: Path) -> None:
+def _write_text(lines: Iterable[bytes], part: Part, target: Path) -> None:
     """Go back from UTF-8 to the file's own encoding."""
     if (encoding := part.layout["encoding"]) not in ("ascii", "utf-8"):
-        content = content.decode().encode(encoding, errors="backslashreplace")
+        lines = codecs.iterencode(map(bytes.decode, lines), encoding, "backslashreplace")
     is_packed = is_compressed(Path(part.path))
-    target.write_bytes(gzip.compress(content, 6, mtime=0) if is_packed else content)
+    with gzip.GzipFile(target, "wb", 6, mtime=0) if is_packed else target.open("wb") as file:
+        for line in lines:
+            file.write(line)
 
 
 def _read_text(part: Part) -> bytes:
@@ -106,18 +109,18 @@ def _copy_delimited(part: Part, column: NewColumn, labels: Labels, target: Path)
 
     cells = {label: as_cell(text) for label, text in column.texts.items()}
     n_kept = layout["n_above"] - layout["has_header"]
-    copy = io.BytesIO()
-    copy.write(rows.content[: rows.bounds[n_kept]])
     new_cells = [as_cell(column.name)] * layout["has_header"] + [cells[one] for one in labels]
-    for row, cell in enumerate(new_cells, n_kept):
-        line = rows.line(row)
-        body = line.rstrip(b"\r\n")
-        if body.strip():
+
+    def lines() -> Iterator[bytes]:
+        yield rows.content[: rows.bounds[n_kept]]
+        for row, cell in enumerate(new_cells, n_kept):
+            line = rows.line(row)
+            body = line.rstrip(b"\r\n")
             # R's header lacks a cell for the names of the rows.
             width = rows.widths[row] if row < layout["n_above"] else layout["width"]
-            line = rows.fitted(row, width) + cell + line[len(body) :]
-        copy.write(line)
-    _write_text(copy.getvalue(), part, target)
+            yield rows.fitted(row, width) + cell + line[len(body) :] if body.strip() else line
+
+    _write_text(lines(), part, target)
 
 
 def _copy_json(part: Part, column: NewColumn, labels: Labels, target: Path) -> None:
@@ -128,8 +131,8 @@ def _copy_json(part: Part, column: NewColumn, labels: Labels, target: Path) -> N
         if record:
             cells[column.name] = column.values.get(label)
     objects = records if document is None else [document]
-    text = "".join(json.dumps(one, ensure_ascii=False) + "\n" for one in objects)
-    _write_text(text.encode(errors="backslashreplace"), part, target)
+    lines = (json.dumps(one, ensure_ascii=False) + "\n" for one in objects)
+    _write_text((line.encode(errors="backslashreplace") for line in lines), part, target)
 
 
 def _copy_workbook(part: Part, column: NewColumn, labels: Labels, target: Path) -> None:

@@ -206,23 +206,24 @@ def edited_issues(destination: Destination, notes: list[str]) -> dict[str, bytes
     return {name: file.read_bytes()}
 
 
+def draft_state(write: Callable[[BinaryIO], None], draft: Path) -> Path:
+    """Write the state, which is too large for a second copy in memory, and learn its checksum."""
+    write_atomically({draft: write})
+    _result_checksum(draft)
+    return draft
+
+
 def write_results(
     destination: Destination,
     summary: dict[str, Any],
     files: dict[str, bytes],
-    write_state: Callable[[BinaryIO], None],
-    finished: Mapping[str, Path] = MappingProxyType({}),
+    finished: Mapping[str, Path],
 ) -> None:
     """Write every file aside first, so that a full disk leaves the earlier results whole.
 
     ``finished`` has the drafts of further files or folders, by the names that they get.
     """
     checksums = {"origin": destination.origin, **{n: _checksum(c) for n, c in files.items()}}
-
-    def write_and_hash_state(file: BinaryIO) -> None:
-        write_state(file)  # which may be too large for a second copy in memory
-        file.flush()
-        checksums[STATE] = _file_checksum(Path(file.name))
 
     def write_summary(file: BinaryIO) -> None:
         checksums[SUMMARY] = _checksum(_as_json(summary))
@@ -233,7 +234,6 @@ def write_results(
     out.mkdir(parents=True, exist_ok=True)
     writers: dict[Path, Callable[[BinaryIO], object]] = {
         **{out / name: methodcaller("write", data) for name, data in files.items()},
-        out / STATE: write_and_hash_state,
         out / SUMMARY: write_summary,
     }
     # In a folder of their own, where no draft can replace a file of the user's.
