@@ -33,20 +33,25 @@ def tables(rng: np.random.Generator) -> Iterator[tuple[str, np.ndarray, np.ndarr
     yield "breast cancer", *load_breast_cancer(return_X_y=True)
 
 
-def by_audit(X: np.ndarray, y: np.ndarray, is_test: np.ndarray) -> set[int]:
+def by_audit(X: np.ndarray, y: np.ndarray, is_test: np.ndarray) -> dict[str, set[int]]:
     table = (
         pd.DataFrame(X).add_prefix("x").assign(label=y, split=np.where(is_test, "test", "train"))
     )
-    listed = Audit(table).duplicates
-    return set(listed.query("spans_splits and split == 'test' and match != 'chance'").row)
+    listed = Audit(table).duplicates.query("spans_splits and split == 'test'")
+    return {
+        "audit, listed": set(listed.row),
+        "audit, certain": set(listed.query("match != 'chance'").row),
+    }
 
 
-def by_datalab(X: np.ndarray, y: np.ndarray, is_test: np.ndarray) -> set[int]:
+def by_datalab(X: np.ndarray, y: np.ndarray, is_test: np.ndarray) -> dict[str, set[int]]:
     lab = Datalab({"label": y}, label_name="label", verbosity=0)
     with contextlib.redirect_stdout(io.StringIO()):
         lab.find_issues(features=X, issue_types={"near_duplicate": {}})
     sets = lab.get_issues("near_duplicate").near_duplicate_sets
-    return {row for row in np.flatnonzero(is_test) if not is_test[list(sets[row])].all()}
+    return {
+        "Datalab": {row for row in np.flatnonzero(is_test) if not is_test[list(sets[row])].all()}
+    }
 
 
 def main() -> None:
@@ -60,10 +65,9 @@ def main() -> None:
         is_measured = ~np.isin(X, (0, 1)).all(axis=0)
         noise = JITTER * X.std(axis=0) * is_measured * rng.normal(size=(N_LEAKS, X.shape[1]))
         X[leaks], y[leaks] = X[sources] + noise * (np.arange(N_LEAKS) % 2)[:, None], y[sources]
-        for find in (by_audit, by_datalab):
-            found = find(X, y, is_test)
+        for way, found in (by_audit(X, y, is_test) | by_datalab(X, y, is_test)).items():
             n_found = len(found & set(leaks))
-            print(f"{name:24}{find.__name__:12}{n_found:3} found, {len(found) - n_found:5} others")
+            print(f"{name:24}{way:16}{n_found:3} found, {len(found) - n_found:5} others")
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from .._labels import NO_LABEL
 from .._utils.arrays import to_dense, to_host
 from .._utils.typing import BoolArray, IntArray, Matrix
 from .duplicates import linked_groups
-from .near_copies import NEAR_COPY_RANKS, close_pairs
+from .near_copies import NEAR_COPY_RANKS, ClosePairs, close_pairs
 from .projection import Projection, fit_random_projection
 
 # How two rows match. Audits store these values.
@@ -17,6 +17,9 @@ EXACT, NEAR, BY_CHANCE = 0, 1, 2
 # A near-duplicate lies within this share of the distance to a later neighbour. By judgement: with a
 # half, sentences that only share a pattern count too, at a cosine of their embeddings below 0.8.
 MAX_SHARE = 1 / 3
+# With few columns, chance puts rows close too. Such pairs are listed, and marked, as long as chance
+# explains at most this share of them. By judgement: most of the list is then worth a look.
+MAX_CHANCE_SHARE = 0.2
 # The rows that show the usual distances, if not all are searched. A bound on cost.
 _N_TYPICAL = 500
 _N_COMPONENTS = 128
@@ -56,13 +59,27 @@ def find_duplicates(
     equal = np.column_stack([stands_for[repeats], repeats])
     matches = np.where(copies[equal[:, 0]] == copies[repeats], EXACT, BY_CHANCE)
 
-    near = np.empty((0, 2), dtype=int)
-    if X is not None and len(firsts) >= _MIN_ROWS:
-        is_sought = np.ones(len(order), dtype=bool)
-        if suspects is not None:
-            is_sought = np.bincount(stands_for, suspects, len(order)) > 0
-        near = _near_pairs(X, np.sort(order[firsts]), is_sought, int(labels.max()) + 1)
-    return Links(np.sort(np.vstack([equal, near])), np.append(matches, np.full(len(near), NEAR)))
+    is_sought = np.ones(len(order), dtype=bool)
+    if suspects is not None:
+        is_sought = np.bincount(stands_for, suspects, len(order)) > 0
+    if X is None or len(firsts) < _MIN_ROWS or not is_sought.any():
+        return Links(np.sort(equal), matches)
+
+    found = _close_pairs(X, np.sort(order[firsts]), is_sought, int(labels.max()) + 1)
+    near, likely = (
+        np.unique(np.sort(pairs.T), axis=0) for pairs in (found.unlikely, _excess(found))
+    )
+    # A doubtful link must not cast doubt on a set that is certain.
+    doubtful = likely[~np.isin(likely, [*near.flat, *equal[matches == EXACT].flat]).any(axis=1)]
+    matches = np.r_[matches, np.repeat([NEAR, BY_CHANCE], [len(near), len(doubtful)])]
+    return Links(np.vstack([np.sort(equal), near, doubtful]), matches)
+
+
+def _excess(found: ClosePairs) -> IntArray:
+    """Return the most pairs of which chance explains only a few, as Benjamini and Hochberg do."""
+    order = np.argsort(found.n_by_chance, kind="stable")
+    is_enough = found.n_by_chance[order] <= MAX_CHANCE_SHARE * np.arange(1, len(order) + 1)
+    return found.rows[:, order[: np.flatnonzero(is_enough).max(initial=-1) + 1]]
 
 
 def _standardizing(X: Matrix, rows: IntArray, rng: np.random.Generator) -> Projection:
@@ -75,9 +92,7 @@ def _standardizing(X: Matrix, rows: IntArray, rng: np.random.Generator) -> Proje
     return projection
 
 
-def _near_pairs(X: Matrix, rows: IntArray, is_sought: BoolArray, n_classes: int) -> IntArray:
-    if not is_sought[rows].any():
-        return np.empty((0, 2), dtype=int)
+def _close_pairs(X: Matrix, rows: IntArray, is_sought: BoolArray, n_classes: int) -> ClosePairs:
     rng = np.random.default_rng(0)
     rows = rng.permutation(rows)
     is_asked = is_sought[rows] | (np.arange(len(rows)) < _N_TYPICAL)
@@ -89,5 +104,4 @@ def _near_pairs(X: Matrix, rows: IntArray, is_sought: BoolArray, n_classes: int)
     k = int(np.clip(len(rows) // max(n_classes, 1) - 1, 4, NEAR_COPY_RANKS[1]))
     projection = _standardizing(X, rows, rng)
     ranks, n_asked = (k // 2, k), int(is_asked.sum())
-    pairs = close_pairs(X, rows, projection, rng, ranks, MAX_SHARE, n_asked, n_typical)
-    return np.unique(np.sort(pairs.T), axis=0)
+    return close_pairs(X, rows, projection, rng, ranks, MAX_SHARE, n_asked, n_typical)

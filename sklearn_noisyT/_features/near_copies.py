@@ -1,6 +1,7 @@
 """Near-copies that share a label, such as augmented images or paraphrases."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from array_api_compat import array_namespace
@@ -34,6 +35,17 @@ _N_COMPONENTS = 64
 _N_LINKS = 4  # the nearest rows that may be linked to each; more join a set through those
 
 
+class ClosePairs(NamedTuple):
+    """A pair is listed from each of its rows that finds the other close."""
+
+    rows: IntArray  # (2, p)
+    n_by_chance: FloatArray  # (p,): how many pairs of the whole set chance would put as close
+
+    @property
+    def unlikely(self) -> IntArray:
+        return self.rows[:, self.n_by_chance < CHANCE_PAIRS]
+
+
 def with_near_copies(acts: IntArray, X: Matrix, labels: IntArray, is_tied: BoolArray) -> IntArray:
     """Join the acts of labelling of rows that are far closer than chance, if their labels agree.
 
@@ -48,12 +60,12 @@ def with_near_copies(acts: IntArray, X: Matrix, labels: IntArray, is_tied: BoolA
     sample = rows[: int(SAMPLE_FACTOR * math.sqrt(len(rows)))]
     projection = fit_random_projection(X, sample, _N_COMPONENTS, rng)
     with no_progress():
-        n_found = len(np.unique(close_pairs(X, sample, projection, rng)))
+        n_found = len(np.unique(close_pairs(X, sample, projection, rng).unlikely))
     # A row's near-copy is in the sample only as often as any row is.
     if n_found * len(rows) < MIN_NEAR_COPY_SHARE * len(sample) ** 2:
         return acts
 
-    starts, ends = acts[close_pairs(X, rows, projection, rng)]
+    starts, ends = acts[close_pairs(X, rows, projection, rng).unlikely]
     sets = linked_groups(starts, ends, acts.max() + 1)[acts]
     labeled = rows[labels[rows] != NO_LABEL]
     set_of_pair, label_of_pair = np.unique([sets[labeled], labels[labeled]], axis=1)
@@ -76,8 +88,13 @@ def close_pairs(
     max_share: float = NEAR_COPY_MAX_SHARE,
     n_queries: int | None = None,
     n_typical: int | None = None,
-) -> IntArray:
-    """Return (2, p) pairs among some rows of X that are far closer than chance would put them.
+) -> ClosePairs:
+    """Return the pairs among some rows of X that lie within ``max_share`` of ``near``.
+
+    ``near`` and ``far`` are a row's distances to its neighbours of two ranks, j and k. In d
+    dimensions, chance gives n rows about ``n j (r / near)^d`` pairs within r, where::
+
+        d = log(k / j) / median(log(far / near))
 
     Only the first ``n_queries`` rows seek a partner, and of those the first ``n_typical`` must be a
     random sample. By default, both are all.
@@ -95,22 +112,12 @@ def close_pairs(
 
     distances = np.sqrt(np.vstack(map_blocks(measure, device_blocks(*queries.shape))))
     near, far = distances[:, _N_LINKS:].T
-    share = min(max_share, _chance_share(near[:n_typical], far[:n_typical], ranks, len(rows)))
-    radii = share * np.minimum(near, np.median(near[:n_typical]))
-    starts, links = np.nonzero(distances[:, :_N_LINKS] < radii[:, None])
-    return rows[np.array([starts, to_host(neighbors)[starts, links]])]
+    usual = np.minimum(near, np.median(near[:n_typical]))
+    starts, links = np.nonzero(distances[:, :_N_LINKS] < max_share * usual[:, None])
+    shares = (distances[starts, links] / usual[starts]).astype(float)
 
-
-def _chance_share(near: FloatArray, far: FloatArray, ranks: tuple[int, int], n_rows: int) -> float:
-    """Return the share of ``near`` within which chance would put next to no pair of rows.
-
-    ``near`` and ``far`` are some rows' distances to the neighbours of two ranks, j and k. In d
-    dimensions, chance gives n rows about ``n j (r / near)^d`` pairs within r, where::
-
-        d = log(k / j) / median(log(far / near))
-    """
-    is_apart = (far > near) & (near > 0)
-    if not is_apart.any():
-        return 1
-    dimension = np.log(ranks[1] / ranks[0]) / np.median(np.log(far[is_apart] / near[is_apart]))
-    return (CHANCE_PAIRS / (n_rows * ranks[0])) ** (1 / dimension)
+    dimension = np.inf
+    if len(typical := np.flatnonzero(((far > near) & (near > 0))[:n_typical])):
+        dimension = np.log(ranks[1] / ranks[0]) / np.median(np.log(far[typical] / near[typical]))
+    pairs = rows[np.array([starts, to_host(neighbors)[starts, links]])]
+    return ClosePairs(pairs, len(rows) * ranks[0] * shares**dimension)

@@ -72,6 +72,12 @@ def test_several_choices_in_label_studio_are_tags(form):
     assert data.labels[:2] == ['["billing"]', '["billing", "login"]']
 
 
+def test_an_export_is_joined_on_the_users_id_and_not_on_its_tasks():
+    TABLE[FEATURES].assign(item_id=range(501, 525)).to_csv("X.csv", index=False)
+    tasks = [({"item_id": 501 + row}, [annotation(1, LABELS[row])]) for row in range(24)]
+    assert read("X.csv", save_label_studio("JSON", tasks[::-1]))[0].labels == LABELS
+
+
 def test_label_studios_other_results():
     def task(row, value, **data):
         return data, [annotation(1, result=[{"from_name": "label", "value": value}])]

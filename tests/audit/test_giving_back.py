@@ -144,12 +144,12 @@ def test_a_saved_hugging_face_data_set_loads_again():
     datasets = pytest.importorskip("datasets")
     whole = datasets.Dataset.from_dict({"x": [0.5, 1.5, 2.5], "label": [0, 1, -1]})
     whole = whole.cast_column("label", datasets.ClassLabel(names=["z", "y"]))
-    datasets.DatasetDict(hard=whole, train=whole).save_to_disk("d")
+    datasets.DatasetDict(train=whole, hard=whole).save_to_disk("d")
     datasets.load_from_disk("d").map(lambda row: {"x": 0})  # which leaves caches there
-    assert read("d")[0].splits == ["hard"] * 3 + ["train"] * 3
+    assert read("d")[0].splits == ["train"] * 3 + ["hard"] * 3
     cleaned = datasets.load_from_disk(give_back(["d"], ["z", "y", "", "y", "new", "z"]))
-    assert cleaned["hard"].to_dict() == whole.to_dict() | {"cleaned_label": [0, 1, -1]}
-    assert cleaned["train"].to_dict()["cleaned_label"] == [1, 2, 0]
+    assert cleaned["train"].to_dict() == whole.to_dict() | {"cleaned_label": [0, 1, -1]}
+    assert cleaned["hard"].to_dict()["cleaned_label"] == [1, 2, 0]
     assert cleaned["train"].features["cleaned_label"].names == ["z", "y", "new"]
 
 

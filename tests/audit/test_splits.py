@@ -115,6 +115,18 @@ def test_rows_of_a_few_categories_are_equal_by_chance():
     assert (len(links.pairs), set(links.matches)) == (291, {BY_CHANCE})
 
 
+def test_with_few_columns_close_rows_are_listed_only_if_they_are_too_many_for_chance():
+    rng, rows = np.random.default_rng(0), np.arange(3000)
+    X = rng.normal(size=(3000, 3))
+    assert len(find_duplicates(X, rows, rows, rows % 2).pairs) <= 1
+    X[-40:] = X[:40] + 0.005 * rng.normal(size=(40, 3))
+    pairs, matches = find_duplicates(X, rows, rows, rows % 2)
+    is_planted = pairs[:, 1] - pairs[:, 0] == 2960
+    assert is_planted.sum() >= 36
+    # One set in twenty is expected to have a pair that chance has put too close to doubt.
+    assert np.count_nonzero(matches[~is_planted] != BY_CHANCE) <= 1
+
+
 def test_a_set_of_near_duplicates_stays_whole_and_a_small_class_is_none():
     rng, rows = np.random.default_rng(0), np.arange(400)
     X = 20 * rng.normal(size=(40, 16))[rows // 10] + rng.normal(size=(400, 16))

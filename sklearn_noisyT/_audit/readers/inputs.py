@@ -175,13 +175,19 @@ def _read_two_files(first: File, request: Request, notes: list[str]) -> Dataset:
             data, Dataset(fit_lines(second, len(data), request, notes)), request, notes
         )
 
-    request = with_declared_roles(second, request)
+    named, request = request, with_declared_roles(second, request)
+    if has_name(first.names, request.text_column):  # which would displace INPUT's features
+        request = replace(request, text_column=named.text_column)
     own = [role for role in _ROLES if has_name(first.names, getattr(request, role))]
     own_models = [name for name in request.prediction_column if has_name(first.names, name)]
     other_models = [name for name in request.prediction_column if name not in own_models]
     in_input = replace(_only(request, own, own_models), label_column=None)
     in_labels = _only(request, [role for role in _ROLES if role not in own], other_models)
-    if columns := find_id_columns(first, second, request):
+    # A tool numbers its tasks by itself, so an id that both files have comes first.
+    is_export = isinstance(second, Table) and second.tool
+    by_shared = replace(request, id_column=named.id_column) if is_export else request
+    columns = find_id_columns(first, second, by_shared) or find_id_columns(first, second, request)
+    if columns:
         in_input = replace(in_input, id_column=columns.in_input)
         in_labels = replace(in_labels, id_column=columns.in_labels)
     with reading(labels_path):
@@ -194,7 +200,7 @@ def _read_two_files(first: File, request: Request, notes: list[str]) -> Dataset:
         return _by_position(data, labels, request, notes)
 
     rows, label_rows = match_rows(first, second, columns, notes, are_votes=has_votes)
-    if request.id_column is None:
+    if by_shared.id_column is None:
         data.doubts += doubt_join(first, second, columns)
     data = data.take(rows) if len(rows) > len(data) else data
     places = np.full(len(labels), -1)

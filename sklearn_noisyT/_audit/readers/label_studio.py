@@ -6,6 +6,7 @@ so the tasks are turned into such rows too.
 
 import json
 import re
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ COLUMNS = (
     *("id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time"),
     *("agreement", "history"),
 )
-_RESULT = re.compile(r'\[?\{"(choices|taxonomy|rating)":')
+_RESULT = re.compile(r'\[?\{"(choices": ?\[["\]]|taxonomy": ?\[|rating": ?\d+\})')  # as a CSV cell
 
 
 def are_tasks(records: list[Record]) -> bool:
@@ -32,13 +33,14 @@ def are_tasks(records: list[Record]) -> bool:
 
 
 def as_answer(value: Any) -> Any:
-    """Return one class as it is and several as a list. Spans, boxes and texts stay as they are."""
+    """Return one class as it is and several as a list. Spans and boxes stay as they are."""
     if isinstance(value, str) and _RESULT.match(value):
-        value = json.loads(value)
+        with suppress(ValueError):
+            value = json.loads(value)
     result = value[0] if isinstance(value, list) and len(value) == 1 else value
     if not isinstance(result, dict):
         return value
-    if list(result) == ["text"]:
+    if list(result) == ["text"] and isinstance(result["text"], list):
         return "\n".join(result["text"])
     if "rating" in result:
         return result["rating"]

@@ -31,6 +31,9 @@ _VERSIONED = {"_delta_log": "Delta", ".hoodie": "Hudi", "metadata/*.metadata.jso
 def _saved_shards(folder: Path, files: list[str]) -> list[str]:
     """``save_to_disk`` lists its shards. Other .arrow files beside them are caches."""
     states = [Path(name) for name in files if Path(name).name == "state.json"]
+    if "dataset_dict.json" in files:  # which has the order of the splits
+        splits = json.loads((folder / "dataset_dict.json").read_bytes())["splits"]
+        states = [Path(split, "state.json") for split in splits]
     return [
         (state.parent / shard["filename"]).as_posix()
         for state in states

@@ -172,7 +172,7 @@ def about_splits(summary: dict[str, Any]) -> list[str]:
         said.append(f"Leaks between splits: {counted(n_sets, 'set')} of duplicates{rows}.")
     if n_sets := summary["n_chance_sets_across_splits"]:
         said.append(
-            "Equal across splits, but with such common values that it may be chance: "
+            "Equal or close across splits, though that may be chance: "
             f"{counted(n_sets, 'set')} of rows."
         )
     if n_groups := summary["n_groups_across_splits"]:
