@@ -38,12 +38,12 @@ def by_split(review: Review) -> list[dict[str, Any]]:
     analysis = review.analysis
     if not analysis.data.splits:
         return []
-    codes, names = pd.factorize(np.array(analysis.data.splits, dtype=object))
-    sizes, used = np.bincount(codes), codes[analysis.used]
+    codes, names = pd.factorize(np.array(analysis.data.splits, dtype=object)[analysis.used])
+    sizes = np.bincount(codes)
     n_leaked = analysis.duplicates.leaks.split.value_counts()
 
     def entry(state: State, code: int) -> dict[str, Any]:
-        is_counted, rate, rate_range = (used == code) & state.is_labeled, None, None
+        is_counted, rate, rate_range = (codes == code) & state.is_labeled, None, None
         if is_counted.any() and review.state.has_estimate:
             rate, rate_range = noise_of_rows(state, is_counted)
         return {
@@ -57,5 +57,5 @@ def by_split(review: Review) -> list[dict[str, Any]]:
         }
 
     with execution_context(None):
-        state = _with_own_matrices(review, used, len(names))
+        state = _with_own_matrices(review, codes, len(names))
         return [entry(state, code) for code in np.argsort(-sizes, kind="stable")[:_MAX_SPLITS]]

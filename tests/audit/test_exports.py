@@ -176,6 +176,14 @@ def test_mechanical_turks_results(is_form):
     assert (data.are_votes, data.labels, data.texts[3]) == (True, LABELS, TEXTS[1])
 
 
+def test_an_export_that_went_through_a_spreadsheet():
+    rows = [f"H{row // 3},{row % 3},{row // 3}.5,{LABELS[row]}" for row in range(24)]
+    Path("t.csv").write_text("\n".join(["HIT ID,worker_id,input.x,ANSWER.kind", ",,-,", *rows, ""]))
+    data, _ = read("t.csv")
+    assert (data.are_votes, data.labels, data.feature_names) == (True, LABELS, ["Input.x"])
+    assert data.original.rows.tolist() == [-1, *range(24)]
+
+
 def test_an_export_with_two_questions_asks_which():
     table = pd.DataFrame({"HITId": range(24), "WorkerId": "a", "Input.x": TABLE.f0})
     table.assign(**{"Answer.a": LABELS, "Answer.b": LABELS[::-1]}).to_csv("t.csv", index=False)

@@ -50,6 +50,7 @@ def _is_prose(cells: np.ndarray) -> bool:
 
 
 def _label_studio(table: Table, notes: list[str]) -> Export:
+    _keep_rows_with(table, "id", notes)
     label_studio.simplify_results(table)
     own = [name for name in table.names if name not in label_studio.COLUMNS]
     own = [name for name in own if not name.endswith(".choices")]
@@ -65,8 +66,9 @@ def _guess_answers(table: Table, names: list[str]) -> list[str]:
     """
     cells = pd.DataFrame({name: list(map(label_text, table.column(name))) for name in names})
     by_task = cells.groupby(np.array(table.texts("id")))
-    if varying := [name for name in names if by_task[name].nunique().max() > 1]:
-        return varying
+    n_differing = (by_task.nunique() > 1).sum()
+    if n_differing.any():  # a stray edit of the data differs far less often than an answer
+        return n_differing.index[n_differing > n_differing.max() / 10].tolist()
     recurring = [name for name in names if 1 < cells[name].nunique() <= len(by_task) / 2]
     found = recurring[0] if len(recurring) == 1 else find_usual_name(names, LABEL_NAMES)
     return [found] if found else []
@@ -80,14 +82,12 @@ def _doccano(table: Table, notes: list[str]) -> Export:
 
 def _toloka(table: Table, notes: list[str]) -> Export:
     answers, content = _starting(table, "OUTPUT:"), _starting(table, "INPUT:")
-    _keep_counted(table, "ASSIGNMENT:worker_id", "ASSIGNMENT:status", answers, notes)
+    _keep_rows_with(table, "ASSIGNMENT:worker_id", notes)
+    _drop_rejected(table, "ASSIGNMENT:status", answers, notes)
     if "ASSIGNMENT:task_id" not in table.names:  # which is a choice in the download form
         inputs = zip(*(table.texts(name) or [] for name in content), strict=True)
-        keys = (
-            hash_texts(unicodedata.normalize("NFKC", repr(cells)) for cells in inputs)
-            .view(np.uint64)
-            .tolist()
-        )
+        texts = (unicodedata.normalize("NFKC", repr(cells)) for cells in inputs)
+        keys = hash_texts(texts).view(np.uint64).tolist()
         table.put("ASSIGNMENT:task_id", as_cells([f"task-{key:016x}" for key in keys]))
     # The answer that control tasks test is the one that matters.
     golden = [name for name in _starting(table, "GOLDEN:") if any(table.texts(name) or ())]
@@ -102,18 +102,21 @@ def _mechanical_turk(table: Table, notes: list[str]) -> Export:
         for name in dict.fromkeys(name for form in forms for name in form):
             table.put(name, as_cells([form.get(name) for form in forms]))
     answers = [name for name in _starting(table, "Answer.") if name != "Answer.taskAnswers"]
-    _keep_counted(table, "WorkerId", "AssignmentStatus", answers, notes)
+    _keep_rows_with(table, "WorkerId", notes)
+    _drop_rejected(table, "AssignmentStatus", answers, notes)
     return Export(answers, _starting(table, "Input."), "HITId", "WorkerId")
 
 
-def _keep_counted(
-    table: Table, worker: str, status: str, answers: list[str], notes: list[str]
-) -> None:
-    """A row without a worker is no assignment. A rejected one keeps its item, but has no vote."""
-    rows = np.flatnonzero([not is_blank(cell) for cell in table.column(worker)])
+def _keep_rows_with(table: Table, name: str, notes: list[str]) -> None:
+    """The tool fills that column in every row, so other rows were added by hand."""
+    rows = np.flatnonzero([not is_blank(cell) for cell in table.column(name)])
     if 0 < len(rows) < len(table):
-        notes.append(f"Left out {counted(len(table) - len(rows), 'row')} without a worker.")
+        notes.append(f"Left out {counted(len(table) - len(rows), 'row')} without {name!r}.")
         table.keep(rows)
+
+
+def _drop_rejected(table: Table, status: str, answers: list[str], notes: list[str]) -> None:
+    """A rejected assignment keeps its item, but has no vote."""
     if status not in table.names:
         return
     is_rejected = np.char.lower(table.texts(status) or []) == "rejected"

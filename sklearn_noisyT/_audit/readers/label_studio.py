@@ -15,7 +15,7 @@ import pandas as pd
 from ..answers import OWN
 from ..original import Record
 from .lists import label_text
-from .table import Table, as_cells
+from .table import Table, as_cells, name_key
 
 # Those that JSON-MIN and CSV add to a task's data and answers.
 COLUMNS = (
@@ -50,12 +50,16 @@ def as_answer(value: Any) -> Any:
     return classes[0] if len(classes) == 1 else classes or None
 
 
-def _annotation_row(annotation: Record) -> tuple[Record, Record]:
-    """Return an annotation's answers by the name of their control, and what else is known of it."""
+def _annotation_row(annotation: Record, spellings: dict[str, str]) -> tuple[Record, Record]:
+    """Return an annotation's answers by the name of their control, and what else is known of it.
+
+    ``spellings`` collects the controls' names, which may have been respelt during the project.
+    """
     results: dict[str, list[Any]] = {}
     for result in annotation.get("result") or []:
-        if "from_name" in result:  # which a relation lacks
-            results.setdefault(result["from_name"], []).append(result.get("value"))
+        if name := result.get("from_name"):  # which a relation lacks
+            name = spellings.setdefault(name_key(name).rstrip("."), name)
+            results.setdefault(name, []).append(result.get("value"))
     annotator = annotation.get("completed_by")
     if isinstance(annotator, dict):
         annotator = annotator.get("email") or annotator.get("id")
@@ -69,8 +73,9 @@ def task_rows(tasks: list[Record]) -> tuple[list[tuple[int, Record]], list[str]]
 
     A task that nobody has annotated, or that was only skipped, gives a row without answers.
     """
+    spellings: dict[str, str] = {}
     annotations = [
-        (number, *_annotation_row(annotation))
+        (number, *_annotation_row(annotation, spellings))
         for number, task in enumerate(tasks)
         for annotation in [one for one in task["annotations"] if not one.get("was_cancelled")]
         or [{}]

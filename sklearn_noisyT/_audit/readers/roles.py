@@ -10,6 +10,7 @@ import numpy as np
 
 from ..._inputs.tags import is_indicator
 from ..._utils.messages import first_few
+from ..categories import label_key
 from ..dataset import NEW_COLUMN, Dataset, Request, TagSet
 from ..original import Original
 from ..splits import names_a_split
@@ -80,7 +81,7 @@ def _with_defaults(request: Request, roles: dict[str, str]) -> Request:
 def with_split_column(table: Table, request: Request) -> Request:
     """Recognise a column such as "split" in which most values are such as train and test."""
     name = find_usual_name(table.names, _SPLIT_NAMES)
-    values = set(table.texts(name) or ()) - {""}
+    values = set(map(label_key, set(table.texts(name) or ()))) - {""}
     if name is None or not values or 2 * sum(map(names_a_split, values)) < len(values):
         return request
     return _with_defaults(request, {"split_column": name})

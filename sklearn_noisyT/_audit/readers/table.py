@@ -136,7 +136,7 @@ class Table:
         self.originals = None
 
     def keep(self, rows: IntArray) -> None:
-        """Leave out the other rows of a table that was read as text."""
+        """Leave out the other rows of an export, which has neither ``lines`` nor pictures."""
         self.columns, self.originals = [cells[rows] for cells in self.columns], None
         self.records = self.records[rows] if self.parts else self.records
         for name in ("spreadsheet_rows", "splits"):
