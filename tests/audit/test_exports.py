@@ -10,6 +10,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+
 from export_cases import (
     NAMES,
     annotation,
@@ -20,7 +21,6 @@ from export_cases import (
     save_lines,
     save_pictures,
 )
-
 from sklearn_noisyT._audit.analysis import prepare
 from sklearn_noisyT._audit.dataset import Request
 from sklearn_noisyT._audit.pictures import Pictures

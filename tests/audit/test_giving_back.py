@@ -15,6 +15,7 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+
 from export_cases import (
     NAMES,
     annotation,
@@ -24,7 +25,6 @@ from export_cases import (
     save_lines,
     save_pictures,
 )
-
 from sklearn_noisyT import Audit
 from sklearn_noisyT._audit.writers.copies import copy_name, write_copy
 from sklearn_noisyT._audit.writers.moves import moves_table

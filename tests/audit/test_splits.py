@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from export_cases import NAMES, noisy_table, read, save_pictures
 
+from export_cases import NAMES, noisy_table, read, save_pictures
 from sklearn_noisyT import Audit
 from sklearn_noisyT._audit.splits import is_held_out
 from sklearn_noisyT._features.duplicate_sets import BY_CHANCE, find_duplicates
