@@ -262,6 +262,7 @@ def test_faults_in_a_hub_data_set():
         read("t.parquet")
 
 
+@pytest.mark.skipif(pl.__version__.startswith(("1.0.", "1.1.")), reason="needs partition_by")
 def test_a_folder_that_polars_partitioned():
     table = TABLE.assign(label=np.arange(24) % 3, part=["a/b", "007"] * 12)
     pl.from_pandas(table).write_parquet("d", partition_by=["label", "part"])

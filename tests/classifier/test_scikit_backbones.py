@@ -83,7 +83,7 @@ def test_class_weights_name_the_users_labels(names, library):
 
 def test_class_weights_in_a_class_model_follow_the_classes_of_each_fold():
     labels = np.where(np.arange(900) == 0, "aardvark", NAMES[NOISY])
-    model = LogisticRegression(class_weight={NAMES[0]: 3})
+    model = LogisticRegression(class_weight={NAMES[0]: 3}, max_iter=1000)
     folds = HOCTransitionEstimator(class_model=model).fit(X, labels)._input_model["fold_models"]
     found = sorted(list(fold["model"].class_weight.values()) for fold in folds)
     assert found == [[1, 3, 1, 1]] * 4 + [[3, 1, 1]]
