@@ -29,7 +29,7 @@ from ..._scores.cross_fitting import (
 from ..._scores.reference import REFERENCE_ROWS
 from ..._scores.user_model import UserModel
 from ..._utils.blocks import row_blocks
-from ..._utils.execution import no_progress, progress
+from ..._utils.execution import no_progress, on_host, progress
 from ..._utils.messages import first_few
 from ..._utils.typing import ArrayLike, BoolArray, FloatArray, IntArray
 from ..labels_alone import NOTHING_TO_CHECK, RANDOM_LABELS
@@ -126,7 +126,8 @@ def estimate_tags(
             scores = replace(scores, given_probas=scores.given_probas[:-1])
             rows = rows._replace(class_probas=rows.class_probas[:-1])
 
-    components, has_signal, rate_ranges = fit_tag_mixture(scores)
+    with on_host():
+        components, has_signal, rate_ranges = fit_tag_mixture(scores)
     class_proba, proba = np.empty((2, cells.shape[1], len(cells)), np.float32).swapaxes(1, 2)
     reference = order.indices[:n_reference]
     class_proba[reference], proba[reference] = predict_cells(components, scores)

@@ -14,6 +14,7 @@ from ..._labels import NO_LABEL
 from ..._model.tags.bounds import TagEvidence, fit_evidence
 from ..._model.tags.calibration import TagCalibration, TagData, calibrate_tags
 from ..._utils.blocks import map_blocks
+from ..._utils.execution import on_host
 from ..._utils.typing import BoolArray, FloatArray
 from .scores import OTHER_TAGS_WEIGHTS, TagScores
 
@@ -88,5 +89,6 @@ def predict_cells(
                 logits + component["evidence"][tag, labels]
             )
 
-    map_blocks(predict, range(len(scores.shares)))
+    with on_host():
+        map_blocks(predict, range(len(scores.shares)))
     return class_proba.clip(0, 1, out=class_proba), proba.clip(0, 1, out=proba)

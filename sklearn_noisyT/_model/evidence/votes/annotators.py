@@ -15,6 +15,7 @@ from ...._labels.votes import Votes
 from ...._utils.algebra import softmax
 from ...._utils.arrays import group_sums
 from ...._utils.blocks import iter_blocks, map_blocks, row_blocks
+from ...._utils.execution import on_host
 from ...._utils.typing import BoolArray, FloatArray, IntArray
 from ..sources import (
     SOURCE_PSEUDO_ROWS,
@@ -82,7 +83,8 @@ class AnnotatorModel:
             sizes = counts.by_annotator.take(annotators, axis=0)
             logs[block] = np.log(self._shrink(logs[block], sizes, rates[annotators], labels))
 
-        map_blocks(to_logs, row_blocks(len(logs), self.votes.n_classes, _BLOCK_SIZE))
+        with on_host():
+            map_blocks(to_logs, row_blocks(len(logs), self.votes.n_classes, _BLOCK_SIZE))
         return pairs.by_item @ logs
 
     def _shrink(
@@ -106,8 +108,9 @@ class AnnotatorModel:
             return span, group_sums(logs, items - span.start, span.stop - span.start)
 
         blocks = row_blocks(len(self.votes), self.votes.n_classes, _BLOCK_SIZE)
-        for span, sums in iter_blocks(sum_by_item, blocks):
-            total[span] += sums
+        with on_host():
+            for span, sums in iter_blocks(sum_by_item, blocks):
+                total[span] += sums
         return total
 
     def _left_out_columns(
