@@ -104,7 +104,6 @@ def write_folder(
     findings: Findings, batch: list[int], settings: storage.Settings, destination: Destination
 ) -> dict[str, Any]:
     """Return the summary as it was written, with the files' names and any notes about them."""
-    notes = list(findings.summary["notes"])
     destination.out.mkdir(parents=True, exist_ok=True)
     assert destination.origin is not None
     analysis = findings.review.analysis
@@ -112,6 +111,7 @@ def write_folder(
     # The state holds the data. While that goes to the disk, the other files are made.
     with draft_folder(destination.out) as drafts, ThreadPoolExecutor(1) as writer:
         state = writer.submit(draft_state, write_state, drafts / STATE)
+        notes = list(findings.summary["notes"])
         copy = _draft_copy(findings, drafts, notes)
         return _write_files(findings, batch, destination, state, copy, notes)
 

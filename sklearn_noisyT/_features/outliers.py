@@ -16,7 +16,6 @@ from .space import FeatureSpace, Rows
 OUTLIER_NEIGHBORS = 20  # the farthest that is measured
 OUTLIER_FENCE = 1.5  # Tukey's, in interquartile ranges
 _SEARCH_BLOCK = 100_000
-_MAX_COPY_BYTES = 2**27  # A bound on cost.
 
 
 class Neighborhoods(NamedTuple):
@@ -47,25 +46,37 @@ class FoundNeighbors:
             found = self.space.transform(rows, others, points_only=True).neighbors
             parts.append(to_host(found)[:, np.minimum(self.ranks, found.shape[1]) - 1])
         neighbors, projection = np.vstack(parts), self.space.projection
-        X = rows.X
-        if isinstance(X, np.ndarray) and X.nbytes <= _MAX_COPY_BYTES:
-            X = np.ascontiguousarray(X)  # as picking rows from a table's columns is slow
+        X, scale = rows.X, 1 if projection["scale"] is None else projection["scale"]
+        scales = np.broadcast_to(projection["magnitude"] * scale, X.shape[1])
+        if isinstance(X, np.ndarray) and X.flags.f_contiguous:
+            # Picking rows from a table's columns is slow, so a few at a time are stored by row.
+            squares = sum(
+                _squared_distances(np.ascontiguousarray(X[:, part]), scales[part], order, neighbors)
+                for part in row_blocks(X.shape[1], len(X), 2**21)
+            )
+        else:
+            squares = _squared_distances(X, scales, order, neighbors)
+        return Neighborhoods(self.ranks, neighbors, np.sqrt(squares))
 
-        def read(positions: IntArray) -> Matrix:
-            values = exact_floats(X[order.indices[positions]])
-            if is_sparse(values):  # counts of words, say, where a long row is not an odd one
-                return unit_rows(values)
-            scale = 1 if projection["scale"] is None else projection["scale"]
-            return to_host(values) / (projection["magnitude"] * scale)
 
-        def measure_block(block: slice) -> FloatArray:
-            own = read(np.arange(*block.indices(len(order))))
-            squares = (squared_norms(own - read(column)) for column in neighbors[block].T)
-            return np.column_stack(list(map(to_host, squares)))
+def _squared_distances(
+    X: Matrix, scales: FloatArray, order: SampleOrder, neighbors: IntArray
+) -> FloatArray:
+    """Return them for the (n, m) neighbours, with each column of X divided by its scale."""
 
-        blocks = row_blocks(len(order), min(X.shape[1], 4096), 2**17)
-        distances = np.sqrt(np.vstack(map_blocks(measure_block, blocks)))
-        return Neighborhoods(self.ranks, neighbors, distances)
+    def read(positions: IntArray) -> Matrix:
+        values = exact_floats(X[order.indices[positions]])
+        if is_sparse(values):  # counts of words, say, where a long row is not an odd one
+            return unit_rows(values)
+        return to_host(values) / scales
+
+    def measure_block(block: slice) -> FloatArray:
+        own = read(np.arange(*block.indices(len(order))))
+        squares = (squared_norms(own - read(column)) for column in neighbors[block].T)
+        return np.column_stack(list(map(to_host, squares)))
+
+    blocks = row_blocks(len(order), min(X.shape[1], 4096), 2**17)
+    return np.vstack(map_blocks(measure_block, blocks))
 
 
 def find_outliers(found: Neighborhoods, order: SampleOrder) -> tuple[IntArray, FloatArray]:

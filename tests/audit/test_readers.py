@@ -21,6 +21,7 @@ from sklearn_noisyT._audit import dataset
 from sklearn_noisyT._audit.categories import missing_marks, read_classes
 from sklearn_noisyT._audit.dataset import Request
 from sklearn_noisyT._audit.readers import formats, table
+from sklearn_noisyT._audit.readers.formats import read_table
 from sklearn_noisyT._audit.readers.inputs import read_dataset
 from sklearn_noisyT.embedding._images import open_image
 
@@ -595,3 +596,16 @@ def test_a_picture_is_turned_upright_in_spite_of_a_mistyped_tag(orientation):
         picture.save(name, exif=b"II*\0\x08\0\0\0" + bytes([n_tags, 0]) + entries + bytes(4))
     with Image.open("sound.png") as sound:
         assert_array_equal(open_image("odd.png", 0), ImageOps.exif_transpose(sound))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("note", ["plain", "two\nlines, and more"])
+def test_a_file_that_pandas_reads_in_threads_keeps_its_rows(note, tmp_path):
+    numbers = np.arange(300_000)
+    table = pd.DataFrame({"x": numbers / 7, "note": note, "label": numbers % 3})
+    table["label"] = "00" + table.label.astype(str)
+    table.to_csv(path := tmp_path / "t.csv", index=False)
+    found = read_table(path, Request(path), [], has_features=True)
+    assert found.texts("label") == table.label.tolist()
+    assert found.texts("note") == table.note.tolist()
+    np.testing.assert_allclose(found.column("x"), table.x)

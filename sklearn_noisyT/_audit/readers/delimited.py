@@ -8,7 +8,7 @@ from collections import Counter
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ import pandas as pd
 from ..cells import Lines
 from ..csv_rows import CsvRows, is_well_quoted
 from ..dataset import MAX_CSV_BYTES, Request, check_row_count
-from ..original import Part
+from ..original import Part, is_compressed
 from .exports import find_tool
 from .layout import HEADER_SEARCH_ROWS, Header, Rows, find_header, header_test, make_table
 from .numbers import MISSING, SAMPLE_ROWS, are_plain, decimal_mark
@@ -52,7 +52,7 @@ def read_delimited(path: Path, request: Request, notes: list[str], *, has_featur
 
     with warnings.catch_warnings(action="ignore", category=pd.errors.DtypeWarning):
         frame = pd.read_csv(
-            _even_rows(rows, header, path),
+            **_source(text, rows, header),
             **rows.dialect,
             names=range(width),
             dtype={index: object for index in range(width) if index not in numbers},
@@ -73,9 +73,9 @@ def read_delimited(path: Path, request: Request, notes: list[str], *, has_featur
     return replace(table, separator=separator, sample=sample, lines=lines if numbers else None)
 
 
-def _even_rows(rows: CsvRows, header: Header, path: Path) -> BinaryIO:
-    """Return the rows below the header, each with as many cells as that."""
-    width, below = len(header.names), np.arange(header.end, len(rows))
+def _source(text: TextFile, rows: CsvRows, header: Header) -> dict[str, Any]:
+    """Give pandas the rows below the header, each with as many cells as that."""
+    path, width, below = text.path, len(header.names), np.arange(header.end, len(rows))
     for row in below[rows.widths[below] > width].tolist():
         if any(cell.strip() for cell in rows.cells(row)[width:]):
             raise ValueError(
@@ -83,10 +83,15 @@ def _even_rows(rows: CsvRows, header: Header, path: Path) -> BinaryIO:
                 f"{width}. Put quotation marks around a value that holds the separator."
             )
     if (rows.widths[below] != width).any():
-        return io.BytesIO(b"".join(rows.fitted(row, width) + b"\n" for row in below.tolist()))
+        lines = (rows.fitted(row, width) + b"\n" for row in below.tolist())
+        return {"filepath_or_buffer": io.BytesIO(b"".join(lines))}
+    is_as_stored = text.encoding in ("ascii", "utf-8") and not is_compressed(path)
+    if is_as_stored and rows.bounds[header.end] == rows.content.find(b"\n") + 1 and header.end == 1:
+        # pandas reads in several threads, but only from a path.
+        return {"filepath_or_buffer": path.absolute(), "skiprows": 1}
     stream = io.BytesIO(rows.content)
     stream.seek(rows.bounds[header.end])
-    return stream
+    return {"filepath_or_buffer": stream}
 
 
 def _refuse_cut_off(table: Table, rows: CsvRows, places: np.ndarray) -> None:

@@ -39,6 +39,8 @@ def _header_position(top: Rows, is_header: Callable[[Sequence[Any]], bool]) -> i
     widths = [1 + sum(not is_blank(cell) for cell in row[first + 1 :]) for row in top]
     usual = median_high(widths)
     wide = max(usual - 1, min(max(widths), 2))
+    if widths[0] >= wide and is_header(top[0]):  # as it usually is; no later row would win
+        return 0
     named = [index for index, row in enumerate(top) if is_header(row)]
     return max(named or range(len(top)), key=lambda index: min(widths[index], wide))
 

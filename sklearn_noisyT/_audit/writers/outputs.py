@@ -6,6 +6,7 @@ import io
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from itertools import chain, count
 from operator import methodcaller
@@ -14,7 +15,7 @@ from types import MappingProxyType
 from typing import Any, BinaryIO, NamedTuple
 
 from ..._stored import check_format_version
-from ..._utils.files import draft_folder, write_atomically
+from ..._utils.files import draft_folder, naming_the_file, write_atomically
 from ..dataset import CLEANED, FIXED_NAMES, ISSUES, RECORD, REVIEW, STATE, SUMMARY, counted
 
 
@@ -208,8 +209,12 @@ def edited_issues(destination: Destination, notes: list[str]) -> dict[str, bytes
 
 def draft_state(write: Callable[[BinaryIO], None], draft: Path) -> Path:
     """Write the state, which is too large for a second copy in memory, and learn its checksum."""
-    write_atomically({draft: write})
-    _result_checksum(draft)
+    with naming_the_file(draft), draft.open("wb") as file:
+        write(file)
+        file.flush()
+        with ThreadPoolExecutor(1) as reader:  # while this thread waits for the disk
+            reader.submit(_result_checksum, draft)
+            os.fsync(file.fileno())
     return draft
 
 
