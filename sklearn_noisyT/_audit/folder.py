@@ -157,7 +157,7 @@ def _write_files(
         names[DUPLICATES]: spreadsheets.table_csv(spreadsheets.duplicates_table(findings)),
         names[TASKS]: label_studio.tasks_json(findings, batch, pictures),
         names[TASK_CONFIG]: label_studio.config_xml(findings),
-        REPORT: render_report(findings, summary, batch, origin),
+        REPORT: render_report(findings, summary, batch, origin, pictures),
     }
     if MOVES in names:
         files[names[MOVES]] = spreadsheets.table_csv(moves_table(findings))

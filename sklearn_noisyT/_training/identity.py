@@ -14,7 +14,6 @@ import torch
 from torch import Tensor
 
 from .._utils.devices import seeded
-from .._utils.layers import copy_module
 from .._utils.wrappers import unwrapped
 from .batches import BatchReader, split_batches
 from .items import tensors_of
@@ -46,8 +45,11 @@ def is_same_run(first: RunIdentity, second: RunIdentity) -> bool:
 def identify_run(
     network: Network, reader: BatchReader, settings: LoopSettings, n_epochs: int, noise: str
 ) -> RunIdentity:
-    """Run each of the user's functions under a fixed seed. ``noise`` describes the noise model."""
-    module, reader = copy_module(network.module), replace(reader, n_processes=0)
+    """Run each of the user's functions under a fixed seed. ``noise`` describes the noise model.
+
+    The network takes a training step's forward and backward pass, so it must be a spare one.
+    """
+    module, reader = network.module, replace(reader, n_processes=0)
     augment = copy.copy(settings.augment) or (lambda batch: batch)  # which may count its calls
     digest = hashlib.sha256()
 

@@ -1,7 +1,5 @@
 """Choosing the precision in which a network trains."""
 
-from collections import defaultdict
-
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -45,7 +43,7 @@ def _loses_nothing(
     rows = np.linspace(0, len(reader) - 1, min(len(reader), _TESTED_ROWS)).astype(int)
     sizes = (getattr(layer, "num_embeddings", 0) for layer in module.modules())
     n_indices = max(_EXACT_INTEGERS, *sizes)
-    levels: dict[tuple[int, int], list[Tensor]] = defaultdict(list)  # by input and channel
+    levels: dict[tuple[int, int], Tensor] = {}  # by input and channel
     with seeded(0, reader.device):  # a Dataset may draw random numbers
         for batch in reader.read(split_batches(rows, batch_size)):
             inputs = tensors_of(cast_inputs(module, used_inputs(module, batch)))
@@ -57,8 +55,9 @@ def _loses_nothing(
                 if values.ndim < 4:
                     return False
                 for channel, pixels in enumerate(values.unbind(dim=1)):
-                    levels[index, channel].append(pixels.unique())
-                    distinct = torch.cat(levels[index, channel]).unique()
+                    earlier = levels.get((index, channel), pixels.new_empty(0))
+                    distinct = torch.cat([earlier, pixels.flatten()]).unique()
+                    levels[index, channel] = distinct
                     if len(distinct.to(dtype).float().unique()) < len(distinct):
                         return False
     return True

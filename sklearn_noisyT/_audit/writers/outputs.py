@@ -241,9 +241,9 @@ def write_results(
         **{out / name: methodcaller("write", data) for name, data in files.items()},
         out / SUMMARY: write_summary,
     }
-    # In a folder of their own, where no draft can replace a file of the user's.
     checksums |= {name: _result_checksum(draft) for name, draft in finished.items()}
     outdated = _outdated_copy(destination, summary.get("files", {}))
+    # In a folder of their own, where no draft can replace a file of the user's.
     with draft_folder(out) as drafts:
         write_atomically(writers, drafts, {out / name: draft for name, draft in finished.items()})
     for name, kept in outdated.items():

@@ -65,17 +65,19 @@ def describe_row(findings: Findings, row: int) -> dict[str, Any]:
     }
 
 
-def review_form(findings: Findings, batch: list[int], origin: str) -> dict[str, Any]:
+def review_form(
+    findings: Findings, batch: list[int], origin: str, pictures: dict[int, str | None]
+) -> dict[str, Any]:
     """The cards are those of the batch, and then of the latest answers."""
     review, verdicts = findings.review, findings.review.verdicts
     answered = sorted(verdicts, key=lambda row: verdicts[row].standing[-1].time)
     table = as_cells(review_table(findings, batch, answered))
     records = [list(map(str, record)) for record in zip(*table.values(), strict=True)]
-    cards = [
-        card(review, row, verdicts.get(row))
-        | {"picture": _picture(findings.data, row, _REVIEW_PICTURE)}
-        for row in [*batch, *reversed(answered[-_N_EARLIER:])]
-    ]
+    shown = [*batch, *reversed(answered[-_N_EARLIER:])]
+    pictures = pictures | batch_pictures(
+        findings.data, [row for row in shown if row not in pictures]
+    )
+    cards = [card(review, row, verdicts.get(row)) | {"picture": pictures[row]} for row in shown]
     return {
         # Progress is stored under these: which labels were audited, and which rows are asked.
         "origin": origin[:16],
@@ -145,8 +147,13 @@ def _lists(findings: Findings, listed: list[int]) -> dict[str, Any]:
 
 
 def render_report(
-    findings: Findings, summary: dict[str, Any], batch: list[int], origin: str
+    findings: Findings,
+    summary: dict[str, Any],
+    batch: list[int],
+    origin: str,
+    pictures: dict[int, str | None] | None = None,
 ) -> bytes:
+    """``pictures`` has those of ``batch_pictures`` that were made already."""
     script = joined(*SHARED_SCRIPTS, "offline.js")
     listed = findings.open_issues()[:_N_ISSUES].tolist()
     page = TEMPLATES.get_template("report.html").render(
@@ -156,7 +163,7 @@ def render_report(
         style=joined(*SHARED_STYLES, "report.css"),
         script=script,
         script_source=policy_source(script),
-        form=review_form(findings, batch, origin),
+        form=review_form(findings, batch, origin, pictures or {}),
         chart=chart(summary),
         headline=headline(summary),
         errors_left_text=errors_left(summary),
