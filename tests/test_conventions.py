@@ -12,6 +12,7 @@ from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import estimator_checks as checks
+from threadpoolctl import threadpool_limits
 
 from samples import NAMES, allow_doubts, noisy_blobs
 from sklearn_noisyT import (
@@ -94,7 +95,9 @@ def test_columns_are_named_for_their_entries(blobs):
 @pytest.mark.parametrize("estimator", [*TRANSFORMERS[:3], ESTIMATORS[4]], ids=repr)
 def test_threads_do_not_change_the_result(estimator):
     X, _, y = noisy_blobs(15_500, np.eye(5) * 0.8 + 0.04, gap=3, n_features=40)
-    one, three = (clone(estimator).set_params(n_jobs=n_jobs).fit(X, y) for n_jobs in (1, 3))
+    one = clone(estimator).set_params(n_jobs=1).fit(X, y)
+    with threadpool_limits(2):  # of BLAS and OpenMP, which have one thread in a worker of pytest
+        three = clone(estimator).set_params(n_jobs=3).fit(X, y)
     if hasattr(one, "coef_"):
         assert_array_equal(one.coef_, three.coef_)
     else:

@@ -68,6 +68,7 @@ FORMS = {
 }
 
 
+@pytest.mark.models
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_of_the_data_gives_the_same_audit(form, unchecked, tmp_path):
     found = Audit(*FORMS[form](tmp_path))
@@ -212,6 +213,7 @@ def test_a_number_is_no_answer_for_text():
         Audit(X, NAMES[NOISY]).tell([0], [1])
 
 
+@pytest.mark.models
 def test_a_hugging_face_data_set_keeps_its_numbers_and_shows_its_names():
     datasets = pytest.importorskip("datasets")
     data = datasets.Dataset.from_dict({"vector": X.tolist(), "label": np.r_[-1, NOISY[1:]]})
@@ -424,6 +426,7 @@ def test_ambiguous_answers_are_refused(rows, answers, message, audit):
         audit.tell(rows, answers)
 
 
+@pytest.mark.models
 def test_declared_classes_are_never_merged():
     datasets = pytest.importorskip("datasets")
     data = datasets.Dataset.from_dict({"embedding": X.tolist(), "label": NOISY.tolist()})

@@ -140,6 +140,7 @@ def test_the_table_of_labels_is_given_back_in_its_own_order():
     assert name.read_text() == "id,label,cleaned_label\n3,a,three\n9,a,\n1,b,one\n"
 
 
+@pytest.mark.models
 def test_a_saved_hugging_face_data_set_loads_again():
     datasets = pytest.importorskip("datasets")
     whole = datasets.Dataset.from_dict({"x": [0.5, 1.5, 2.5], "label": [0, 1, -1]})

@@ -1,6 +1,7 @@
 """The loop: review.csv, a person's answers, and ``--verified``."""
 
 import shutil
+from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from sklearn.datasets import make_blobs
 
 from sklearn_noisyT import HOCTransitionEstimator
 from sklearn_noisyT._audit.answer_files import _checked_top
+from sklearn_noisyT._cli import main
 
 X, CODES = make_blobs(600, n_features=4, centers=3, random_state=1)
 NAMES = np.array(["007", "=cat", "1-2"])
@@ -29,6 +31,24 @@ def answered(review, n=None):
 def verify(run, frame, **options):
     frame.to_csv("answers.csv", index=False, **options)
     return run(None, "--verified", "answers.csv")
+
+
+@pytest.fixture(scope="module")
+def first_audit(tmp_path_factory):
+    """Return a folder in which TABLE was audited, and a copy of that folder."""
+    folder, backup = tmp_path_factory.mktemp("audited"), tmp_path_factory.mktemp("backup")
+    with chdir(folder):
+        TABLE.to_csv("t.csv", index=False)
+        assert main(["audit", "t.csv", "--out", "out"]) == 0
+    return folder, shutil.copytree(folder, backup, dirs_exist_ok=True)
+
+
+@pytest.fixture
+def audited(first_audit, run, monkeypatch):
+    """Start as after ``run(TABLE)``, in the same folder, since an audit notes its input's path."""
+    folder, backup = first_audit
+    shutil.rmtree(folder)
+    monkeypatch.chdir(shutil.copytree(backup, folder))
 
 
 def test_checking_the_sample_reveals_hidden_errors(run, result):
@@ -57,8 +77,7 @@ def test_checking_the_sample_reveals_hidden_errors(run, result):
 
 
 @pytest.mark.slow
-def test_a_trip_through_a_spreadsheet_changes_nothing(run, result):
-    run(TABLE)
+def test_a_trip_through_a_spreadsheet_changes_nothing(run, result, audited):
     review = answered(result("review.csv"), 100)
     shutil.copytree("out", "first")
     clean = verify(run, review)
@@ -76,8 +95,7 @@ def test_a_trip_through_a_spreadsheet_changes_nothing(run, result):
 
 
 @pytest.mark.slow
-def test_answers_are_never_overwritten(run, result):
-    run(TABLE)
+def test_answers_are_never_overwritten(run, result, audited):
     answered(result("review.csv"), 60).to_csv("out/review.csv", index=False)
     answers = Path("out/review.csv").read_bytes()
     assert "pass it with --verified" in run(None).said
@@ -98,8 +116,7 @@ def test_answers_are_never_overwritten(run, result):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("key", ["row", "id", "item_id", "spreadsheet_row"])
-def test_rows_picked_by_hand_are_facts_but_no_sample(key, run, result):
-    run(TABLE)
+def test_rows_picked_by_hand_are_facts_but_no_sample(key, run, result, audited):
     rows = np.array([0, 1, 20])
     keys = {"row": rows, "spreadsheet_row": rows + 2}.get(key, TABLE.item_id[rows])
     found = verify(run, pd.DataFrame({key: keys, "true_label": [TRUE[0], "bird", GIVEN[20]]}))
@@ -112,8 +129,7 @@ def test_rows_picked_by_hand_are_facts_but_no_sample(key, run, result):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["answers.csv", "second.csv"])
-def test_a_file_that_carries_an_old_answer_along_reverts_no_correction(name, run, result):
-    run(TABLE)
+def test_a_file_that_carries_an_old_answer_along_reverts_no_correction(name, run, result, audited):
     first = answered(result("review.csv"), 20)
     verify(run, first)
     second, row = answered(result("review.csv")), int(first.row[0])
@@ -200,8 +216,7 @@ def test_rows_that_were_added_after_the_draw_widen_the_interval(run, result, sam
     assert (again.n_unreachable, again.noise_rate_range[0] > 0.15) == (0, True)
 
 
-def test_a_sorted_and_unfinished_sample_widens_the_interval(run, sample, record):
-    run(TABLE)
+def test_a_sorted_and_unfinished_sample_widens_the_interval(run, sample, record, audited):
     review = answered(sample()).sort_values("given_label")
     review.loc[review.given_label == "'=cat", "true_label"] = ""  # where most of the errors are
     review.to_csv("answers.csv", index=False)
@@ -210,15 +225,13 @@ def test_a_sorted_and_unfinished_sample_widens_the_interval(run, sample, record)
     assert found.has_guarantee == ("drawn rows without an answer" in found.said)
 
 
-def test_a_sample_whose_unanswered_rows_were_deleted_is_none(run, sample, record):
-    run(TABLE)
+def test_a_sample_whose_unanswered_rows_were_deleted_is_none(run, sample, record, audited):
     review = answered(sample())
     review[review.given_label == "1-2"].to_csv("answers.csv", index=False)
     assert not run(None, "--verified", "answers.csv", *record()).has_guarantee
 
 
-def test_the_same_answers_in_one_file_or_in_four(run, sample, record):
-    run(TABLE)
+def test_the_same_answers_in_one_file_or_in_four(run, sample, record, audited):
     shutil.copytree("out", "first")
     review, parts = answered(sample()), []
     review.to_csv("all.csv", index=False)
@@ -232,8 +245,7 @@ def test_the_same_answers_in_one_file_or_in_four(run, sample, record):
     assert run(None, *parts, *record()).noise_rate_range == whole.noise_rate_range
 
 
-def test_a_begun_sample_counts_in_another_folder_of_the_same_audit(run, result):
-    run(TABLE)
+def test_a_begun_sample_counts_in_another_folder_of_the_same_audit(run, result, audited):
     review = answered(result("review.csv"), 70)
     here = verify(run, review)
     shutil.rmtree("out")
@@ -241,8 +253,7 @@ def test_a_begun_sample_counts_in_another_folder_of_the_same_audit(run, result):
     assert verify(run, review).noise_rate_range == here.noise_rate_range
 
 
-def test_labels_that_were_mended_in_the_data_end_the_guarantee(run, result):
-    run(TABLE)
+def test_labels_that_were_mended_in_the_data_end_the_guarantee(run, result, audited):
     review = answered(result("review.csv"))
     verify(run, review)
     drawn = review.row.astype(int)
@@ -251,8 +262,7 @@ def test_labels_that_were_mended_in_the_data_end_the_guarantee(run, result):
     assert "count as picked by hand" in found.said
 
 
-def test_answers_follow_rows_that_have_moved(run, result):
-    run(TABLE)
+def test_answers_follow_rows_that_have_moved(run, result, audited):
     verify(run, answered(result("review.csv")))
     assert not run(TABLE[::-1]).has_guarantee
     labels = result("labels.csv").query("verified == 'True'")

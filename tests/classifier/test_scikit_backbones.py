@@ -19,7 +19,7 @@ from sklearn.svm import LinearSVC
 from samples import NAMES, allow_doubts, noisy_blobs
 from sklearn_noisyT import HOCTransitionEstimator, NoiseCorrectedClassifier
 
-pytestmark = allow_doubts
+pytestmark = [allow_doubts, pytest.mark.models]
 
 X, TRUE, NOISY = noisy_blobs(900, gap=4)
 HELD_OUT = noisy_blobs(200, gap=4, seed=1)

@@ -19,6 +19,8 @@ from torch import nn
 from sklearn_noisyT.embedding import ImageEmbedder, ModuleEmbedder, TextEmbedder
 from sklearn_noisyT.embedding._images import open_image
 
+pytestmark = pytest.mark.models
+
 X = np.random.default_rng(0).normal(size=(50, 6))
 
 

@@ -17,6 +17,8 @@ from sklearn.datasets import load_sample_images
 from sklearn_noisyT.embedding import ImageEmbedder, _images, _pretrained
 from sklearn_noisyT.embedding._images import open_image
 
+pytestmark = pytest.mark.models
+
 SIZES = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1, "num_hidden_layers": 1}
 VIT = {**SIZES, "image_size": 16, "patch_size": 4, "initializer_range": 0.5}
 VIT_PROCESSOR = {"image_processor_type": "ViTImageProcessor", "size": {"height": 16, "width": 16}}

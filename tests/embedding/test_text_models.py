@@ -8,6 +8,8 @@ from torch import nn
 
 from sklearn_noisyT.embedding import ModuleEmbedder, TextEmbedder
 
+pytestmark = pytest.mark.models
+
 TEXTS = ["My card was declined.", "Where is it?", *(n * "A kitten naps. " for n in range(1, 30))]
 
 

@@ -84,6 +84,7 @@ def test_lists_in_files_and_in_memory(form, tmp_path, audit):
     assert Audit(*arguments).labels.tolist() == audit.labels.tolist()
 
 
+@pytest.mark.models
 def test_a_hugging_face_data_set_gives_its_tags_names(audit):
     datasets = pytest.importorskip("datasets")
     codes = as_lists(DATA.noisy, range(4))

@@ -22,6 +22,8 @@ from sklearn_noisyT._training.items import Rows
 from sklearn_noisyT._training.network import Network
 from sklearn_noisyT._training.uploads import upload
 
+pytestmark = pytest.mark.models
+
 X, TRUE, NOISY = noisy_blobs(300, PAIRS, gap=4)
 LEFT, RIGHT, LABELS = torch.tensor(X[:, :2]), torch.tensor(X[:, 2:]), torch.tensor(NOISY)
 NAMED = {"right": X[:, 2:], "left": X[:, :2]}
