@@ -38,7 +38,7 @@ def problem(loss, features=X):
 @pytest.mark.parametrize("public", [ForwardLoss, BackwardLoss, ReweightLoss])
 def test_the_value_is_that_of_the_public_loss(public):
     expected = public(T3, "none")(LOGITS, torch.tensor(LABELS)).numpy() @ WEIGHTS
-    value, _ = problem(LOSSES[public]).evaluate(PARAMETERS, WEIGHTS)
+    value = problem(LOSSES[public]).evaluate(PARAMETERS, WEIGHTS).value
     assert value == pytest.approx(expected, rel=1e-3)
 
 
@@ -46,4 +46,17 @@ def test_the_value_is_that_of_the_public_loss(public):
 @pytest.mark.parametrize("name", LOSSES)
 def test_the_gradient(name, form):
     evaluate = problem(LOSSES[name], form(X)).evaluate
-    assert_gradient(lambda x: evaluate(x, WEIGHTS), PARAMETERS, step=0.01, tolerance=1e-3)
+    assert_gradient(lambda x: evaluate(x, WEIGHTS)[:2], PARAMETERS, step=0.01, tolerance=1e-3)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+def test_the_curvature_is_the_gradients_slope_in_each_bias(form):
+    evaluate = problem(LinearLoss(3, soft_labels=NOISE.soft_labels), form(X)).evaluate
+    found = evaluate(PARAMETERS, WEIGHTS, with_curvature=True)
+    np.testing.assert_array_equal(found.gradient, evaluate(PARAMETERS, WEIGHTS).gradient)
+    for index in range(3):
+        step = np.zeros((5, 3))
+        step[-1, index] = 0.01
+        above, below = (evaluate(PARAMETERS + sign * step, WEIGHTS).gradient for sign in (1, -1))
+        slope = (above - below)[:, index] / 0.02
+        np.testing.assert_allclose(found.curvature[:, index], slope, atol=2e-3)

@@ -49,10 +49,22 @@ class _Block(NamedTuple):
     soft_labels: Array | None  # likewise
 
 
+class Evaluation(NamedTuple):
+    value: float
+    gradient: FloatArray  # (d + 1, K)
+    # (d + 1, K), or (d + 1, 0) unless asked for: Σ weight p (1 - p) [x, 1]. For each class, that is
+    # the bias's column of the cross-entropy's Hessian.
+    curvature: FloatArray
+
+
 def _evaluate_block(
-    block: _Block, parameters: FloatArray, forward_weight: float, sample_weight: FloatArray
+    block: _Block,
+    parameters: FloatArray,
+    forward_weight: float,
+    sample_weight: FloatArray,
+    with_curvature: bool,
 ) -> tuple[float, FloatArray]:
-    """Return the weighted loss and its gradient."""
+    """Return the weighted loss and its gradient, with any curvature in further columns."""
     features = block.features
     placed = place_like(parameters, features)
     weights = place_like(sample_weight, features)
@@ -62,28 +74,34 @@ def _evaluate_block(
     targets = block.soft_labels if block.columns is None else block.columns
     assert targets is not None
     if targets.shape == logits.shape:
-        losses, logit_gradient = _row_losses(logits, block, forward_weight)
+        losses, derivatives = _row_losses(logits, block, forward_weight, with_curvature)
     else:
         cell_logits = logits.T.ravel()
         pairs = xp.stack([xp.zeros_like(cell_logits), cell_logits]).T
-        cell_losses, pair_gradient = _row_losses(pairs, block, forward_weight)
+        cell_losses, of_pairs = _row_losses(pairs, block, forward_weight, with_curvature)
         losses = cell_losses.reshape(-1, len(logits)).sum(axis=0)
-        logit_gradient = pair_gradient[:, 1].reshape(-1, len(logits)).T
-    logit_gradient *= weights[:, None]
+        derivatives = [values[:, 1].reshape(-1, len(logits)).T for values in of_pairs]
 
-    gradient = xp.vstack([(logit_gradient.T @ features).T, logit_gradient.sum(axis=0)[None]])
-    return to_host(losses * weights).sum(dtype=float), to_host(gradient)
+    sums = []
+    for values in derivatives:
+        values *= weights[:, None]
+        sums.append(xp.vstack([(values.T @ features).T, values.sum(axis=0)[None]]))
+    return to_host(losses * weights).sum(dtype=float), to_host(xp.hstack(sums))
 
 
-def _row_losses(logits: Array, block: _Block, forward_weight: float) -> tuple[Array, Array]:
-    """Return each row's loss, and its gradient in the logits. The terms' gradients are::
+def _row_losses(
+    logits: Array, block: _Block, forward_weight: float, with_curvature: bool
+) -> tuple[Array, list[Array]]:
+    """Return each row's loss, its gradient in the logits, and if asked for, ``p (1 - p)``.
 
-    forward:      p - q,  with the posterior q ∝ p * columns
-    soft labels:  p * sum(soft_labels) - soft_labels
+    The terms' gradients are::
+
+        forward:      p - q,  with the posterior q ∝ p * columns
+        soft labels:  p * sum(soft_labels) - soft_labels
     """
     xp, (_, columns, soft_labels) = array_namespace(logits), block
-    logits -= xp.max(logits, axis=1, keepdims=True)
     proba = softmax(logits)
+    curvature = [proba * (1 - proba)] if with_curvature else []
 
     # The gradient is proba * proba_factor, less the targets.
     losses, proba_factor = xp.zeros_like(logits[:, 0]), xp.zeros_like(logits[:, 0])
@@ -97,7 +115,8 @@ def _row_losses(logits: Array, block: _Block, forward_weight: float) -> tuple[Ar
         targets.append(joint)
     if soft_labels is not None:
         totals = soft_labels.sum(axis=1)
-        # The greatest logit is 0, so log p = logits + log(max(p)), even where p was floored.
+        # log p = logits - max(logits) + log(max(p)), even where p was floored.
+        logits -= xp.max(logits, axis=1, keepdims=True)
         losses -= xp.einsum("ij,ij->i", soft_labels, logits)
         losses -= totals * xp.log(xp.max(proba, axis=1))
         proba_factor += totals
@@ -106,7 +125,7 @@ def _row_losses(logits: Array, block: _Block, forward_weight: float) -> tuple[Ar
     logit_gradient *= proba_factor[:, None]
     for target in targets:
         logit_gradient -= target
-    return losses, logit_gradient
+    return losses, [logit_gradient, *curvature]
 
 
 class LinearProblem:
@@ -160,18 +179,18 @@ class LinearProblem:
         return np.vstack(map_blocks(block_logits, self._blocks_with(is_wanted) or [0]))
 
     def evaluate(
-        self, parameters: FloatArray, sample_weight: FloatArray
-    ) -> tuple[float, FloatArray]:
-        """Return the weighted sum of the rows' losses, and its gradient."""
-        single = parameters.astype(np.float32)
+        self, parameters: FloatArray, sample_weight: FloatArray, with_curvature: bool = False
+    ) -> Evaluation:
+        """Return the weighted sum of the rows' losses, and its derivatives."""
+        single, forward_weight = parameters.astype(np.float32), self.loss.forward_weight
 
         def evaluate_block(index: int) -> tuple[float, FloatArray]:
-            weights = sample_weight[self.blocks[index]]
-            return _evaluate_block(self._load(index), single, self.loss.forward_weight, weights)
+            block, weights = self._load(index), sample_weight[self.blocks[index]]
+            return _evaluate_block(block, single, forward_weight, weights, with_curvature)
 
-        indices = self._blocks_with(sample_weight)
-        value, gradient = 0.0, np.zeros_like(parameters)
-        for block_value, block_gradient in iter_blocks(evaluate_block, indices):
+        indices, n_classes = self._blocks_with(sample_weight), self.loss.n_classes
+        value, sums = 0.0, np.zeros((len(parameters), (1 + with_curvature) * n_classes))
+        for block_value, block_sums in iter_blocks(evaluate_block, indices):
             value += block_value
-            gradient += block_gradient
-        return value, gradient
+            sums += block_sums
+        return Evaluation(value, sums[:, :n_classes], sums[:, n_classes:])

@@ -19,12 +19,13 @@ from ..._utils.arrays import (
 from ..._utils.blocks import device_blocks, map_blocks
 from ..._utils.typing import FloatArray, IntArray, Matrix
 from ..scaling import apply_scaling, fit_scaling
-from .loss import CACHE_BYTES, LinearLoss, LinearProblem
+from .loss import CACHE_BYTES, Evaluation, LinearLoss, LinearProblem
 
 MAX_STEPS = 1000
 _ROUGH_STEPS = 40
 START_ALPHA = 3
 _BIAS_PENALTY = 1e-3
+_LEAST_GRADIENT = 1e-5  # SciPy's default
 _SELECTION_ROWS = 60_000
 _SAMPLE_SIZE = 2**22  # the elements of X from which the scaling is found
 _MAX_ROTATED_FEATURES = 2048
@@ -37,6 +38,35 @@ class LinearSolution:
     alpha: float
     sharpness: float
     n_iter: int
+
+
+@dataclass(frozen=True)
+class _Preconditioner:
+    """Coordinates x in which each class's Hessian is near the identity, so L-BFGS needs few steps.
+
+    With each row weighted by ``p (1 - p)``, a class has a mass c and a mean m. If its features are
+    centred on m, the bias is independent of the coefficients. Their Hessian is then taken to be c
+    times the covariance of all rows, plus the penalty, which is diagonal along the principal axes::
+
+        step in coef = axes (units * x)
+        step in bias = units * x - m . (step in coef)
+    """
+
+    axes: FloatArray | None  # (d, d); None for the columns themselves
+    means: FloatArray  # (d, K)
+    units: FloatArray  # (d + 1, K)
+
+    def step(self, x: FloatArray) -> FloatArray:
+        """Turn flat coordinates into a (d + 1, K) change of the parameters."""
+        scaled = self.units * x.reshape(self.units.shape)
+        coef = scaled[:-1] if self.axes is None else self.axes @ scaled[:-1]
+        return np.vstack([coef, scaled[-1] - (self.means * coef).sum(axis=0)])
+
+    def gradient(self, in_parameters: FloatArray) -> FloatArray:
+        """Turn a (d + 1, K) gradient into the flat one in x. This is ``step`` transposed."""
+        coef = in_parameters[:-1] - self.means * in_parameters[-1]
+        coef = coef if self.axes is None else self.axes.T @ coef
+        return (self.units * np.vstack([coef, in_parameters[-1]])).ravel()
 
 
 class LinearSolver:
@@ -90,16 +120,6 @@ class LinearSolver:
     def zeros(self, loss: LinearLoss) -> FloatArray:
         return np.zeros((len(self.variances), loss.n_classes))
 
-    def _to_axes(self, parameters: FloatArray) -> FloatArray:
-        if self.axes is None:
-            return parameters
-        return np.vstack([self.axes.T @ parameters[:-1], parameters[-1]])
-
-    def _from_axes(self, parameters: FloatArray) -> FloatArray:
-        if self.axes is None:
-            return parameters
-        return np.vstack([self.axes @ parameters[:-1], parameters[-1]])
-
     def _solve(
         self,
         problem: LinearProblem,
@@ -110,28 +130,38 @@ class LinearSolver:
         exact: bool,
     ) -> tuple[FloatArray, int]:
         """Return the (d + 1, K) parameters, and the number of steps."""
-        n_features, n_classes = len(start) - 1, start.shape[1]
         total_weight = weights.sum() or 1.0
-        penalty = np.append(np.full(n_features, alpha), _BIAS_PENALTY)[:, None] / total_weight
-        # Along the principal axes, in units of the rough curvature, L-BFGS needs few steps.
-        curvature = 0.3 * self.variances[:, None] / n_classes + penalty
-        units = 1 / np.sqrt(curvature + 1e-12)
+        penalty = np.append(np.full(len(start) - 1, alpha), _BIAS_PENALTY)[:, None] / total_weight
+        at_start = problem.evaluate(start, weights, with_curvature=True)
+        # With one more row, so that a class that is never predicted still has some curvature.
+        masses = at_start.curvature[-1] / total_weight + 1 / len(weights)
+        preconditioner = _Preconditioner(
+            axes=self.axes,
+            means=at_start.curvature[:-1] / total_weight / masses,
+            units=1 / np.sqrt(self.variances[:, None] * masses + penalty + 1e-12),
+        )
 
-        def unpack(x: FloatArray) -> FloatArray:
-            return self._from_axes(x.reshape(start.shape) * units)
+        def penalized(parameters: FloatArray, loss: Evaluation) -> tuple[float, FloatArray]:
+            value = loss.value / total_weight + (penalty * parameters**2).sum() / 2
+            gradient = loss.gradient / total_weight + penalty * parameters
+            return value, preconditioner.gradient(gradient)
+
+        # SciPy's first step has length 1. Scaled by the gradient's length, that is Newton's step.
+        first_value, first_gradient = penalized(start, at_start)
+        length = float(np.linalg.norm(first_gradient))
 
         def objective(x: FloatArray) -> tuple[float, FloatArray]:
-            parameters = unpack(x)
-            value, gradient = problem.evaluate(parameters, weights)
-            value = value / total_weight + (penalty * parameters**2).sum() / 2
-            gradient = gradient / total_weight + penalty * parameters
-            return value, (self._to_axes(gradient) * units).ravel()
+            if not x.any():
+                return first_value, length * first_gradient
+            parameters = start + preconditioner.step(length * x)
+            value, gradient = penalized(parameters, problem.evaluate(parameters, weights))
+            return value, length * gradient
 
         max_iter, tolerance = (MAX_STEPS, 1e-7) if exact else (_ROUGH_STEPS, 1e-4)
-        options = {"maxiter": max_iter, "ftol": tolerance}
-        x = (self._to_axes(start) / units).ravel()
+        options = {"maxiter": max_iter, "ftol": tolerance, "gtol": _LEAST_GRADIENT * length}
+        x = np.zeros(start.size)
         result = minimize(objective, x, jac=True, method="L-BFGS-B", options=options)
-        return unpack(result.x), result.nit
+        return start + preconditioner.step(length * result.x), result.nit
 
 
 def solver_memory(X: Matrix, n_classes: int) -> int:
@@ -139,8 +169,8 @@ def solver_memory(X: Matrix, n_classes: int) -> int:
     n_rows, n_features = X.shape
     cached = min(CACHE_BYTES, 4 * n_rows * (values_per_row(X) + 2 * n_classes))
     held_out = 8 * min(n_rows, _SELECTION_ROWS) * n_classes
-    # L-BFGS keeps some 25 vectors of doubles, and its caller a dozen more.
-    return 300 * n_features * n_classes + cached + held_out + 50 * n_rows
+    # L-BFGS keeps some 25 vectors of doubles, and its caller nearly as many.
+    return 350 * n_features * n_classes + cached + held_out + 50 * n_rows
 
 
 def linear_logits(X: Matrix, coef: FloatArray, intercept: FloatArray) -> FloatArray:

@@ -83,9 +83,9 @@ class ManifoldTransitionEstimator(BaseTransitionEstimator):
         The bound ρ on the flip rate. Each epoch trains on the rows whose top class probability
         exceeds (1 + ρ) / 2, and on at least the surer half of each class.
     max_epochs : int, default=5
-        The number of passes over the confident rows. The epoch with the best likelihood of
-        held-out labels is kept, if it beats the global matrix by one standard error. Otherwise
-        every row gets the global matrix.
+        The most passes over the confident rows. Training ends after two that don't improve the
+        likelihood of held-out labels. The best one is kept, if it beats the global matrix by one
+        standard error. Otherwise every row gets the global matrix.
     learning_rate : float, default=0.02
         The peak learning rate of the head's optimiser, Adam.
     validation_fraction : float, default=0.1

@@ -38,7 +38,10 @@ from ...nn._manifold import edge_penalty
 _SCORING_ROWS, _SCORING_ROWS_PER_CLASS = 20_000, 50
 _SCORING_ALPHA = 0.1
 _EDGES_PER_STEP = 1  # for each row; a second one costs a quarter more, and is no more accurate
-_N_LIKELY = 4  # among many classes, the rows of T(x) that are worth computing
+# Among many classes, the rows of T(x) that are worth computing. Four take 1.6 times as long, and are
+# no more accurate.
+_N_LIKELY = 2
+_PATIENCE = 2  # epochs without a lower held-out loss
 _LIKELIHOOD_FLOOR = 1e-3  # over K; for the other classes, one of which may be the true one
 _WARM_UP_EPOCHS = 10
 
@@ -125,6 +128,7 @@ class _HeadTraining:
         data: TrainingData,
         inputs: HeadInput,
         objective: ManifoldObjective,
+        transition: FloatArray,
         head: TransitionHead,
         classifier: torch.nn.Module | None,
     ) -> None:
@@ -134,6 +138,7 @@ class _HeadTraining:
         self.classifier = classifier
         self.features = data.tensor(inputs.features)
         self.labels = data.tensor(data.labels)
+        self.log_by_label = safe_log(data.tensor(transition.T.astype(np.float32)))
         self.record: dict[str, float] = {}
 
         posterior = inputs.estimate.posterior[: len(data.labels)]
@@ -157,22 +162,32 @@ class _HeadTraining:
         steps = self._distill, lambda rows: {"rows": rows}, self._loss, self._report
         return Stage("manifold", model, n_epochs, *steps)
 
-    def _classify(self, rows: Tensor) -> tuple[Tensor, Tensor | None]:
-        """Return (n, m) log probabilities, and their classes, likeliest first; None means all."""
+    def _log_proba(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Return (n, m) log probabilities, and their classes."""
         if self.classifier is None:
             log_proba = self.fixed_log_proba[rows]
-            classes = None if self.fixed_classes is None else self.fixed_classes[rows]
         else:
-            log_proba, classes = self.classifier(self.features[rows]).log_softmax(dim=1), None
+            log_proba = self.classifier(self.features[rows]).log_softmax(dim=1)
+        if self.classifier is None and self.fixed_classes is not None:
+            return log_proba, self.fixed_classes[rows]
+        return log_proba, torch.arange(self.data.n_classes, device=rows.device).expand_as(log_proba)
+
+    def _classify(self, rows: Tensor) -> tuple[Tensor, Tensor | None]:
+        """As ``_log_proba``, for the classes whose rows of T(x) are computed; None means all.
+
+        Among many classes, those are the greatest terms of the label's likelihood under T.
+        """
+        log_proba, classes = self._log_proba(rows)
         if self.data.n_classes <= MAX_FULL_CLASSES:
             return log_proba, None
-        top = log_proba.topk(_N_LIKELY)
-        return top.values, top.indices if classes is None else classes.gather(1, top.indices)
+        log_terms = log_proba + self.log_by_label[self.labels[rows, None], classes]
+        top = log_terms.topk(_N_LIKELY).indices
+        return log_proba.gather(1, top), classes.gather(1, top)
 
     @torch.no_grad()
     def _distill(self, _epoch: int, rng: np.random.Generator) -> IntArray:
-        log_proba, classes = self._classify(self.data.tensor(self.data.train_rows))
-        likeliest = log_proba.argmax(dim=1) if classes is None else classes[:, 0]
+        log_proba, classes = self._log_proba(self.data.tensor(self.data.train_rows))
+        likeliest = classes.gather(1, log_proba.argmax(dim=1, keepdim=True))[:, 0]
         confidence = log_proba.amax(dim=1).exp()
         is_kept = self.objective.distill(confidence.cpu().numpy(), likeliest.cpu().numpy())
         self.record["distilled_share"] = float(is_kept.mean())
@@ -274,7 +289,7 @@ def train_head(
     data = TrainingData(
         reader, batch_size, inputs.estimate.order.labels[:n_rows], n_classes, weights, *split
     )
-    settings = LoopSettings(learning_rate, batch_size, patience=n_epochs, verbose=verbose)
+    settings = LoopSettings(learning_rate, batch_size, patience=_PATIENCE, verbose=verbose)
     trainer = Trainer(reader, settings, new_state(seed))
 
     with trainer.seeded(), single_precision():
@@ -293,6 +308,6 @@ def train_head(
     trainer.settings = replace(settings, optimizer=make_optimizer)
     # A step gathers the features of its rows and their neighbours, so its batch needs no columns.
     trainer.reader = replace(reader, X=inputs.features[:, :0])
-    training = _HeadTraining(data, inputs, objective, head, classifier)
+    training = _HeadTraining(data, inputs, objective, transition, head, classifier)
     _train_or_keep_start(trainer, training, n_epochs)
     return head.requires_grad_(False), trainer.history
