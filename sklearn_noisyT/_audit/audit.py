@@ -3,6 +3,7 @@
 import copy
 import html
 import io
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -19,8 +20,9 @@ from .._stored.audit_folder import read_first_folder
 from .._transition.hoc import HOCTransitionEstimator
 from .._transition.multilabel import MultiLabelTransitionEstimator
 from .._utils.devices import check_device
-from .._utils.execution import execution_context
+from .._utils.execution import execution_context, status_line
 from .._utils.messages import warn_caller
+from .._utils.status import SLOW_SECONDS
 from .._utils.typing import ArrayLike, RandomState
 from ..exceptions import UnreliableEstimateWarning
 from . import storage
@@ -127,8 +129,9 @@ class Audit:
     groups : array-like of shape (n_samples,), default=None
         Rows with the same value belong together, as those of one patient or document do, and never
         vouch for one another. A row without a value is by itself.
-    verbose : bool, default=False
-        Whether to show progress bars.
+    verbose : bool, default=None
+        Whether to show progress on standard error. None shows it for whatever takes more than two
+        seconds.
 
     Examples
     --------
@@ -141,6 +144,8 @@ class Audit:
     >>> audit.is_certified, bool((audit.labels != y).mean() <= 0.02)
     (True, True)
     """
+
+    _verbose: bool | None = None  # which is not stored
 
     def __init__(
         self,
@@ -175,7 +180,7 @@ class Audit:
         class_proba: ArrayLike = None,
         sources: ArrayLike = None,
         groups: ArrayLike = None,
-        verbose: bool = False,
+        verbose: bool | None = None,
     ) -> None:
         check_number(review_size, "review_size or --review-size", 0, integer=True, optional=True)
         max_error = check_max_error(max_error)
@@ -210,7 +215,7 @@ class Audit:
             device=device,
             save_embeddings=check_embeddings_file(save_embeddings),
             seed=as_seed(random_state),
-            verbose=bool(verbose),
+            verbose=verbose is None or bool(verbose),
             class_model=class_model,
         )
         answer_files = as_answer_files(verified)
@@ -220,7 +225,9 @@ class Audit:
         self._inputs, self._has_answer_files = [*paths, *answer_files], bool(answer_files)
         self._folder: Path | None = None  # where it was last saved, or loaded from
 
-        with explaining_flags():
+        self._verbose = verbose
+
+        with explaining_flags(), self._task("Auditing"):
             if out is not None:
                 check_destination(self._destination(out, overwrite, origin))
             notes: list[str] = []
@@ -247,16 +254,22 @@ class Audit:
             self._show(with_file_answers(progress, found, size, notes))
             if out is not None:
                 self.save(out, overwrite=overwrite)
-        for message in self.summary["warnings"]:
+        for message in self._findings.overview["warnings"]:
             warn_caller(message, UnreliableEstimateWarning)
 
     @property
     def _review(self) -> Review:
         return self._findings.review
 
+    def _task(self, title: str) -> AbstractContextManager[object]:
+        if self._verbose is None:
+            return status_line(title, SLOW_SECONDS)
+        return status_line(title, 0) if self._verbose else nullcontext()
+
     def _show(self, review: Review) -> None:
         """Make this the audit's state. If it can't be computed, the earlier one stays."""
-        review.state  # noqa: B018
+        with self._task("Updating"):
+            review.state  # noqa: B018
         kind = TagFindings if review.analysis.data.tags else Findings
         self._findings = kind(Progress(review, self._settings.max_error))
         # The folder, the summary there, and the number of rows that it asks.
@@ -276,7 +289,8 @@ class Audit:
 
     def _next_batch(self, size: int) -> list[int]:
         """Asking changes no result, so only the record is exchanged."""
-        self._findings.progress, rows = next_batch(self._findings.progress, size)
+        with self._task("Choosing rows"):
+            self._findings.progress, rows = next_batch(self._findings.progress, size)
         return rows
 
     def ask(self, n: int) -> np.ndarray:
@@ -385,7 +399,7 @@ class Audit:
             Whether results are replaced even if they were edited, or are of other data.
         """
         destination = self._destination(folder, overwrite, self._origin)
-        with explaining_flags():
+        with explaining_flags(), self._task("Saving"):
             check_destination(destination)
             review = continue_record(self._review, destination)
             if review is not self._review:
@@ -515,7 +529,8 @@ class Audit:
     @property
     def summary(self) -> dict[str, Any]:
         """The figures of summary.json."""
-        return copy.deepcopy(self._saved[1] if self._saved else self._findings.summary)
+        with self._task("Measuring"):
+            return copy.deepcopy(self._saved[1] if self._saved else self._findings.summary)
 
     @property
     def estimator(self) -> HOCTransitionEstimator | MultiLabelTransitionEstimator | None:

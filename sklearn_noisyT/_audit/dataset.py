@@ -70,7 +70,7 @@ class Request:
     seed: int = 0
     image_column: str | None = None
     exact_labels: bool = False
-    verbose: bool = False
+    verbose: bool = False  # for the embedder
     class_model: Any = "auto"
     more_label_columns: Sequence[str] = ()  # which with the first are one for each tag
     tag_separator: str | None = None

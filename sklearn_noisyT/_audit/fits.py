@@ -60,7 +60,6 @@ def fit_labels(
         unlabeled=[None],
         device=request.device,
         random_state=request.seed,
-        verbose=request.verbose,
         class_model=request.class_model,
     )
     data, estimate, state = estimator._fit(
@@ -89,7 +88,6 @@ def fit_tags(
         unlabeled=[NO_LABEL],
         device=request.device,
         random_state=request.seed,
-        verbose=request.verbose,
     )
     Y = pd.DataFrame(cells, columns=names)
     data, estimate, state = estimator._fit(
@@ -112,7 +110,7 @@ def _with_odd_rows(
         return fitted
     order, found, X, suspects = estimate.order, estimate.neighbors, None, None
     device = work_device("auto", check_device(request.device, data.given))
-    with execution_context(None, request.verbose, device):
+    with execution_context(None, device=device):
         if found is not None and fitted.estimator._input_model["encoding"]["has_features"]:
             X, neighborhoods = data.rows.X, found.measure(data.rows, order)
             outliers, distances = find_outliers(neighborhoods, order)

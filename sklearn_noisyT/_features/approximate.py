@@ -52,28 +52,33 @@ class PartitionedSearch:
         self.points = points
         self.metric = metric
         n_wanted = max(1, points.shape[0] // max(_ROWS_PER_CELL, 4 * k))
-        self.centers = _kmeans(points, n_wanted, metric, rng)
-        n_cells = self.centers.shape[0]
-        cells = exact_neighbors(self.centers, points, min(_CELLS_PER_POINT, n_cells), metric)
-        self.points_by_cell = _rows_by_cell(cells, n_cells)
-        self.nearest_cell = cells[:, :1].copy()
+        centers = _kmeans(points, n_wanted, metric, rng)
+        cells = self._nearest_cells(centers, points, _CELLS_PER_POINT)
+        listed = _rows_by_cell(cells, centers.shape[0])
+
+        # In many dimensions, a centre that began at an odd point may attract no others.
+        kept = np.flatnonzero([len(rows) >= k for rows in listed])
+        self.centers = centers[kept]
+        self.points_by_cell = [listed[cell] for cell in kept]
+        self.nearest_cell = np.searchsorted(kept, cells[:, :1])
+        if len(moved := np.flatnonzero(~np.isin(cells[:, 0], kept))):
+            self.nearest_cell[moved] = self._nearest_cells(self.centers, points[moved], 1)
+
+    def _nearest_cells(self, centers: HostMatrix, rows: HostMatrix, n_cells: int) -> IntArray:
+        return exact_neighbors(centers, rows, min(n_cells, centers.shape[0]), self.metric)
 
     def query(self, queries: HostMatrix, k: int) -> IntArray:
         points, metric = self.points, self.metric
         if queries is points:
             nearest_cell = self.nearest_cell
         else:
-            nearest_cell = exact_neighbors(self.centers, queries, 1, metric)
+            nearest_cell = self._nearest_cells(self.centers, queries, 1)
         queries_by_cell = _rows_by_cell(nearest_cell, len(self.points_by_cell))
         found = np.empty((queries.shape[0], k), dtype=np.int32)
 
         def search(cell: int) -> None:
             rows, listed = queries_by_cell[cell], self.points_by_cell[cell]
-            if not len(rows):
-                return
-            if len(listed) < k:
-                found[rows] = exact_neighbors(points, queries[rows], k, metric)
-            else:
+            if len(rows):
                 found[rows] = listed[rough_neighbors(points[listed], queries[rows], k, metric)]
 
         map_blocks(search, range(len(queries_by_cell)), "Neighbours")

@@ -8,6 +8,7 @@ import numpy as np
 from .._utils.algebra import squared_norms, unit_rows
 from .._utils.arrays import exact_floats, is_sparse, to_host
 from .._utils.blocks import map_blocks, row_blocks
+from .._utils.execution import no_progress, progress
 from .._utils.typing import Array, BoolArray, FloatArray, IntArray, Matrix
 from .near_copies import NEAR_COPY_MAX_SHARE
 from .order import SampleOrder
@@ -41,9 +42,10 @@ class FoundNeighbors:
     def measure(self, rows: Rows, order: SampleOrder) -> Neighborhoods:
         """Take distances over all columns, as oddness may lie outside the leading components."""
         n_reference, parts = len(self.of_reference), [self.of_reference]
-        for start in range(n_reference, len(order), _SEARCH_BLOCK):
+        for start in progress(range(n_reference, len(order), _SEARCH_BLOCK), None):
             others = order.select(slice(start, start + _SEARCH_BLOCK), n_reference)
-            found = self.space.transform(rows, others, points_only=True).neighbors
+            with no_progress():
+                found = self.space.transform(rows, others, points_only=True).neighbors
             parts.append(to_host(found)[:, np.minimum(self.ranks, found.shape[1]) - 1])
         neighbors, projection = np.vstack(parts), self.space.projection
         X, scale = rows.X, 1 if projection["scale"] is None else projection["scale"]
@@ -68,12 +70,16 @@ def _squared_distances(
         values = exact_floats(X[order.indices[positions]])
         if is_sparse(values):  # counts of words, say, where a long row is not an odd one
             return unit_rows(values)
-        return to_host(values) / scales
+        return to_host(values)
 
     def measure_block(block: slice) -> FloatArray:
-        own = read(np.arange(*block.indices(len(order))))
-        squares = (squared_norms(own - read(column)) for column in neighbors[block].T)
-        return np.column_stack(list(map(to_host, squares)))
+        own, squares = read(np.arange(*block.indices(len(order)))), []
+        for column in neighbors[block].T:
+            differences = read(column) - own
+            if not is_sparse(differences):
+                differences /= scales.astype(differences.dtype)
+            squares.append(squared_norms(differences))
+        return np.column_stack(squares)
 
     blocks = row_blocks(len(order), min(X.shape[1], 4096), 2**17)
     return np.vstack(map_blocks(measure_block, blocks))

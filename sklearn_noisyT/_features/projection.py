@@ -5,7 +5,6 @@ from typing import NotRequired, TypedDict
 import numpy as np
 from array_api_compat import array_namespace
 from sklearn.decomposition import PCA
-from sklearn.preprocessing import StandardScaler
 from sklearn.utils.extmath import randomized_svd
 
 from .._inputs.parameters import draw_seed
@@ -22,7 +21,7 @@ from .._utils.arrays import (
     to_half,
     to_host,
 )
-from .._utils.blocks import device_blocks, map_blocks, row_blocks
+from .._utils.blocks import device_blocks, map_blocks
 from .._utils.execution import current_context, on_host
 from .._utils.typing import Array, FloatArray, HostMatrix, IntArray, Matrix
 from .exact import rough_neighbors
@@ -105,8 +104,9 @@ def _fit_rescaling(
     values = sample / np.asarray(projection["magnitude"], dtype=sample.dtype)
     if projection["unit_input"]:
         values = unit_rows(values)
-    scaler = StandardScaler().fit(values)
-    mean, std = scaler.mean_, np.sqrt(scaler.var_)
+    mean = values.mean(axis=0, dtype=float)
+    values -= mean.astype(values.dtype)
+    std = np.sqrt(np.square(values, out=values).mean(axis=0, dtype=float))
     shared_scale = np.sqrt(np.mean(std**2)) or 1.0
     varies = std > 10 * np.finfo(values.dtype).eps * np.abs(mean)
     projection["mean"] = mean.astype(values.dtype)
@@ -254,7 +254,10 @@ def search_points(points: Matrix, metric: str) -> Matrix:
 
 def half_points(X: Matrix, projection: Projection) -> FloatArray:
     """Return the search points of all rows, as float16 on the host."""
-    blocks = row_blocks(X.shape[0], len(projection["offset"]), 2**22)
-    rows = np.arange(X.shape[0])
-    parts = (project(X, projection, rows[block]) for block in blocks)
-    return np.vstack([to_half(search_points(part, projection["metric"])) for part in parts])
+
+    def convert(block: slice) -> FloatArray:
+        features = project(X, projection, np.arange(block.start, block.stop))
+        return to_half(search_points(features, projection["metric"]))
+
+    blocks = device_blocks(X.shape[0], len(projection["offset"]), 2**18)
+    return np.vstack(map_blocks(convert, blocks))

@@ -9,6 +9,7 @@ import numpy as np
 from array_api_compat import array_namespace
 
 from .._utils.arrays import is_sparse, place_like
+from .._utils.blocks import device_blocks, map_blocks
 from .._utils.execution import current_context
 from .._utils.typing import Array, IntArray, Matrix
 from .approximate import DescentSearch, PartitionedSearch
@@ -112,10 +113,15 @@ class NeighborIndex:
         found = self.search.query(queries, n_searched)
         if left_out is None:
             return found
+
         # By index, never by rank: among equal rows, a row need not be its own nearest.
-        is_dropped = found == place_like(left_out, found)[:, None]
-        is_dropped[~is_dropped.any(axis=1), -1] = True
-        return found[~is_dropped].reshape(len(found), n_searched - 1)
+        def drop(block: slice) -> None:
+            is_dropped = found[block] == place_like(left_out[block], found)[:, None]
+            is_dropped[~is_dropped.any(axis=1), -1] = True
+            found[block, :-1] = found[block][~is_dropped].reshape(len(is_dropped), n_searched - 1)
+
+        map_blocks(drop, device_blocks(*found.shape))
+        return found[:, :-1]
 
     def _query_by_fold(self, queries: Matrix, folds: IntArray) -> Array:
         parts = []

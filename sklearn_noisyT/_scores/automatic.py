@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from scipy.stats import rankdata
 
 from .._features.order import N_FOLDS, SampleOrder, fold_numbers
 from .._features.projection import is_wide
@@ -116,11 +115,13 @@ def choose_models(X: Matrix, order: SampleOrder, baseline: IntArray) -> list[Mod
 def informative_columns(X: Matrix, order: SampleOrder) -> IntArray:
     """Return the columns whose quintiles have the greatest chi-squared against the labels."""
     values = read_columns(X, order.indices, np.arange(X.shape[1]))
-    bins = (rankdata(values, method="min", axis=0) - 1) * _N_BINS // len(values)
+    last_of_bins = (np.arange(1, _N_BINS) * len(values) - 1) // _N_BINS
+    edges = np.sort(values, axis=0)[last_of_bins]
+    bins = (values > edges[:, None]).sum(axis=0, dtype=np.int8)
     label_shares = np.bincount(order.labels, minlength=order.n_classes)[:, None] / len(values)
     chi_squared = np.zeros(X.shape[1])
     for index in range(_N_BINS):
-        counts = group_sums((bins == index).astype(float), order.labels, order.n_classes)
+        counts = group_sums((bins == index).astype(np.float32), order.labels, order.n_classes)
         expected = label_shares * counts.sum(axis=0)
         chi_squared += ((counts - expected) ** 2 / (expected + 1e-9)).sum(axis=0)
     return np.sort(np.argsort(-chi_squared)[:NARROW_COLUMNS])

@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import QuantileTransformer, SplineTransformer, StandardScaler
 
 from .._utils.algebra import softmax
-from .._utils.arrays import group_sums
+from .._utils.arrays import column_major, group_sums, take_rows
 from .._utils.typing import FloatArray, IntArray
 
 # Beyond this many columns, boosting reads only so many, and there are no splines. A bound on cost.
@@ -89,8 +89,8 @@ def forward_logistic_loss(
     n_features, n_classes = features.shape[1], parameters.shape[1]
     coef, intercept = parameters[:n_features], parameters[n_features]
     transition = softmax(parameters[n_features + 1 :])
-    proba = softmax(features @ coef + intercept)
-    joint = proba * transition.T[labels]
+    proba = softmax(column_major(features @ coef.astype(features.dtype)) + intercept)
+    joint = proba * take_rows(transition.T, labels)
     likelihood = joint.sum(axis=1)
     loss = penalty * (coef**2).sum() / 2 - np.log(likelihood).sum()
     loss -= np.log(np.diag(transition)).sum()
@@ -99,7 +99,7 @@ def forward_logistic_loss(
     logit_gradient = proba - posterior
     counts = group_sums(posterior, labels, n_classes).T + np.eye(n_classes)
     gradient = [
-        features.T @ logit_gradient + penalty * coef,
+        features.T @ logit_gradient.astype(features.dtype) + penalty * coef,
         logit_gradient.sum(axis=0),
         counts.sum(axis=1, keepdims=True) * transition - counts,
     ]
@@ -112,6 +112,7 @@ def _fit_forward_logistic(
     """Fit a model of the true classes. Wrong labels would flatten a plain one's probabilities
     until the middle ones of ordered classes were nowhere the likeliest.
     """
+    features = features.astype(np.float32)  # which is enough, as they are standardised
     n_features, n_classes = features.shape[1], labels.max() + 1
     transition = _START_DIAGONAL * np.eye(n_classes) + (1 - _START_DIAGONAL) / n_classes
     start = np.vstack([np.zeros((n_features + 1, n_classes)), np.log(transition)])

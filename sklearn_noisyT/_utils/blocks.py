@@ -40,10 +40,13 @@ def iter_blocks(
 ) -> Iterable[Result]:
     """Yield ``function(item)`` in order, computed in the context's threads.
 
-    Blocks within a block run in its own thread, as a pool that waits for itself would hang.
+    Blocks within a block run in its own thread, as a pool that waits for itself would hang. A lone
+    item runs in the calling thread, and so its blocks may use the pool.
     """
     context = current_context()
-    inner_context = replace(context, pool=None, n_threads=1, verbose=False)
+    inner_context = replace(context, verbose=False)
+    if len(items) > 1:
+        inner_context = replace(context.quiet(), pool=None, n_threads=1)
 
     def run(item: Item) -> Result:
         if context.is_cancelled is not None and context.is_cancelled():

@@ -6,14 +6,15 @@ as the context says. Outside any context, work runs with NumPy in the calling th
 """
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Self, TypeVar
 
 from .devices import torch_context
+from .status import StatusLine
 from .threads import SINGLE_THREADED_BLAS, thread_count
 
 Item = TypeVar("Item")
@@ -24,7 +25,8 @@ class ExecutionContext:
     device: str | None = None  # where torch does the per-row work; None for NumPy
     pool: ThreadPoolExecutor | None = None  # for work with NumPy; a device takes its blocks in turn
     n_threads: int = 1
-    verbose: bool = False
+    verbose: bool = False  # whether loops that have a title show a progress bar
+    status: StatusLine | None = None  # if given, all loops report to it instead
     is_cancelled: Callable[[], bool] | None = None  # asked before each block
 
     @contextmanager
@@ -41,12 +43,17 @@ class ExecutionContext:
     def progress(
         self, items: Iterable[Item], title: str | None, total: int | None = None
     ) -> Iterable[Item]:
-        """Show a progress bar for the items, if it has a title and the context is verbose."""
+        """Report the items to the status line, or show a bar for them, or neither."""
+        if self.status is not None:
+            return self.status.track(items, title, total)
         if not (self.verbose and title):
             return items
         from tqdm import tqdm
 
         return tqdm(items, desc=title, total=total)
+
+    def quiet(self) -> Self:
+        return replace(self, verbose=False, status=None)
 
 
 # A list that is emptied at the end, as asyncio copies the variable into tasks that outlive a fit.
@@ -57,13 +64,24 @@ def current_context() -> ExecutionContext:
     return next(iter(_CURRENT.get() or ()), None) or ExecutionContext()
 
 
-def progress(items: Iterable[Item], title: str | None) -> Iterable[Item]:
-    return current_context().progress(items, title)
+def progress(items: Sequence[Item], title: str | None) -> Iterable[Item]:
+    return current_context().progress(items, title, len(items))
+
+
+@contextmanager
+def status_line(task: str, delay: float) -> Iterator[None]:
+    """Show how far a task has come, from ``delay`` seconds on. An outer task keeps its own line."""
+    context = current_context()
+    with (
+        closing(StatusLine(task, delay)) as status,
+        replace(context, status=context.status or status).activate(),
+    ):
+        yield
 
 
 def no_progress() -> AbstractContextManager[ExecutionContext]:
     """Hide the bars of the steps of a loop that has a bar of its own."""
-    return replace(current_context(), verbose=False).activate()
+    return current_context().quiet().activate()
 
 
 def on_host() -> AbstractContextManager[ExecutionContext]:
@@ -81,7 +99,8 @@ def execution_context(
         context = stack.enter_context(_thread_pool(thread_count(n_jobs, n_allowed)))
         if device is not None:
             stack.enter_context(torch_context(n_jobs))
-        context = replace(context, device=device, verbose=bool(verbose))
+        status = current_context().status
+        context = replace(context, device=device, verbose=bool(verbose), status=status)
         yield stack.enter_context(context.activate())
 
 

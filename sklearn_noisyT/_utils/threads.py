@@ -1,12 +1,14 @@
 """How many threads to use, and limits on those of BLAS and torch."""
 
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from functools import lru_cache
 
 from joblib import cpu_count
 from joblib.parallel import ThreadingBackend, get_active_backend
-from threadpoolctl import ThreadpoolController, threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 
 def thread_count(n_jobs: int | None, n_allowed: int) -> int:
@@ -24,6 +26,16 @@ def thread_count(n_jobs: int | None, n_allowed: int) -> int:
     return min(cpu_count(), n_allowed)
 
 
+def _native_pools() -> ThreadpoolController:
+    """Finding the loaded libraries takes milliseconds, so it is repeated only after an import."""
+    return _find_native_pools(len(sys.modules))
+
+
+@lru_cache(maxsize=1)
+def _find_native_pools(_n_modules: int) -> ThreadpoolController:
+    return ThreadpoolController()
+
+
 class _SingleThreadedBlas:
     """The limit holds for the whole process, so of fits that overlap, the last one lifts it."""
 
@@ -35,7 +47,7 @@ class _SingleThreadedBlas:
     def __enter__(self) -> int:
         """Return how many threads BLAS had."""
         with self.lock:
-            blas = ThreadpoolController().select(user_api="blas")
+            blas = _native_pools().select(user_api="blas")
             counts = [library["num_threads"] for library in blas.info()]
             self.limits.enter_context(blas.limit(limits=1))
             self.n_users += 1
@@ -53,12 +65,12 @@ SINGLE_THREADED_BLAS = _SingleThreadedBlas()
 
 def native_threads(n_jobs: int | None) -> AbstractContextManager[object]:
     """Limit BLAS and OpenMP for another library's code, if a number was asked for."""
-    return nullcontext() if n_jobs is None or n_jobs < 0 else threadpool_limits(n_jobs)
+    return nullcontext() if n_jobs is None or n_jobs < 0 else _native_pools().limit(limits=n_jobs)
 
 
 def one_openmp_thread() -> AbstractContextManager[object]:
     """Limit OpenMP in the calling thread, whose sums would depend on the number of threads."""
-    return threadpool_limits(1, user_api="openmp")
+    return _native_pools().limit(limits=1, user_api="openmp")
 
 
 @contextmanager

@@ -38,8 +38,8 @@ from ...nn._manifold import edge_penalty
 _SCORING_ROWS, _SCORING_ROWS_PER_CLASS = 20_000, 50
 _SCORING_ALPHA = 0.1
 _EDGES_PER_STEP = 1  # for each row; a second one costs a quarter more, and is no more accurate
-# Among many classes, the rows of T(x) that are worth computing. Four take 1.6 times as long, and are
-# no more accurate.
+# Among many classes, the rows of T(x) that are worth computing. Four take 1.6 times as long, and
+# are no more accurate.
 _N_LIKELY = 2
 _PATIENCE = 2  # epochs without a lower held-out loss
 _LIKELIHOOD_FLOOR = 1e-3  # over K; for the other classes, one of which may be the true one
