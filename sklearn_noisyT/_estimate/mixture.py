@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from .._scores.targets import hard_targets, unmixed_targets
 from .._utils.arrays import place_like, to_host
 from .._utils.blocks import map_blocks, row_blocks
 from .._utils.execution import no_progress, progress
-from .._utils.typing import FloatArray
+from .._utils.typing import Array, FloatArray
 from .first_pass import FirstPass, interim_rows
 
 # A trial of one round scores as many folds as hold this many rows. A bound on cost.
@@ -118,10 +119,14 @@ class Mixture:
         return NoiseBounds(*np.sum(weighted, axis=0))
 
     def predict_posterior(self, queries: Queries) -> ClassPosterior:
+        return self.posterior_of([part.scorer.score(queries) for part in self.components], queries)
+
+    def posterior_of(self, scores: list[list[Array]], queries: Queries) -> ClassPosterior:
+        """Return the posterior, given each component's scores of the queries."""
         class_probas, probas = [], []
-        for weight, scorer, noise_model in self.components:
+        for (weight, _, noise_model), own_scores in zip(self.components, scores, strict=True):
             class_proba, proba = noise_model.predict_posterior(
-                scorer.score(queries), queries.labels, queries.candidates
+                own_scores, queries.labels, queries.candidates
             )
             class_probas.append(weight * to_host(class_proba))
             probas.append(weight * to_host(proba))
@@ -134,11 +139,16 @@ class Mixture:
 
 def fit_mixture(
     reference: ReferenceSet, queries: Queries, first: FirstPass, self_training: SelfTraining | None
-) -> Mixture:
-    """Run the second pass, and self-training if it is given. The queries are the reference rows."""
+) -> tuple[Mixture, ClassPosterior]:
+    """Run the second pass, and self-training if it is given.
+
+    The queries are the reference rows. Their posterior is returned too.
+    """
     labels, candidates = queries.labels, queries.candidates
     scorer = reference.fit_targets(unmixed_targets(labels, first.transition))
-    plain = NoiseModel.fit(scorer.score(queries), labels, candidates, first.transition)
+    scores = [scorer.score(queries)]
+    plain = NoiseModel.fit(scores[0], labels, candidates, first.transition)
+    components = [Component(1.0, scorer, plain)]
 
     trained = None
     # Self-training can only find noise that the plain model has taken for overlap.
@@ -147,15 +157,17 @@ def fit_mixture(
         has_same_scorers = self_training.first is first
         teacher = plain.calibrated if has_same_scorers else self_training.first.calibrated
         trained = self_training.run(teacher, plain.bounds.lower)
-    if trained is None:
-        return Mixture([Component(1.0, scorer, plain)])
+    if trained is not None:
+        folds, start = trained
+        scores.append(folds.score(queries))
+        self_trained = NoiseModel.fit(scores[1], labels, candidates, start)
+        extra_noise = self_trained.bounds.lower - plain.bounds.lower
+        weight = float(np.interp(extra_noise, SELF_TRAINING_RANGE, (0, 1)))
+        components = [Component(1 - weight, scorer, plain), Component(weight, folds, self_trained)]
 
-    folds, start = trained
-    self_trained = NoiseModel.fit(folds.score(queries), labels, candidates, start)
-    extra_noise = self_trained.bounds.lower - plain.bounds.lower
-    weight = float(np.interp(extra_noise, SELF_TRAINING_RANGE, (0, 1)))
-    components = Component(1 - weight, scorer, plain), Component(weight, folds, self_trained)
-    return Mixture([component for component in components if component.weight])
+    has_weight = [component.weight > 0 for component in components]
+    mixture = Mixture(list(compress(components, has_weight)))
+    return mixture, mixture.posterior_of(list(compress(scores, has_weight)), queries)
 
 
 def predict_other_rows(

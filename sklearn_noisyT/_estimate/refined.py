@@ -29,6 +29,7 @@ from .._scores.base import ClassScorer, Queries
 from .._scores.probabilities import GivenScorer
 from .._scores.reference import ReferenceSet, select_reference_rows
 from .._utils.arrays import to_host
+from .._utils.blocks import map_blocks
 from .._utils.typing import FloatArray
 from .estimate import Estimate
 from .first_pass import FirstPass, best_start, predict_labels
@@ -88,8 +89,7 @@ class RefinedModel:
             # Self-training has only the basic scorers, so it would undo a model's clear gain.
             gain = agreement_gain(first.predicted_labels, baseline, labels)
             self_training = SelfTraining(basic, queries, basic_pass) if gain < CLEAR_GAIN else None
-            mixture = fit_mixture(reference, queries, first, self_training)
-            posterior = mixture.predict_posterior(queries)
+            mixture, posterior = fit_mixture(reference, queries, first, self_training)
 
             # Step 9: what the labels prove.
             def ridge_scores(tested: slice) -> FloatArray:
@@ -162,10 +162,11 @@ class RefinedModel:
 def _strongest_signal(reference: ReferenceSet, queries: Queries) -> float:
     n_classes = queries.candidates.n_classes
     tested = replace(queries[signal_rows(n_classes)], candidates=CandidateClasses(n_classes))
-    return max(
-        signal_strength(to_host(scorer.signal_scores(tested)), to_host(tested.labels))
-        for scorer in reference.scorers
-    )
+
+    def strength(scorer: ClassScorer) -> float:
+        return signal_strength(to_host(scorer.signal_scores(tested)), to_host(tested.labels))
+
+    return max(map_blocks(strength, reference.scorers))
 
 
 def estimate_refined(

@@ -4,8 +4,7 @@ from typing import NotRequired, TypedDict
 
 import numpy as np
 from array_api_compat import array_namespace
-from sklearn.decomposition import PCA
-from sklearn.utils.extmath import randomized_svd
+from sklearn.utils.extmath import randomized_svd, svd_flip
 
 from .._inputs.parameters import draw_seed
 from .._utils.algebra import unit_rows
@@ -21,7 +20,7 @@ from .._utils.arrays import (
     to_half,
     to_host,
 )
-from .._utils.blocks import device_blocks, map_blocks
+from .._utils.blocks import device_blocks, map_blocks, row_blocks
 from .._utils.execution import current_context, on_host
 from .._utils.typing import Array, FloatArray, HostMatrix, IntArray, Matrix
 from .exact import rough_neighbors
@@ -159,21 +158,37 @@ def fit_principal_projection(
         projection = _choose_rescaling(sample, labels)
     else:
         projection = _fit_rescaling(sample, "cosine" if metric == "auto" else metric, center=True)
-    points = to_host(_rescale(sample, projection))
 
     if is_wide(X):
-        points = _drop_empty_columns(points, projection)
-        # PCA's randomised solver takes no sparse rows.
+        points = _drop_empty_columns(to_host(_rescale(sample, projection)), projection)
+        mean = np.asarray(points.mean(axis=0)).ravel()
         n_components = min(MAX_COMPONENTS // 2, *points.shape)
         axes = randomized_svd(points, n_components, n_iter=2, random_state=draw_seed(rng))[2].T
     else:
-        pca = PCA(min(MAX_COMPONENTS, *points.shape), svd_solver="covariance_eigh")
-        with np.errstate(invalid="ignore"):  # constant features have no share of the variance
-            axes = pca.fit(points).components_.T
+        mean, axes = _principal_axes(sample, projection)
     components = np.ascontiguousarray(axes, dtype=np.float32)
     projection["components"] = components
-    projection["offset"] = np.asarray(points.mean(axis=0)).ravel() @ components
+    projection["offset"] = mean @ components
     return projection
+
+
+def _principal_axes(sample: FloatArray, projection: Projection) -> tuple[FloatArray, FloatArray]:
+    """Return the (d,) mean of the rescaled rows, and their (d, n_components) leading axes.
+
+    scikit-learn's PCA gives the same, but on one thread.
+    """
+
+    def moments(block: slice) -> tuple[FloatArray, FloatArray]:
+        points = to_host(_rescale(sample[block], projection))
+        return points.sum(axis=0), points.T @ points
+
+    with on_host():
+        blocks = row_blocks(*sample.shape, max(2**19, sample.shape[1] ** 2))
+        sums, products = zip(*map_blocks(moments, blocks), strict=True)
+    mean = sum(sums) / len(sample)
+    covariance = sum(products) / len(sample) - np.outer(mean, mean)
+    axes = np.linalg.eigh(covariance)[1][:, ::-1][:, : min(MAX_COMPONENTS, len(sample))]
+    return mean, svd_flip(axes, None)[0]
 
 
 def fit_random_projection(
