@@ -1,6 +1,8 @@
 """Time and memory on generated float16 embeddings, read from a memmap, with a known matrix.
 
 python examples/benchmarks/scale.py [--fits NAME ...] [--sizes ROWS:CLASSES ...] [--device cuda]
+
+The fit "audit" includes 1,000 answers in batches of 50, for which the true labels stand in.
 """
 
 import argparse
@@ -16,6 +18,7 @@ import numpy as np
 
 from common import in_fresh_process, peak_megabytes
 from sklearn_noisyT import (
+    Audit,
     HOCTransitionEstimator,
     ManifoldTransitionEstimator,
     NoiseCorrectedClassifier,
@@ -79,17 +82,30 @@ def features(path: Path, name: str, device: str) -> Iterator[Any]:
         yield torch.tensor(X, device=device)
 
 
+def fit(name: str, X: Any, noisy: np.ndarray, true: np.ndarray, device: str) -> Any:
+    """Return the fitted estimator."""
+    if name != "audit":
+        return FITS[name](device=device, random_state=0).fit(X, noisy)
+    audit = Audit(X, noisy, max_error=0.02, device=device)
+    for _ in range(20):
+        rows = audit.ask(50)
+        audit.tell(rows, true[rows])
+    with tempfile.TemporaryDirectory() as folder:
+        audit.save(folder)
+    return audit.estimator
+
+
 def measure(folder: Path, name: str, device: str) -> None:
     true, noisy = np.load(folder / "labels.npy")
-    estimator = FITS[name](device=device, random_state=0)
     with features(folder / "X.npy", name, device) as X:
         start, busy = time.perf_counter(), time.process_time()
-        T = estimator.fit(X, noisy).transition_matrix_
+        estimator = fit(name, X, noisy, true, device)
         seconds, busy = time.perf_counter() - start, time.process_time() - busy
         megabytes = peak_megabytes() - (0 if name.startswith("dask") else X.nbytes / 1e6)
         found = (
             estimator.predict(X) if hasattr(estimator, "predict") else estimator.suggested_labels_
         )
+    T = estimator.transition_matrix_
     rate = getattr(estimator, "transition_estimator_", estimator).noise_rate_
     error = metrics.transition_matrix_error(metrics.realised_transition_matrix(true, noisy), T)
     print(f"{seconds:.1f} {busy / seconds:.1f} {megabytes:.0f}", end=" ")
@@ -99,7 +115,7 @@ def measure(folder: Path, name: str, device: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", nargs="+", default=SIZES)
-    parser.add_argument("--fits", nargs="+", choices=FITS, default=["hoc"])
+    parser.add_argument("--fits", nargs="+", choices=[*FITS, "audit"], default=["hoc"])
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--run", type=Path, help=argparse.SUPPRESS)
     arguments = parser.parse_args()

@@ -1,6 +1,8 @@
-"""Time and memory beside cleanlab and docta.ai on CIFAR-10N, each in a fresh process.
+"""Time and memory beside cleanlab and docta.ai, each in a fresh process.
 
-python examples/benchmarks/speed.py DATA [--only NAME ...]
+python examples/benchmarks/speed.py [DATA] [--only NAME ...]
+
+With DATA, the labels are CIFAR-10N's worst. Otherwise as many rows are generated.
 
 Each fit is tried on one thread and on all, since a peer's thread pools may get in each other's way.
 The figures are medians of three runs with its better setting.
@@ -10,6 +12,7 @@ docta.ai is under a non-commercial licence; install it yourself, or it is left o
 
 import argparse
 import os
+import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
@@ -24,6 +27,7 @@ from common import cleanlab_matrix, in_fresh_process, peak_megabytes
 # Each of ours, with the peers that it is set against.
 RIVALS = {
     "hoc": ["cleanlab", "docta"],
+    "audit": ["datalab", "datalab_parallel"],
     "classifier": ["cleanlearning"],
     "manifold": ["cleanlearning"],
     "published": ["docta"],
@@ -37,8 +41,38 @@ class DoctaData(SimpleNamespace):
         return len(self.label)
 
 
+def run_datalab(X: np.ndarray, y: np.ndarray, n_jobs: int | None = None) -> object:
+    """Find what an audit finds. ``n_jobs`` gives the five folds to several processes."""
+    from cleanlab import Datalab
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.model_selection import cross_val_predict
+
+    model = LogisticRegression(max_iter=1000)
+    proba = cross_val_predict(model, X, y, cv=5, method="predict_proba", n_jobs=n_jobs)
+    lab = Datalab({"label": y}, label_name="label", verbosity=0)
+    kinds: dict[str, dict] = {"label": {}, "outlier": {}, "near_duplicate": {}}
+    lab.find_issues(pred_probs=proba, features=X, issue_types=kinds)
+    return lab.get_issues()
+
+
+def run_audit(X: np.ndarray, y: np.ndarray) -> object:
+    from sklearn_noisyT import Audit
+
+    audit = Audit(X, y, verbose=False)
+    return audit.issues, audit.outliers, audit.duplicates
+
+
+WHOLE_JOBS = {
+    "audit": run_audit,
+    "datalab": run_datalab,
+    "datalab_parallel": partial(run_datalab, n_jobs=-1),
+}
+
+
 def import_fit(name: str) -> Callable[[np.ndarray, np.ndarray], object]:
-    """Import all that a fit needs, so that its own time leaves that out."""
+    """Import all that a fit needs, so that its own time leaves that out. A whole job's has it."""
+    if name in WHOLE_JOBS:
+        return WHOLE_JOBS[name]
     if name == "docta":
         from docta.core.hoc import estimator_hoc
 
@@ -77,31 +111,53 @@ def at_its_best(folder: Path, name: str) -> np.ndarray:
     return np.array([alone, whole])
 
 
+def generate(folder: Path) -> None:
+    """Write rows that stand in for CIFAR-10N's."""
+    import scale
+
+    scale.generate(folder, 50_000, 10)
+    X, (_, noisy) = np.load(folder / "X.npy"), np.load(folder / "labels.npy")
+    np.savez(folder / "cifar10n.npz", X=X, real_worst=noisy)
+
+
+def run_once(folder: Path, name: str) -> None:
+    data = np.load(folder / "cifar10n.npz")
+    X, y = data["X"].astype("f4"), data["real_worst"].astype(int)
+    if name.startswith(("clean", "datalab")):
+        # Logistic regression converges several times faster on rows of length 1.
+        X /= np.linalg.norm(X, axis=1, keepdims=True)
+    fit = import_fit(name)
+    start = time.perf_counter()
+    fit(X, y)
+    print(f"\n{time.perf_counter() - start} {peak_megabytes()}")
+
+
+def compare(folder: Path, names: list[str]) -> None:
+    wanted = [name for name in names if name != "docta" or find_spec("docta")]
+    seconds = {name: at_its_best(folder, name) for name in wanted}
+    for name, peers in RIVALS.items():
+        for peer in peers:
+            if name in seconds and peer in seconds:
+                alone, whole = seconds[peer] / seconds[name]
+                of_fits = "" if name in WHOLE_JOBS else f"{alone:.1f}, or "
+                print(f"{peer} / {name}: {of_fits}{whole:.1f} with imports and loading")
+
+
 def main() -> None:
     names = list(dict.fromkeys([*RIVALS, *(name for peers in RIVALS.values() for name in peers)]))
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path)
+    parser.add_argument("data", type=Path, nargs="?")
     parser.add_argument("--only", choices=names, nargs="+", default=names)
     parser.add_argument("--run", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.run:
-        data = np.load(arguments.data / "cifar10n.npz")
-        X = data["X"].astype("f4")
-        if arguments.run.startswith("clean"):
-            # Logistic regression converges several times faster on rows of length 1.
-            X /= np.linalg.norm(X, axis=1, keepdims=True)
-        fit, y = import_fit(arguments.run), data["real_worst"].astype(int)
-        start = time.perf_counter()
-        fit(X, y)
-        print(f"\n{time.perf_counter() - start} {peak_megabytes()}")
-        return
-
-    wanted = [name for name in arguments.only if name != "docta" or find_spec("docta")]
-    seconds = {name: at_its_best(arguments.data, name) for name in wanted}
-    for name, peers in RIVALS.items():
-        for peer in set(peers) & set(seconds) if name in seconds else ():
-            alone, whole = seconds[peer] / seconds[name]
-            print(f"{peer} / {name}: {alone:.1f}, or {whole:.1f} with imports and loading")
+        run_once(arguments.data, arguments.run)
+    elif arguments.data:
+        compare(arguments.data, arguments.only)
+    else:
+        with tempfile.TemporaryDirectory() as folder:
+            generate(Path(folder))
+            compare(Path(folder), arguments.only)
 
 
 if __name__ == "__main__":
