@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from ._transition.multilabel import MultiLabelTransitionEstimator
     from .exceptions import UnreliableEstimateWarning
 
-__version__ = "0.1.0"
+__version__ = "1.0.0"
 __all__ = [
     "Audit",
     "HOCTransitionEstimator",

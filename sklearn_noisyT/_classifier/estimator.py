@@ -77,8 +77,8 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
 
     It estimates the transition matrix, and trains a backbone whose output, passed through that
     matrix, explains the labels [1]_. The manual's page on :doc:`training </training>` describes the
-    backbones and the recipes. With :doc:`several tags a row </tags>`, each tag is corrected by its
-    own 2 x 2 matrix, and ``n_classes`` below is the number of tags.
+    backbones, and :doc:`another </networks>` the recipes. With :doc:`several tags per row </tags>`,
+    each tag is corrected by its own 2 x 2 matrix, and ``n_classes`` below is the number of tags.
 
     Parameters
     ----------
@@ -86,12 +86,16 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         A module returns logits, or an object with ``.logits``; it is copied, with its starting
         weights. A callable is a factory ``(n_features, n_classes) -> Module``. A scikit-learn
         classifier or Pipeline must have ``predict_proba``. It gets X as given, serves as the
-        estimator's ``class_model``, and is trained on the posterior of the true classes.
+        estimator's ``class_model``, and is trained on the posterior of the true classes. A
+        Pipeline's transformers get each row once, with its likeliest class. If the backbone fails
+        on a fold, the noise is estimated without it, with a warning.
     transition : estimator, FrozenEstimator, array-like or "precomputed", default=None
         The noise model. An estimator is cloned and fitted in ``fit``, and may be
         :doc:`your own </extending>`; None is ``HOCTransitionEstimator()``. "precomputed" reads a
         matrix from each row's last ``n_classes ** 2`` columns, as a ``passthrough=True`` step
-        writes it. For tags, it is a :class:`MultiLabelTransitionEstimator` or their matrices.
+        writes it. For tags, it is a :class:`MultiLabelTransitionEstimator` or their matrices. Above
+        40 classes, a frozen manifold estimator gives a row's own T(x) for its label and its ten
+        likeliest classes, and the global matrix for the other classes.
     labels : array-like of shape (n_classes,), default=None
         If ``transition`` is an array, this names the class of each of its rows and columns. By
         default, they follow the sorted classes of y.
@@ -134,6 +138,7 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         labels through the noise.
     validation_fraction : float, default=0.1
         The share of the rows that is held out for a network's early stopping, up to 5,000 of them.
+        Verified rows are never held out.
     n_iter_no_change : int, default=5
         With early stopping, a network's stage ends after this many epochs without a better one.
     augment : callable, default=None
@@ -212,6 +217,15 @@ class NoiseCorrectedClassifier(ClassifierMixin, StoredEstimator):
         The length of X's second axis in ``fit``.
     feature_names_in_ : ndarray of str
         The names of the features seen in ``fit``. It exists only if X had column names.
+
+    Notes
+    -----
+    To repeat a default fit of the linear backbone without its searches, pass a clone of
+    ``transition_estimator_`` as ``transition``, and ``correction_``, ``recipe_``, ``alpha_`` and
+    ``sharpness_`` as the parameters of those names. If the correction is "forward", also pass
+    ``soft_label_weight=0.15``.
+
+    A setting that the backbone or the estimator does not use gets a warning.
 
     References
     ----------

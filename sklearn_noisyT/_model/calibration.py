@@ -98,7 +98,8 @@ def _optimize_alternately(
 ) -> CalibratedModel:
     """Alternate L-BFGS on the weights and the bias with EM on T.
 
-    This is for where K^2 parameters are too many for L-BFGS, or for the rows.
+    This is for where K^2 parameters are too many for L-BFGS, or for the rows. The M step has no
+    ``balance_prior``.
     """
     n_scores, transition = len(initial.weights), initial.transition
 

@@ -66,10 +66,12 @@ class HOCTransitionEstimator(BaseTransitionEstimator):
     metric : {"auto", "cosine", "euclidean", "precomputed"}, default="auto"
         How rows are compared. With ``refine=True``, "auto" tries both distances, with and without
         standardised columns, and keeps the one under which neighbours agree most; otherwise it
-        means cosine. "precomputed" needs ``refine=False``, and takes a graph of distances as X.
+        means cosine. "precomputed" needs ``refine=False``, and takes a graph of distances as X,
+        such as ``KNeighborsTransformer`` makes.
     algorithm : {"auto", "exact", "partitioned", "pynndescent", "torch"}, default="auto"
         The neighbour search. "auto" is exact up to 15,000 rows and partitioned beyond, or "torch"
-        on a GPU. "pynndescent" compiles for minutes on its first use.
+        on a GPU. "partitioned" searches k-means cells. "pynndescent" compiles for minutes on its
+        first use. With ``refine=False``, "auto" takes it for over 200,000 wide sparse rows.
     n_rounds : int, default=50
         The number of subsamples within which consensus is counted. It applies only with
         ``refine=False`` and a ``sample_size``.
@@ -102,7 +104,7 @@ class HOCTransitionEstimator(BaseTransitionEstimator):
         "auto" follows X, so NumPy input never imports torch.
     n_jobs : int, default=None
         The number of threads. None takes as many as BLAS may use, so that a parallel grid search
-        is not oversubscribed. The result does not depend on it.
+        is not oversubscribed. The result does not depend on it, except with pynndescent and torch.
     random_state : int, Generator or RandomState, default=None
         This seeds the order of the rows, the subsamples and the approximate search.
     verbose : int, default=0

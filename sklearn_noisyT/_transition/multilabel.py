@@ -71,7 +71,7 @@ class MultiLabelTransitionEstimator(StoredEstimator):
 
     Each cell is scored without its own label: by a ridge regression, by its row's neighbours, and
     by the row's other tags. Each tag then gets a 2 x 2 transition matrix, and rare tags borrow from
-    the others. The manual's page on :doc:`tags </tags>` has the method and its limits.
+    the others. The manual's page on :doc:`tags </tags>` has its limits.
 
     Parameters
     ----------

@@ -49,7 +49,8 @@ def estimate_class_shares(
         rows show how far to trust each.
     by : array-like of shape (n_samples,), default=None
         Each row's group, such as its model, month or country. All categories of a pandas
-        categorical are groups, also those without a row.
+        categorical are groups, also those without a row. All groups share what the answers show
+        about the judge, which steadies the estimate of a group with few checked rows.
     verified : array-like of shape (n_samples,) or Audit, default=None
         The true class of each row that a person has :doc:`checked </verified>`, and None, NaN or
         pd.NA for the others, or an :class:`~sklearn_noisyT.Audit` of y.
@@ -190,7 +191,8 @@ def estimate_accuracy(
     :class:`~sklearn.utils.Bunch`
         ``accuracy`` is the estimated share of these rows that the model gets right. If
         ``has_guarantee``, ``accuracy_range`` is a 95% confidence interval for it. Otherwise that is
-        a plausible range, which misses the errors that the model and the labels share.
+        a plausible range, which misses the errors that the model and the labels share. Without
+        verified rows or proven noise, ``accuracy`` is the plain agreement with the labels.
 
     Examples
     --------

@@ -45,6 +45,7 @@ class Affinity:
 
         Both arguments are (n, k), for each row's neighbours, nearest first. Distances are in units
         of the median distance to the seventh neighbour, so that sigma means the same at any scale.
+        On raw embeddings, the paper's Gaussian would be 0 for every pair.
         """
         n_between = (
             self.n_neighbors if self.n_neighbors_between is None else self.n_neighbors_between

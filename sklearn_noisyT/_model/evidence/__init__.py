@@ -2,7 +2,7 @@
 
 Such a function learns its parameters from the rows, and keeps them in ``state.learnt``. If they are
 there already, as for new rows, it only applies them. Votes have no new rows, and so always learn;
-they also read the answers. doc/architecture.rst lists the steps that add a kind of evidence.
+they also read the answers. doc/contributing.rst lists the steps that add a kind of evidence.
 """
 
 from typing import NamedTuple

@@ -15,7 +15,7 @@ from ..diagnostics import is_informative, signal_strength
 from .calibration import TagCalibration, TagData
 
 # The share of the gap between the bounds that is taken for noise. People err most where a tag is in
-# doubt, which the likelihood can't tell from overlap. Set on the sets of doc/tags.rst.
+# doubt, which the likelihood can't tell from overlap. Set on the benchmarks' sets.
 OVERLAP_SHARE = 0.25
 
 

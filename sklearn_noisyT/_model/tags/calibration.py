@@ -22,7 +22,7 @@ from ..._utils.execution import progress
 from ..._utils.typing import FloatArray, IntArray
 
 # The prior standard deviations of a weight, of the bias, and of u and v: of one tag's around the
-# mean of all, and of that mean. Set on the sets of doc/tags.rst, where nearby values do as well.
+# mean of all, and of that mean. Set on the benchmarks' sets, where nearby values do as well.
 TAG_SCALES = (0.3, 0.7, 0.7)
 MEAN_SCALES = (1.0, 1.0, 0.3)
 # The prior mean of u and v, with which about an eighth of the tags are spurious, and as many
