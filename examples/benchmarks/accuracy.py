@@ -1,23 +1,19 @@
-"""Accuracy of the matrix, the label issues and the classifier, beside the peers' stored results."""
+"""Accuracy of the matrix, the label issues and the classifier, beside the peers'."""
 
-import json
 import warnings
 from itertools import product
 from pathlib import Path
 
 import numpy as np
+import peers
 from sklearn import datasets
-from sklearn.metrics import average_precision_score, f1_score, log_loss
+from sklearn.metrics import average_precision_score, log_loss
 from sklearn.preprocessing import scale
 
-from common import Case, cases, cleanlab_matrix, run_parts
+from common import NOT_INJECTED, Case, Findings, cases, cleanlab_matrix, run_parts
 from sklearn_noisyT import Audit, HOCTransitionEstimator, NoiseCorrectedClassifier, noise
 
-FIGURE = Path(__file__).parents[2] / "doc" / "images" / "reliability.png"
-
-
-def peers(folder: Path) -> dict:
-    return json.loads((folder / "peers.json").read_text())
+FIGURE = Path("reliability.png")
 
 
 def show(*cells: object) -> None:
@@ -27,35 +23,39 @@ def show(*cells: object) -> None:
     )
 
 
+def estimate_figures(case: Case) -> dict[str, float]:
+    """Return our scores, each peer's, and as "peer" the better of those."""
+    found = HOCTransitionEstimator(issue_threshold="auto", random_state=0).fit(case.X, case.y)
+    low, high = found.noise_rate_range_
+    figures = {"rate": np.mean(case.y != case.data["y_true"]), "low": low, "high": high}
+    ours = case.score(Findings.of(found))
+    for name, scores in peers.estimate_scores(case).iterrows():
+        figures[name] = ours[name]
+        figures |= {f"{peer} {name}": score for peer, score in scores.items()}
+        figures[f"peer {name}"] = scores.min() if name == "error" else scores.max()
+    return figures
+
+
 def estimate(folder: Path) -> None:
-    print("case,default,published,peer HOC,cleanlab,rate,range,F1,peer F1,AP,peer AP")
+    columns = ["error", "hoc error", "cleanlab error", "rate", "low", "high"]
+    columns += ["F1", "peer F1", "AP", "peer AP"]
+    show("case", "error with refine=False", *columns)
     for case in cases(folder):
-        peer, wrong = peers(folder)[case.name], case.y != case.data["y_true"]
-        found = HOCTransitionEstimator(issue_threshold="auto", random_state=0).fit(case.X, case.y)
+        figures = estimate_figures(case)
         published = HOCTransitionEstimator(refine=False, random_state=0).fit(case.X, case.y)
-        errors = [case.matrix_error(one.transition_matrix_) for one in (found, published)]
-        issues: list[object] = [""] * 4
-        if wrong.any():
-            proba = found.label_error_proba_
-            listed = np.isin(np.arange(len(wrong)), found.label_issues_)
-            issues = [f1_score(wrong, listed), max(peer["f1"].values())]
-            issues += [average_precision_score(wrong, proba), max(peer["ap"].values())]
-        rates = f"{wrong.mean():.0%}", "{:.0%} to {:.0%}".format(*found.noise_rate_range_)
-        show(case.name, *errors, peer["error"]["hoc"], peer["error"]["cleanlab"], *rates, *issues)
+        error = case.matrix_error(published.transition_matrix_)
+        show(case.name, error, *(figures.get(column, "") for column in columns))
 
 
 def classify(folder: Path) -> None:
-    print("case,accuracy,logistic,CleanLearning,log loss,peer log loss")
+    print("case,accuracy,plain model,CleanLearning,log loss,peer log loss")
     for case in cases(folder):
-        peer, model = peers(folder)[case.name], NoiseCorrectedClassifier(random_state=0)
-        accuracies = case.accuracy(model.fit(case.X, case.y)), *peer["accuracy"].values()
-        loss = log_loss(case.data["y_test"], model.predict_proba(case.data["X_test"]))
-        show(
-            case.name,
-            *(f"{value:.1f}" for value in accuracies),
-            loss,
-            min(peer["log_loss"].values()),
-        )
+        X_test, y_test = case.data["X_test"], case.data["y_test"]
+        ours = NoiseCorrectedClassifier(random_state=0).fit(case.X, case.y).predict_proba(X_test)
+        probas = [ours, *peers.classifier_proba(case.X, case.y, X_test).values()]
+        accuracies = [f"{100 * np.mean(proba.argmax(axis=1) == y_test):.1f}" for proba in probas]
+        losses = [log_loss(y_test, proba, labels=range(ours.shape[1])) for proba in probas]
+        show(case.name, *accuracies, losses[0], min(losses[1:]))
 
 
 def unchecked(folder: Path) -> None:
@@ -71,7 +71,7 @@ def unchecked(folder: Path) -> None:
 def new_rows(folder: Path) -> None:
     """Average precision on every fifth row, judged by a fit to the others and by a fit to all."""
     print("case,predict_label_errors,refit")
-    for case in cases(folder, "real"):
+    for case in cases(folder, *NOT_INJECTED):
         is_new = np.arange(len(case.y)) % 5 == 0
         wrong, estimator = (
             (case.y != case.data["y_true"])[is_new],
@@ -103,7 +103,7 @@ def weak_features(folder: Path) -> None:
 def search(folder: Path) -> None:
     """What the approximate search costs."""
     print("case,refine,exact,partitioned")
-    for case in cases(folder, "cifar10n/real_worst"):
+    for case in cases(folder, "/real_worst", "/simulated_annotator"):
         for refine in (True, False):
             fits = [
                 HOCTransitionEstimator(refine=refine, algorithm=name, random_state=0).fit(
@@ -115,6 +115,7 @@ def search(folder: Path) -> None:
 
 
 def reliability(folder: Path) -> None:
+    """Draw the manual's figure into the working directory."""
     import matplotlib.pyplot as plt
     from sklearn.calibration import calibration_curve
 
@@ -127,13 +128,16 @@ def reliability(folder: Path) -> None:
         "conll/real_crowd",
         "medical/real",
     )
-    for case in cases(folder, *real, "pair30", "cifar10n/synthetic_symmetric"):
+    for case in cases(folder, *real, "/simulated_", "pair30", "cifar10n/synthetic_symmetric"):
         proba = HOCTransitionEstimator(random_state=0).fit(case.X, case.y).label_error_proba_
         observed, stated = calibration_curve(case.y != case.data["y_true"], proba, n_bins=7)
-        axes[int("real" in case.name)].plot(stated, observed, "o-", markersize=3, label=case.name)
+        ax = axes[int("/synthetic_" not in case.name)]
+        ax.plot(stated, observed, "o-", markersize=3, label=case.name)
         gap = np.bincount((proba * 9.999).astype(int), proba - (case.y != case.data["y_true"]))
         show(case.name, float(np.abs(gap).sum() / len(proba)))
-    for ax, title in zip(axes, ("Injected noise", "Real noise"), strict=True):
+    is_simulated = any(cases(folder, "/simulated_"))
+    titles = "Injected noise", "Noise that was not injected" if is_simulated else "Real noise"
+    for ax, title in zip(axes, titles, strict=True):
         ax.plot([0, 1], [0, 1], "k:")
         ax.set(title=title, xlabel="label_error_proba_")
         ax.legend(fontsize=7)

@@ -21,12 +21,16 @@ SETS = {
 }
 
 
-def load(folder: Path, names: list[str], n_label_bytes: int) -> Images:
+def decode(content: bytes, n_label_bytes: int) -> Images:
     """The last byte before an image is its label; CIFAR-100 has a coarse one before that."""
-    content = b"".join((folder / name).read_bytes() for name in names)
     records = np.frombuffer(content, np.uint8).reshape(-1, n_label_bytes + N_PIXELS)
     images = records[:, n_label_bytes:].reshape(-1, 3, 32, 32)
-    return images / np.float32(255), records[:, n_label_bytes - 1].astype(int)
+    return images, records[:, n_label_bytes - 1].astype(int)
+
+
+def load(folder: Path, names: list[str], n_label_bytes: int) -> Images:
+    images, y = decode(b"".join((folder / name).read_bytes() for name in names), n_label_bytes)
+    return images / np.float32(255), y
 
 
 def resnet34(_n_features: int, n_classes: int) -> nn.Module:

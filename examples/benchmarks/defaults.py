@@ -7,15 +7,14 @@ choices. The last line of choices is made on all sets: any entry there should be
 """
 
 import argparse
-import json
 import warnings
 from pathlib import Path
 
 import numpy as np
+import peers
 from joblib import Memory, Parallel, delayed
-from sklearn.metrics import average_precision_score, f1_score
 
-from common import cases, package_value, replacing
+from common import ERROR_FLOOR, KINDS, Findings, cases, package_value, replacing
 from sklearn_noisyT import HOCTransitionEstimator
 
 # Each constant's candidates. Where a step can be turned off, one of them does that.
@@ -31,28 +30,30 @@ CANDIDATES = {
     "UNEVENNESS_RANGE": [(-2.0, -1.0), (0.05, 0.25), (0.15, 0.45)],
     "SELF_TRAINING_RANGE": [(0.02, 0.07), (0.05, 0.12), (8.0, 9.0)],
 }
-KINDS = ("synthetic", "real", "clean")
-ERROR_FLOOR = 0.02  # smaller errors are sampling noise
 MIN_GAIN = 2  # in standard errors: a constant changes only for more than this
 
 
-def measure(folder: Path, data_set: str, values: dict) -> dict[str, dict[str, float]]:
+def peer_scores(folder: Path, data_set: str) -> dict[str, dict[str, list[float]]]:
+    return {
+        case.name: peers.estimate_scores(case).T.to_dict("list")
+        for case in cases(folder, f"{data_set}/")
+    }
+
+
+def measure(
+    folder: Path, data_set: str, values: dict, by_case: dict
+) -> dict[str, dict[str, float]]:
     """Return each of a set's cases' figures against the better peer's, under these constants."""
     warnings.filterwarnings("ignore", "The estimate is unreliable")
-    peers, figures = json.loads((folder / "peers.json").read_text()), {}
+    figures = {}
     for case in cases(folder, f"{data_set}/"):
-        peer, wrong = peers[case.name], case.y != case.data["y_true"]
         with replacing(values):
             found = HOCTransitionEstimator(issue_threshold="auto", n_jobs=1, random_state=0)
             found.fit(case.X, case.y)
-        errors = case.matrix_error(found.transition_matrix_), min(peer["error"].values())
-        row = {"error": np.log(max(errors[0], ERROR_FLOOR) / max(errors[1], ERROR_FLOOR))}
-        if wrong.any():
-            listed = np.isin(np.arange(len(wrong)), found.label_issues_)
-            precision = average_precision_score(wrong, found.label_error_proba_)
-            row["F1"] = f1_score(wrong, listed) - max(peer["f1"].values())
-            row["AP"] = precision - max(peer["ap"].values())
-        figures[case.name] = row
+        ours, peer = case.score(Findings.of(found)), by_case[case.name]
+        errors = np.maximum([ours.pop("error"), min(peer["error"])], ERROR_FLOOR)
+        gains = {name: score - max(peer[name]) for name, score in ours.items()}
+        figures[case.name] = {"error": np.log(errors[0] / errors[1])} | gains
     return figures
 
 
@@ -84,10 +85,16 @@ def main() -> None:
     arguments = parser.parse_args()
     sets = sorted({case.name.split("/")[0] for case in cases(arguments.data)})
     defaults = {name: package_value(name) for name in CANDIDATES}
-    cached = Memory(arguments.cache, verbose=0).cache(measure)
+    memory = Memory(arguments.cache, verbose=0)
+    cached = memory.cache(measure)
+    jobs = (delayed(memory.cache(peer_scores))(arguments.data, name) for name in sets)
+    scores = dict(zip(sets, Parallel(-1)(jobs), strict=True))
 
     def run(changes_by_set: dict[str, dict]) -> dict[str, dict]:
-        tasks = [(arguments.data, name, defaults | one) for name, one in changes_by_set.items()]
+        tasks = [
+            (arguments.data, name, defaults | one, scores[name])
+            for name, one in changes_by_set.items()
+        ]
         return dict(zip(sets, Parallel(-1)(delayed(cached)(*task) for task in tasks), strict=True))
 
     present, trials = run({name: {} for name in sets}), {}
@@ -114,6 +121,8 @@ def main() -> None:
     for title, by_set in (("defaults", present), ("left out", run(choices))):
         for kind in KINDS:
             error, *gains = (column([*by_set.values()], kind, key) for key in ("error", "F1", "AP"))
+            if not error:
+                continue
             shown = [f"{np.mean(values):+.3f}" if values else "" for values in gains]
             print(title, kind, f"{np.exp(np.mean(error)):.2f}", *shown, sep=",")
 

@@ -2,6 +2,9 @@
 
 python examples/benchmarks/fashion_mnist.py --noise 0.4
 python examples/benchmarks/fashion_mnist.py --preset paper      # for a GPU
+
+The default folder is that of Debian's package dataset-fashion-mnist. With --fetch, the files are
+downloaded from their authors (Xiao, Rasul and Vollgraf 2017; MIT licence).
 """
 
 import argparse
@@ -14,8 +17,10 @@ from typing import Any
 
 import numpy as np
 import torch
+from download import Source, download
 from torch import nn
 
+from common import CACHE
 from sklearn_noisyT import (
     HOCTransitionEstimator,
     ManifoldTransitionEstimator,
@@ -26,6 +31,13 @@ from sklearn_noisyT.nn import ForwardLoss
 
 Images = tuple[np.ndarray, np.ndarray]  # with their labels
 
+ADDRESS = "https://raw.githubusercontent.com/zalandoresearch/fashion-mnist/master/data/fashion"
+CHECKSUMS = {
+    "train-images-idx3-ubyte.gz": "md5:8d4fb7e6c68d591d4c3dfef9ec88bf0d",
+    "train-labels-idx1-ubyte.gz": "md5:25c81989df183df01b3e8a0aad5dffbe",
+    "t10k-images-idx3-ubyte.gz": "md5:bef4ecab320f06d8554ea6380940ec79",
+    "t10k-labels-idx1-ubyte.gz": "md5:bb300cfdad3c16e7a12a480ee83cd310",
+}
 METHODS: dict[str, dict[str, Any]] = {
     "plain": {"correction": "none"},
     "forward": {"recipe": "once"},
@@ -188,7 +200,9 @@ def compare(
 
 def main() -> None:
     parser = make_parser(__doc__)
-    parser.add_argument("--data", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("--data", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
+    source.add_argument("--fetch", action="store_true", help="download the images")
     parser.add_argument("--preset", choices=PRESETS, default="cpu")
     parser.add_argument("--network", choices=NETWORKS)
     parser.add_argument(
@@ -199,6 +213,10 @@ def main() -> None:
     if arguments.network:
         settings["backbone"] = NETWORKS[arguments.network]
 
+    if arguments.fetch:
+        arguments.data = CACHE / "fashion-mnist"
+        for name, checksum in CHECKSUMS.items():
+            download(Source(f"{ADDRESS}/{name}", checksum), arguments.data)
     X, y = load(arguments.data, "train")
     if arguments.develop:
         X, y, test = X[:-10_000], y[:-10_000], (X[-10_000:], y[-10_000:])

@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +19,7 @@ from sklearn_noisyT import (
     metrics,
 )
 
-VARYING = [
-    f"{name}/synthetic_{kind}"
-    for name in ("agnews", "cifar10n")
-    for kind in ("instance", "regional")
-]
+VARYING = ("instance40", "regional")
 GRIDS = {
     "paper's": {"lam": [0.03, 0.3, 3], "n_neighbors": [3, 7, 15], "sigma": [0.5, 1.1, 2]},
     "training": {"lam": [0.1, 0.3, 1], "alpha": [1, 4, 16], "max_epochs": [2, 5, 10]},
@@ -94,7 +91,7 @@ def search(folder: Path) -> None:
 def grid(folder: Path) -> None:
     """What the cache saves on one fold of a 3 x 3 x 3 grid."""
     print("case,seconds with the cache,seconds without,ratio")
-    for case in cases(folder, *VARYING[:2]):
+    for case in islice(cases(folder, *VARYING), 2):
         train, _ = split(case)
         ManifoldTransitionEstimator().fit(case.X[:500], case.y[:500])  # loads torch
         seconds = np.zeros(2)

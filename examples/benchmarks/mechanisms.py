@@ -21,11 +21,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_predict
 from tables import N_TRAIN, tables
 
-from common import cases, package_value, replacing
+from common import ERROR_FLOOR, KINDS, cases, package_value, replacing
 from sklearn_noisyT import HOCTransitionEstimator, metrics, noise
 
-KINDS = ("synthetic", "real", "clean")
-ERROR_FLOOR = 0.02  # smaller errors are sampling noise
 N_SEEDS, N_DRAWS = 5, 3
 
 
@@ -166,10 +164,11 @@ def main() -> None:
     results = Parallel(-1, return_as="generator")(delayed(measure)(folder, *run) for run in runs)
     default, default_generated, default_seconds = next(results)
 
-    print("switched off,injected,real,clean,time,generated case,its error,without")
+    kinds = [kind for kind in KINDS if any(f"/{kind}" in case for case in default)]
+    print("switched off", *map(KINDS.get, kinds), "time,generated case,its error,without", sep=",")
     for (name, seed), (errors, by_name, seconds) in zip(runs[1:], results, strict=True):
         means = []
-        for kind in KINDS:
+        for kind in kinds:
             ratios = [ratio(errors[case], default[case]) for case in errors if f"/{kind}" in case]
             means.append(np.exp(np.mean(np.log(ratios))))
         worst = max(by_name, key=lambda case: ratio(by_name[case], default_generated[case]))

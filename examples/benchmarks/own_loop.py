@@ -63,8 +63,10 @@ def compare(case: Case) -> dict[str, float]:
 
 def losses_and_labels(folder: Path) -> None:
     warnings.simplefilter("ignore")
-    for kind in ("real_", "pair30", "instance40"):
+    for kind in ("real_", "simulated_", "pair30", "instance40"):
         table = pd.DataFrame({case.name: compare(case) for case in cases(folder, kind)}).T
+        if table.empty:
+            continue
         table.loc[f"mean of {len(table)}"] = table.mean()
         print(table.round(1).to_string(), flush=True)
 

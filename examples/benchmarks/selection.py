@@ -11,7 +11,7 @@ from sklearn_noisyT import HOCTransitionEstimator, NoiseCorrectedClassifier
 from sklearn_noisyT.metrics import corrected_accuracy, corrected_log_loss
 
 GRID = {"correction": ["none", "forward"], "alpha": [3, 0.3, 0.03]}
-CASES = ("pair30", "agnews/synthetic_instance", "cifar10n/synthetic_instance")
+CASES = ("pair30", "instance40")
 
 
 def scorers(folder: Path) -> None:

@@ -1,8 +1,10 @@
-"""Several tags a row, beside cleanlab: the figures of doc/tags.rst.
+"""Several tags a row, beside cleanlab: the figures of doc/benchmarks.rst.
 
 python examples/benchmarks/tags.py DATA [--parts NAME ...]
 
-The true tags stand in for the reviewer.
+DATA/multilabel has an .npz file for each set of real tags, with X, X_test, and as rows by tags of
+0 and 1 Y_true, Y_test and real_*. Further cases add up the rows of sets with one label a row
+("sums"), or take such labels for tags ("one-hot"). The true tags stand in for the reviewer.
 """
 
 import os
@@ -61,10 +63,14 @@ def cases(folder: Path) -> Iterator[Case]:
         true, real = data["Y_true"], next(key for key in data if key.startswith("real_"))
         yield Case(f"{path.stem}/real", X, true, data[real], X_test, data["Y_test"])
         yield from with_noise(path.stem, X, true, X_test, data["Y_test"])
-    for name, n_tags in (("cifar10n", 10), ("clinc150", 30)):
+    for name, n_tags in (("cifar10n", 10), ("clinc150", 30), ("embeddings", 8)):
+        if not (folder / f"{name}.npz").exists():
+            continue
         X, true = mixed_rows(folder, name, 4000, n_tags)
         yield from with_noise(f"sums of {name}", X[:3000], true[:3000], X[3000:], true[3000:])
     for name in ("conll", "labelme"):  # people swap one tag for another
+        if not (folder / f"{name}.npz").exists():
+            continue
         data = np.load(folder / f"{name}.npz")
         one_hot = np.eye(data["y_true"].max() + 1, dtype=int)
         true, Y, true_test = (
@@ -148,6 +154,7 @@ def mechanisms(folder: Path) -> None:
         means = {
             kind: np.mean([v for case, v in found.items() if case.endswith(kind)], axis=0).round(3)
             for kind in ("real", "missed", "one-hot", "clean")
+            if any(case.endswith(kind) for case in found)
         }
         print(f"{name:24}", *(f"{kind} {values}" for kind, values in means.items()), flush=True)
 
@@ -183,7 +190,10 @@ def measure(folder: Path, name: str, n_tags: int, n_threads: int) -> tuple[float
 
 
 def speed(folder: Path) -> None:
-    """50,000 rows of 384 features with 50 tags, each fit at its better number of threads."""
+    """50,000 rows of 384 features with 50 tags, each fit at its better number of threads.
+
+    The rows are sums of clinc150's, or generated if the folder lacks that set.
+    """
     best = {
         name: min(measure(folder, name, 50, n_threads) for n_threads in {1, os.cpu_count() or 1})
         for name in ("ours", "cleanlab")
@@ -199,7 +209,7 @@ def many_tags(folder: Path) -> None:
 
 
 def run_one(folder: str, name: str, n_tags: str) -> None:
-    if name == "generated":
+    if name == "generated" or not Path(folder, "clinc150.npz").exists():
         rng, size = np.random.default_rng(0), int(n_tags)
         true = np.column_stack([rng.random(50_000) < 3 / size for _ in range(size)]).astype("i1")
         X = rng.standard_normal((50_000, 384), "f4") + true @ rng.normal(0, 0.2, (size, 384))

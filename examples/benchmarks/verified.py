@@ -15,7 +15,7 @@ from joblib import Parallel, delayed
 from scipy.stats import binomtest, gmean
 from sklearn.datasets import make_blobs
 
-from common import Case, cases, run_parts
+from common import NOT_INJECTED, Case, cases, run_parts
 from sklearn_noisyT import HOCTransitionEstimator, NoiseCorrectedClassifier, metrics, noise
 
 MAX_ROWS = 10_000
@@ -23,8 +23,8 @@ SIZES = (25, 50, 100, 200, 500, 1000)
 N_DRAWS, N_SIMULATED_DRAWS = 5, 1000
 
 
-def real_cases(folder: Path, min_rows: int = 0) -> Iterator[Case]:
-    for name, data, y in cases(folder, "real"):
+def noisy_cases(folder: Path, min_rows: int = 0) -> Iterator[Case]:
+    for name, data, y in cases(folder, *NOT_INJECTED):
         first_rows = {key: data[key][:MAX_ROWS] for key in ("X", "y_true")}
         if len(y) >= min_rows:
             yield Case(name, data | first_rows, y[:MAX_ROWS])
@@ -58,6 +58,17 @@ def count(case: Case, size: int, seed: int) -> tuple[float, float]:
     return case.matrix_error(counted), np.ptp(interval) * np.sqrt(1 - size / len(case.y))
 
 
+def errors_with(case: Case, size: int) -> dict[str, float]:
+    """Return the matrix error without verified rows, with them, and by counting as many."""
+    alone = fit(case)
+    fits = [fit(case, **review(case, alone, size, seed)) for seed in range(N_DRAWS)]
+    return {
+        "alone": case.matrix_error(alone.transition_matrix_),
+        "verified": np.mean([case.matrix_error(one.transition_matrix_) for one in fits]),
+        "counting": np.mean([count(case, size, seed)[0] for seed in range(N_DRAWS)]),
+    }
+
+
 def curve_of(case: Case) -> dict[int, np.ndarray]:
     alone, draws = fit(case), defaultdict(list)
     error_alone = case.matrix_error(alone.transition_matrix_)
@@ -73,7 +84,7 @@ def curve_of(case: Case) -> dict[int, np.ndarray]:
 
 def curve(folder: Path) -> None:
     """Geometric means over the sets that have at least twice the greatest size."""
-    curves = Parallel(-1)(map(delayed(curve_of), real_cases(folder, 2 * SIZES[-1])))
+    curves = Parallel(-1)(map(delayed(curve_of), noisy_cases(folder, 2 * SIZES[-1])))
     print(f"{len(curves)} cases\nrows,error alone,top,drawn,width,counting's error,its width")
     for size in SIZES:
         print(size, *gmean([one[size] for one in curves]).round(3), sep=",")
@@ -138,7 +149,7 @@ def accuracy_of(case: Case) -> list[float]:
 
 
 def accuracy(folder: Path) -> None:
-    figures = Parallel(-1)(map(delayed(accuracy_of), real_cases(folder)))
+    figures = Parallel(-1)(map(delayed(accuracy_of), noisy_cases(folder)))
     print(f"{len(figures)} cases\nplain error,error,covered,width,with 200: error,covered,width")
     print(*np.mean(figures, axis=0).round(3), sep=",")
 
@@ -152,6 +163,7 @@ def speed(folder: Path) -> None:
         "agnews/real",
         "clinc150/synthetic_pair",
         "/real_wo",
+        "embeddings/simulated",
     )
     for case in cases(folder, *wanted):
         alone = fit(case)

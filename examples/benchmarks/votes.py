@@ -1,6 +1,5 @@
 """The consensus of votes: accuracy, the order of relabelling, training on it, and speed."""
 
-import json
 import sys
 import time
 import warnings
@@ -10,20 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from common import in_fresh_process, peak_megabytes, run_parts
+from common import Data, in_fresh_process, peak_megabytes, run_parts
 
 MAX_ITEMS = 10_000
 N_DRAWS = 10
-Data = dict[str, np.ndarray]
 
 
 def vote_sets(folder: Path) -> Iterator[tuple[str, Data]]:
     for path in sorted(folder.glob("*.npz")):
         data = np.load(path)
         if "annotations" in data:
-            names = [
-                name for name in ("annotations", "y_true", "X", "X_test", "y_test") if name in data
-            ]
+            wanted = "annotations", "y_true", "X", "X_test", "y_test", "simulated_annotator"
+            names = [name for name in wanted if name in data]
             types = {name: "f4" if name.startswith("X") else int for name in names}
             yield path.stem, {name: data[name][:MAX_ITEMS].astype(types[name]) for name in names}
 
@@ -38,17 +35,23 @@ def show(*cells: object) -> None:
     print(*(f"{c:.1f}" if isinstance(c, float) else c for c in cells), sep=", ", flush=True)
 
 
+def accuracies(data: Data) -> dict[str, float]:
+    import peers  # not at the top, where it would add to the memory that is measured
+
+    votes, y = data["annotations"], data["y_true"]
+    labels = {"Dawid-Skene": peers.dawid_skene(votes), "votes alone": consensus(votes).labels}
+    if "X" in data:
+        labels["CROWDLAB"] = peers.crowdlab(votes, data["X"])
+        labels["with features"] = consensus(votes, X=data["X"]).labels
+    is_right = {"majority": peers.majority_shares(votes, y.max() + 1)[np.arange(len(y)), y]}
+    is_right |= {name: found == y for name, found in labels.items()}
+    return {name: 100 * np.mean(values) for name, values in is_right.items()}
+
+
 def accuracy(folder: Path) -> None:
-    peers = json.loads((folder / "peers.json").read_text())
     show("set", "majority", "Dawid-Skene", "votes alone", "CROWDLAB", "with features")
     for name, data in vote_sets(folder):
-        peer, y = peers[f"{name}/votes"]["accuracy"], data["y_true"]
-        cells = [peer["majority"], peer["dawid_skene"]]
-        cells.append(100 * np.mean(consensus(data["annotations"]).labels == y))
-        if "X" in data:
-            found = consensus(data["annotations"], X=data["X"])
-            cells += [peer["crowdlab"], 100 * np.mean(found.labels == y)]
-        show(name, *cells)
+        show(name, *accuracies(data).values())
 
 
 def honesty(folder: Path) -> None:
@@ -111,12 +114,12 @@ def keyword_rules(seed: int) -> tuple[np.ndarray, np.ndarray]:
 
 def rules(_folder: Path) -> None:
     """Points of accuracy over the majority, whose ties are shared, on generated rule sets."""
+    import peers
+
     gains, excesses = [], []
     for seed in range(100, 200):  # the first seeds were used in development
         votes, y = keyword_rules(seed)
-        tallies = (votes[:, :, None] == np.arange(y.max() + 1)).sum(axis=1)
-        is_top = tallies == tallies.max(axis=1, keepdims=True)
-        majority = is_top[np.arange(len(y)), y] / is_top.sum(axis=1)
+        majority = peers.majority_shares(votes, y.max() + 1)[np.arange(len(y)), y]
         found = consensus(votes)
         gains.append(100 * np.mean((found.labels == y) - majority))
         excesses.append(100 * np.mean(found.posterior.max(axis=1) - (found.labels == y)))
