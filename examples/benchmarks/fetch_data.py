@@ -7,8 +7,11 @@ cifar10n    CIFAR-10 (Krizhevsky 2009) with the labels of CIFAR-10N's crowd work
 sentiment   Sentences of film reviews (Pang and Lee 2005) with crowd workers' votes
             (Rodrigues et al. 2013). We know of no licence or checksum for these.
 
-The downloads come to about 200 MB, and stay in FOLDER/downloads. Embedding them needs the extras
-"images" and "text". Each set also gets the injected noise of generate_data.py.
+The downloads stay in FOLDER/downloads; CIFAR's come to 180 MB. The sentences' host is reported to
+refuse some scripts. If it does, the message says where to save the file from a browser.
+
+Embedding needs the extras "images" and "text", and on a CPU the images take tens of minutes. Each
+set also gets the injected noise of generate_data.py.
 """
 
 import argparse
