@@ -5,6 +5,7 @@ Each imports what it needs, since the workers start only when pytest has loaded 
 
 import json
 import os
+from collections import Counter
 from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
@@ -21,6 +22,17 @@ def pytest_xdist_setupnodes():
     # The workers already take a core each. They and their own children inherit these limits.
     for library in ("OMP", "OPENBLAS", "MKL"):
         os.environ[f"{library}_NUM_THREADS"] = "1"
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items):
+    n_cases = Counter()
+    for item in items:
+        if marker := item.get_closest_marker("slow_after"):
+            test = item.parent, item.originalname
+            n_cases[test] += 1
+            if n_cases[test] > marker.args[0]:
+                item.add_marker("slow")
 
 
 def pytest_runtest_setup(item):

@@ -187,6 +187,7 @@ def test_someone_who_always_gives_one_label_changes_little():
     assert_allclose(found.annotator_noise_rates[3:], np.mean(true == 0), atol=0.05)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("n_votes", [1, 2, 3])
 def test_features_give_the_matrix_with_any_number_of_votes(n_votes):
     true, votes = make_votes(3000, n_votes, 0.05)
@@ -298,14 +299,20 @@ def test_nothing_has_the_size_of_items_by_annotators():
     assert accuracy(found, true) > 0.88
 
 
+@pytest.fixture(scope="module")
+def eager_and_lazy():
+    votes = np.column_stack([crowd([0.8] * 3, 300)[1], np.ones(300, int)])
+    eager = transition_from_annotations(votes).annotator_transition_matrices
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(matrices, "_MAX_EAGER_BYTES", 0)
+        return eager, transition_from_annotations(votes).annotator_transition_matrices
+
+
 @pytest.mark.parametrize(
     "index", [0, -1, (3, 1), slice(None, None, -2), [3, 0, 3], (slice(1, 4), [0, 1], 0), (..., 1)]
 )
-def test_large_matrices_are_computed_when_they_are_read(index, monkeypatch):
-    votes = np.column_stack([crowd([0.8] * 3, 300)[1], np.ones(300, int)])
-    expected = transition_from_annotations(votes).annotator_transition_matrices
-    monkeypatch.setattr(matrices, "_MAX_EAGER_BYTES", 0)
-    found = transition_from_annotations(votes).annotator_transition_matrices
+def test_large_matrices_are_computed_when_they_are_read(index, eager_and_lazy):
+    expected, found = eager_and_lazy
     assert not isinstance(found, np.ndarray) and found.shape == expected.shape
     assert_array_equal(found[index], expected[index])
     assert_array_equal((1 - found).mean(axis=0), (1 - expected).mean(axis=0))

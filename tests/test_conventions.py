@@ -33,7 +33,7 @@ ESTIMATORS = [
     NoiseCorrectedClassifier(random_state=0),
     NoiseCorrectedClassifier("mlp", max_epochs=8, learning_rate=0.01, random_state=0),
 ]
-DEFAULTS = [ESTIMATORS[0], ESTIMATORS[3], ESTIMATORS[4]]  # one of each class
+DEFAULTS = [ESTIMATORS[0], ESTIMATORS[4]]  # a transformer and a classifier
 every_estimator = pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
 
 
@@ -105,6 +105,7 @@ def test_threads_do_not_change_the_result(estimator):
         assert_array_equal(one.transform(X[:50]), three.transform(X[:50]))
 
 
+@pytest.mark.slow_after(1)
 @every_estimator
 @pytest.mark.parametrize("seed", [None, 0])
 def test_global_random_state_is_left_alone(estimator, blobs, seed):
@@ -117,6 +118,7 @@ def test_global_random_state_is_left_alone(estimator, blobs, seed):
     assert states() == before
 
 
+@pytest.mark.slow_after(1)
 @every_estimator
 def test_progress_shows_only_when_asked(estimator, blobs, capsys):
     clone(estimator).fit(blobs.X, blobs.noisy)

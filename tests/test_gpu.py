@@ -51,6 +51,7 @@ def row_noise(fitted, X):
     return fitted.predict_noisy_proba(X) if is_classifier else fitted.predict_transition(X)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     "case", ["plain", "published", "many classes", "sampled", "unlabelled", "ties"]
 )
@@ -101,6 +102,7 @@ def test_the_score_is_the_same_wherever_the_rows_are(cuda):
     assert found == pytest.approx(fitted.score(REGIONAL.X, REGIONAL.noisy), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_pipeline_step_and_a_scikit_backbone_get_arrays(cuda):
     X = torch.tensor(REGIONAL.X, device=cuda)
     passed = changed(LOCAL, passthrough=True).fit_transform(X, REGIONAL.noisy)

@@ -13,7 +13,7 @@ import pytest
 import sklearn_noisyT
 
 PACKAGE = Path(sklearn_noisyT.__file__).parent
-# Each may import only from those before it. doc/architecture.rst has the same order.
+# Each may import only from those before it. doc/contributing.rst has the same order.
 LAYERS = [
     "exceptions",
     "_utils",
@@ -57,7 +57,12 @@ def test_a_fit_on_numpy_loads_no_heavy_library():
     assert run("-c", script).stdout.strip() == "set()"
 
 
+@pytest.fixture(scope="module")
 def imports():
+    return list(read_imports())
+
+
+def read_imports():
     """Yield each module's dotted name with that of each thing that it imports from the package."""
     for path in PACKAGE.rglob("*.py"):
         parts = path.relative_to(PACKAGE).with_suffix("").parts
@@ -68,8 +73,8 @@ def imports():
                     yield ".".join(parts), ".".join([*home, name])
 
 
-def test_no_module_imports_from_a_later_layer():
-    for module, imported in imports():
+def test_no_module_imports_from_a_later_layer(imports):
+    for module, imported in imports:
         if imported in [*sklearn_noisyT.__all__, "unpickle_estimator"]:
             continue  # which are taken from the package as any user would
         own_layer, other_layer = (LAYERS.index(name.split(".")[0]) for name in (module, imported))
@@ -84,8 +89,8 @@ def test_no_module_imports_from_a_later_layer():
         ("_audit.writers", "_audit.readers"),
     ],
 )
-def test_parts_that_must_not_know_each_other(part, hidden):
-    imported = [name for module, name in imports() if module.startswith(part)]
+def test_parts_that_must_not_know_each_other(part, hidden, imports):
+    imported = [name for module, name in imports if module.startswith(part)]
     assert imported
     assert not [name for name in imported if name.startswith(hidden)]
 

@@ -78,6 +78,7 @@ def test_the_map_keeps_each_row_with_its_value(fitted):
     assert (np.diff(values) >= 0).all()
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("projection", "convert"),
     [("tsne", np.asarray), ("pca", pd.DataFrame), ("pca", sp.coo_matrix), ("pca", torch.tensor)],

@@ -181,6 +181,7 @@ def test_an_audits_folder_without_a_record_loads_and_goes_on(folder, audits):
     assert Audit("t.csv", out=folder, overwrite=True).summary["n_drawn"] >= 58
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("folder", "n_answers", "n_drawn"),
     [("first", 59, 59), ("first", 30, 30), ("answered", 0, 59), ("new", 59, 59)],

@@ -68,6 +68,7 @@ FORMS = {
 }
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.models
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_of_the_data_gives_the_same_audit(form, unchecked, tmp_path):
@@ -135,11 +136,13 @@ def picking_errors_afterwards(audit, true, is_wrong, rng):
     audit.tell(rows, true[rows])
 
 
+@pytest.mark.sweep
+@pytest.mark.slow
 @allow_doubts
-@pytest.mark.parametrize("n_runs", [40, pytest.param(400, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("review", [skipping_errors, picking_errors_afterwards])
-def test_the_interval_holds_for_a_reviewer_who_breaks_the_rules(review, n_runs):
+def test_the_interval_holds_for_a_reviewer_who_breaks_the_rules(review):
     X, true, noisy = hidden_noise(800)
+    n_runs = 400
     first, rng, n_missed = Audit(X, noisy), np.random.default_rng(0), np.zeros(2)
     for seed in range(n_runs):
         audit = copy.deepcopy(first)
@@ -194,6 +197,7 @@ def test_bad_arguments(arguments, keywords, message):
         Audit(*arguments, **keywords)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("labels", [NAMES[NOISY], NOISY.astype(str), NOISY * 5.0, NOISY > 0])
 def test_labels_keep_their_type(labels):
     found = Audit(X, labels)
@@ -285,6 +289,7 @@ def a_table():
     return table.assign(label=noisy, who=np.arange(600) % 3), true
 
 
+@pytest.mark.slow_after(1)
 @allow_doubts
 @pytest.mark.parametrize("kind", ["array", "table", "votes", "many"])
 def test_a_loaded_audit_goes_on_as_the_saved_one_does(kind, tmp_path, monkeypatch):
@@ -390,6 +395,7 @@ def test_an_old_file_does_not_undo_a_later_answer(tmp_path):
     assert "Later answers have replaced 1 of" in str(again)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("change", ["fewer rows", "fewer columns", "a file without ids"])
 def test_answers_outlast_a_change_of_the_table(change, tmp_path):
     table = pd.DataFrame(X.astype("f4")).add_prefix("x").assign(label=NOISY)

@@ -20,6 +20,7 @@ def cells_after_saving(audit, folder, row):
     return card(Audit.load(folder)._review, row)["cells"]
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("encoding", "separator", "end", "top", "remark"),
     [
@@ -63,6 +64,7 @@ def test_a_table_in_memory(tmp_path):
     assert [cell for _, cell in cells_after_saving(audit, tmp_path, 0)] == expected
 
 
+@pytest.mark.slow
 def test_an_embeddings_columns_are_not_kept(tmp_path):
     table = pd.DataFrame(np.tile(X, 40)).add_prefix("e").assign(year=2020, label=NOISY)
     assert cells_after_saving(Audit(table), tmp_path, 0) == [("year", "2020")]

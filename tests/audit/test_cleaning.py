@@ -49,6 +49,8 @@ def review(audit, true, size=50, limit=np.inf):
     return asked
 
 
+@pytest.mark.sweep
+@pytest.mark.slow
 @allow_doubts
 def test_certificates_and_intervals_hold():
     """The quick form of the simulation in cleaning_cases.py."""
@@ -117,6 +119,7 @@ def test_a_small_sample_proves_good_labels():
     assert audit.is_certified
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("max_error", [0, 0.3, np.float32(0.99)])
 def test_any_target_is_reached(max_error):
     audit = Audit(X[:150], GIVEN[:150], max_error=max_error)
@@ -127,6 +130,7 @@ def test_any_target_is_reached(max_error):
     assert json.loads(json.dumps(audit.summary))["certificate"]["n_verified"] == n_reviews
 
 
+@pytest.mark.slow
 def test_batches_of_one_row():
     audit = Audit(X, GIVEN, max_error=0.2)
     for _ in range(150):
@@ -160,6 +164,7 @@ def rows_without_features():
     return (table,), {}, TRUE
 
 
+@pytest.mark.slow_after(1)
 @allow_doubts
 @pytest.mark.parametrize("form", [unlabelled, only_probabilities, votes, rows_without_features])
 def test_every_kind_of_data_is_certified(form):
@@ -191,6 +196,7 @@ def test_rows_that_nobody_can_tell_count_as_wrong(audit):
     assert audit.is_certified
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("rate", "is_possible"), [(0.02, True), (0.15, False)])
 def test_a_steady_share_of_such_rows_is_planned_for(rate, is_possible, recwarn):
     X, true, given = noisy_blobs(6000)
@@ -216,6 +222,7 @@ def test_an_answer_after_the_certificate_changes_one_label(certified):
     assert audit.is_certified
 
 
+@pytest.mark.slow
 def test_errors_that_only_the_test_finds_start_a_new_one():
     X, given, _ = noisy_blobs(20_000)
     audit = Audit(X, given, max_error=0.02)
@@ -298,6 +305,7 @@ def test_the_curve_has_each_batch_and_leads_to_the_target(audit):
     assert lines["expected"].get_ydata()[-1] < lines["target"].get_ydata()[0] == 0.05
 
 
+@pytest.mark.slow
 def test_estimators_and_metrics_take_an_audits_answers(certified):
     estimator = HOCTransitionEstimator(random_state=0).fit(X, GIVEN, verified=certified)
     low, high = estimator.noise_rate_range_

@@ -130,6 +130,7 @@ def test_a_doubt_is_a_line_of_the_summary(capsys):
     assert labels.probability.isna().all()
 
 
+@pytest.mark.slow
 def test_a_second_run_gives_the_same_files_in_any_locale():
     save_table(("猫", "é", "c"))
     audit("t.csv")
@@ -247,6 +248,7 @@ def test_a_file_of_the_users_with_a_new_results_name_is_kept():
     assert [file.name for file in Path().glob("labels-*")] == ["labels-2.csv"]
 
 
+@pytest.mark.slow
 def test_results_from_before_the_review_files_are_replaced():
     audit("t.csv")
     earlier = {key: value for key, value in summary().items() if key not in ("files", "checksums")}

@@ -49,6 +49,7 @@ def test_a_leak_is_named_and_left_out(kind, run):
     assert found.noise_rate == pytest.approx(np.mean(LABEL != TRUE), abs=0.02)
 
 
+@pytest.mark.sweep
 @pytest.mark.slow
 @pytest.mark.parametrize("rate", [0, 0.15])
 @pytest.mark.parametrize("gap", [1, 4])
@@ -69,6 +70,7 @@ def test_the_other_columns_of_a_one_hot_label_are_left_out(run):
     assert "give the label away: 'is_1', 'is_2'" in found.said
 
 
+@pytest.mark.slow
 def test_a_leak_that_nothing_can_confirm_gets_a_warning(run):
     table = make_table(gap=0)[0]
     assert (
@@ -107,6 +109,7 @@ def test_iris_keeps_its_petals(run):
     assert (found.n_features, found.n_changed, found.warnings) == (4, 0, [])
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     "leak",
     [np.arange(N), LEAKS["dates"]["a"], LABEL, LEAKS["a name"]["a"]],

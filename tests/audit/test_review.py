@@ -202,6 +202,7 @@ def sample(result, request):
     return to_check
 
 
+@pytest.mark.slow_after(1)
 def test_rows_that_were_added_after_the_draw_widen_the_interval(run, result, sample, record):
     run(TABLE[:450].assign(label=TRUE[:450]))
     answered(sample()).to_csv("answers.csv", index=False)
@@ -216,6 +217,7 @@ def test_rows_that_were_added_after_the_draw_widen_the_interval(run, result, sam
     assert (again.n_unreachable, again.noise_rate_range[0] > 0.15) == (0, True)
 
 
+@pytest.mark.slow
 def test_a_sorted_and_unfinished_sample_widens_the_interval(run, sample, record, audited):
     review = answered(sample()).sort_values("given_label")
     review.loc[review.given_label == "'=cat", "true_label"] = ""  # where most of the errors are
@@ -225,12 +227,14 @@ def test_a_sorted_and_unfinished_sample_widens_the_interval(run, sample, record,
     assert found.has_guarantee == ("drawn rows without an answer" in found.said)
 
 
+@pytest.mark.slow
 def test_a_sample_whose_unanswered_rows_were_deleted_is_none(run, sample, record, audited):
     review = answered(sample())
     review[review.given_label == "1-2"].to_csv("answers.csv", index=False)
     assert not run(None, "--verified", "answers.csv", *record()).has_guarantee
 
 
+@pytest.mark.slow
 def test_the_same_answers_in_one_file_or_in_four(run, sample, record, audited):
     shutil.copytree("out", "first")
     review, parts = answered(sample()), []
@@ -245,6 +249,7 @@ def test_the_same_answers_in_one_file_or_in_four(run, sample, record, audited):
     assert run(None, *parts, *record()).noise_rate_range == whole.noise_rate_range
 
 
+@pytest.mark.slow
 def test_a_begun_sample_counts_in_another_folder_of_the_same_audit(run, result, audited):
     review = answered(result("review.csv"), 70)
     here = verify(run, review)
@@ -253,6 +258,7 @@ def test_a_begun_sample_counts_in_another_folder_of_the_same_audit(run, result, 
     assert verify(run, review).noise_rate_range == here.noise_rate_range
 
 
+@pytest.mark.slow
 def test_labels_that_were_mended_in_the_data_end_the_guarantee(run, result, audited):
     review = answered(result("review.csv"))
     verify(run, review)
@@ -262,6 +268,7 @@ def test_labels_that_were_mended_in_the_data_end_the_guarantee(run, result, audi
     assert "count as picked by hand" in found.said
 
 
+@pytest.mark.slow
 def test_answers_follow_rows_that_have_moved(run, result, audited):
     verify(run, answered(result("review.csv")))
     assert not run(TABLE[::-1]).has_guarantee

@@ -175,6 +175,7 @@ def test_bad_settings_are_named(settings, message):
         fit(**settings)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("transition", [None, "precomputed"])
 @pytest.mark.parametrize("local", [False, True])
 def test_a_forgotten_passthrough_is_named(transition, local):
@@ -260,6 +261,7 @@ def test_groups_and_weights_are_routed():
     assert found[0].noise_rate_ > 0.12
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backbone", ["linear", "mlp", LogisticRegression()], ids=str)
 def test_no_transition_is_exactly_the_default_estimator(backbone):
     X, _, y = regional_blobs(600)[0]

@@ -56,6 +56,7 @@ def test_a_frozen_estimator_gives_the_columns_of_the_label_and_the_true_class(es
         assert_allclose(columns[rows, classes], matrices[rows, classes, NOISY[FEW]], atol=1e-4)
 
 
+@pytest.mark.slow_after(1)
 def test_new_labels_are_judged_by_the_columns_of_the_matrices(estimator, matrices):
     with estimator._using_field(X) as field:
         columns = field.columns(X[FEW], NOISY[FEW], None, CandidateClasses(60))

@@ -45,6 +45,7 @@ def test_boosting_gains_on_a_table(transition):
     assert_allclose(model.predict_noisy_proba(X_test).mean(axis=0)[1], y.mean(), atol=0.04)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("backbone", ["linear", "mlp"])
 @pytest.mark.parametrize("form", ["default", "frozen", "precomputed"])
 def test_the_built_in_backbones_read_a_table(backbone, form):
@@ -117,6 +118,7 @@ class Mistaken(HOCTransitionEstimator):
         return super().__noisyt_fit__(X, noise.flip_pairs(y, 0.4, random_state=0))
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("backbone", ["linear", LogisticRegression()], ids=str)
 def test_the_default_backs_off_from_a_correction_that_fits_worse(backbone):
     X, y, _ = noisy_blobs(900, gap=3)
@@ -134,6 +136,7 @@ def test_the_default_backs_off_from_a_correction_that_fits_worse(backbone):
     assert_allclose(model.predict_noisy_proba(X), model.predict_proba(X))
 
 
+@pytest.mark.slow
 def test_a_fit_is_reproduced_from_its_attributes():
     X, _, y = regional_blobs(1500, gap=2.5)[0]
     first = classifier().fit(X, y)

@@ -51,6 +51,7 @@ class WithoutGaps(LogisticRegression):
         return super().fit(X, y)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("library", ["xgboost", "lightgbm", "catboost", None])
 @pytest.mark.parametrize("correction", ["forward", "none"])
 def test_a_label_that_no_row_truly_has(library, correction):
@@ -69,6 +70,7 @@ def test_a_label_that_the_answers_took_from_every_row():
     assert model.score(X, 2 * TRUE) > 0.95
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("names", [[2, 1], ["usual", "rare"]])
 @pytest.mark.parametrize("library", [None, "lightgbm", "catboost"])
 def test_class_weights_name_the_users_labels(names, library):
@@ -91,6 +93,7 @@ def test_class_weights_in_a_class_model_follow_the_classes_of_each_fold():
         corrected(LogisticRegression(class_weight={0: 3})).fit(X, NAMES[NOISY])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_pipeline", [False, True])
 def test_catboost_with_categories_in_a_search(in_pipeline):
     backbone = booster("catboost", cat_features=["kind"])
@@ -102,6 +105,7 @@ def test_catboost_with_categories_in_a_search(in_pipeline):
     assert not hasattr(clone(best), "estimator_")
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     "backbone",
     [
@@ -117,6 +121,7 @@ def test_routing_does_not_change_a_meta_estimators_fit(backbone):
         assert_allclose(corrected(backbone).fit(X, NOISY).predict_proba(X), expected)
 
 
+@pytest.mark.slow_after(1)
 @each_library
 @pytest.mark.filterwarnings("ignore:.*eval_set.*deprecated")
 def test_early_stopping_on_a_validation_set_with_the_users_labels(library):

@@ -44,6 +44,7 @@ def test_a_mostly_mislabelled_class_is_learnt(settings):
     assert fitted.transition_matrix_[0, 1] > 0.75
 
 
+@pytest.mark.slow_after(1)
 @allow_doubts
 @pytest.mark.parametrize(
     "settings",

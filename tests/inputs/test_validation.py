@@ -60,6 +60,7 @@ Y_FORMS = {
 }
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("form", X_FORMS)
 def test_every_form_of_features_gives_the_same_matrix(plain, form):
     X, y, expected = plain
@@ -67,6 +68,7 @@ def test_every_form_of_features_gives_the_same_matrix(plain, form):
     assert_allclose(found.transition_matrix_, expected.transition_matrix_, atol=2e-3)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("form", Y_FORMS)
 def test_every_form_of_labels_gives_the_same_result(plain, form):
     X, y, expected = plain
@@ -120,6 +122,7 @@ AWKWARD = {
 }
 
 
+@pytest.mark.slow_after(1)
 @allow_doubts
 @both_methods
 @pytest.mark.parametrize("case", AWKWARD)

@@ -23,6 +23,7 @@ def test_random_noise_needs_no_review(blobs):
     assert 0.7 < found.accuracy_range[0] < 0.8 < found.accuracy_range[1] < 0.9
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("predicted", [[0, 1, 2], [1, 1, 2], [0, 1, 7]])
 def test_a_review_sees_through_consistent_errors(predicted):
     y_pred = np.array(predicted)[HIDDEN.true]

@@ -69,6 +69,7 @@ def test_features_narrow_the_interval_of_consistent_errors():
     assert width(found) < 0.7 * width(alone)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("as_column", [np.asarray, list, pd.Series, pl.Series, pd.DataFrame])
 def test_a_judges_confidence_narrows_the_interval(as_column):
     rng = np.random.default_rng(1)
@@ -158,6 +159,7 @@ def test_rows_without_a_verdict_are_counted_too():
     assert found.shares_range[1, 1] < np.nanmean(y) - 0.05
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     "metric",
     [
@@ -205,6 +207,7 @@ def test_accuracy_is_a_case_of_a_score():
     )
 
 
+@pytest.mark.slow
 def test_many_classes():
     X, true, y = many_classes(3000)
     y_pred, sample = np.where(np.arange(3000) % 4, true, y), checked(300, true)

@@ -43,6 +43,7 @@ MODELS = {
 }
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("name", MODELS)
 def test_the_interval_and_the_standard_errors_hold(name):
     error_proba, is_wrong = MODELS[name]

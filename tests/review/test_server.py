@@ -85,6 +85,7 @@ def test_several_reviewers_share_the_rows_and_reach_the_certificate(page):
     assert Audit.load(page.session.folder).summary["certificate"] == certificate
 
 
+@pytest.mark.sweep
 @pytest.mark.slow
 @allow_doubts
 def test_certificates_hold_although_rows_are_answered_out_of_order(tmp_path):
@@ -133,6 +134,7 @@ def test_a_disagreement_counts_as_wrong_until_it_is_settled(page):
         page.audit.tell([5], [0])
 
 
+@pytest.mark.slow
 def test_a_file_settles_a_disagreement_but_an_old_batch_does_not(page, tmp_path):
     page.answer("Ann", 5, 0)
     page.answer("Ann", 6, 1)

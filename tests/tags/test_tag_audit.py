@@ -38,6 +38,7 @@ def audit():
     return Audit(FEATURES, LISTS)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("spell", "options"),
     [
@@ -147,6 +148,7 @@ def test_an_empty_cell_has_no_tags_unless_it_is_said_to_have_no_label(run, resul
     assert given_lists(result) == [tags or None for tags in LISTS]
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("separator", ["#", ", ", "|", ";", " / ", " "])
 def test_joined_tags_get_a_message_and_no_result(separator, run):
     table = FEATURES.assign(label=list(map(separator.join, LISTS)))
@@ -156,6 +158,7 @@ def test_joined_tags_get_a_message_and_no_result(separator, run):
     assert len(run(table, "--exact-labels").classes) == 15
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     "classes",
     [

@@ -46,6 +46,7 @@ def flat_network(n_features, n_tags):
     return nn.Sequential(nn.Flatten(), nn.Linear(n_features, 32), nn.ReLU(), nn.Linear(32, n_tags))
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("backbone", "parameters"),
     [

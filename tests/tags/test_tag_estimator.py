@@ -217,6 +217,7 @@ def test_probabilities_that_have_seen_the_tags_hide_nothing(fitted):
     assert_array_equal(found.label_error_proba_, fitted.label_error_proba_)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     "derive",
     [lambda tags: "service" in tags, "|".join, len, lambda tags: [*tags, "none"][0]],
@@ -283,6 +284,7 @@ def test_rows_that_were_picked_for_their_errors_prove_nothing(fitted):
     assert found.noise_rate_ == pytest.approx(fitted.noise_rate_, abs=0.02)
 
 
+@pytest.mark.sweep
 @pytest.mark.slow
 def test_the_intervals_hold_where_the_tags_hide_their_errors():
     X, true, Y = hidden_errors(1000)

@@ -77,6 +77,7 @@ def test_each_recipe_takes_a_dict(recipe, cuda):
     assert np.mean(model.predict_noisy_proba(NAMED).argmax(axis=1) == TRUE) > 0.9
 
 
+@pytest.mark.slow_after(1)
 @allow_doubts
 @pytest.mark.parametrize("recipe", ["staged", "joint", "dividemix"])
 @pytest.mark.parametrize(

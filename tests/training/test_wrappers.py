@@ -60,6 +60,7 @@ WRAPPERS = {
 }
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("wrapper", WRAPPERS)
 @pytest.mark.parametrize(("inputs", "recipe"), [(TOKENS, "staged"), (NAMED, "joint")])
 def test_a_wrapped_module_trains_as_the_module_does(wrapper, inputs, recipe):
@@ -83,6 +84,7 @@ def test_a_module_that_is_compiled_for_the_gpu():
     assert model.score(TOKENS, TRUE) > 0.9
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("inputs", [TOKENS, NAMED], ids=["tuples", "dicts"])
 @pytest.mark.parametrize("is_traced", [False, True])
 def test_torchscript_trains_and_the_original_stays(inputs, is_traced, tmp_path):

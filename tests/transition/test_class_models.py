@@ -73,6 +73,7 @@ def test_none_adds_no_model_and_embeddings_get_none():
     assert_array_equal(hoc().fit(X, y).label_error_proba_, expected)
 
 
+@pytest.mark.slow_after(1)
 @both_estimators
 @pytest.mark.parametrize("model", ["auto", HistGradientBoostingClassifier(max_iter=30)], ids=str)
 def test_a_table_with_categories_dates_and_missing_cells(make, model):
@@ -84,6 +85,7 @@ def test_a_table_with_categories_dates_and_missing_cells(make, model):
     assert found.predict_transition(X[:3]).shape == (3, 2, 2)
 
 
+@pytest.mark.slow_after(1)
 @both_estimators
 @pytest.mark.parametrize("form", [list, np.array, pd.Series], ids=lambda form: form.__name__)
 def test_raw_text(make, form):
@@ -215,6 +217,7 @@ def test_a_pickle_with_models_names_nothing_private():
     assert not hasattr(found.class_model, "coef_")
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("seed", range(8))
 def test_useless_features_do_not_spoil_good_probabilities(seed):
     sample = noisy_blobs(450, noise.symmetric_matrix(3, 0.2), gap=0, n_features=3, seed=seed)
@@ -222,6 +225,7 @@ def test_useless_features_do_not_spoil_good_probabilities(seed):
     assert found.noise_rate_ == true_rate(sample)
 
 
+@pytest.mark.slow
 def test_the_global_output_setting_changes_nothing():
     X, y = hard_table("ordered", 400)
     with sklearn.config_context(transform_output="pandas"):

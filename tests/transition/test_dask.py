@@ -2,6 +2,7 @@
 
 import _thread
 import os
+import signal
 import threading
 import time
 from pathlib import Path
@@ -46,6 +47,8 @@ def make_features(tripwire=None):
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
     settings = {"host": "127.0.0.1", "dashboard_address": None, "memory_limit": MEMORY_LIMIT}
+    # Even without a dashboard, the scheduler would take port 8787, which another may have.
+    settings["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}
     folder = tmp_path_factory.mktemp("dask")
     with (
         LocalCluster(
@@ -108,8 +111,16 @@ def eventually(condition):
     return False
 
 
+@pytest.fixture
+def interruptible():
+    """A job that a script starts in the background would ignore the interrupt."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 @pytest.mark.slow
-def test_an_interrupt_frees_the_workers(client):
+def test_an_interrupt_frees_the_workers(client, interruptible):
     def running():
         tasks = client.run(lambda dask_worker: [task.key for task in dask_worker.state.executing])
         return str([key for keys in tasks.values() for key in keys])

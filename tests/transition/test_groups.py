@@ -82,6 +82,7 @@ def test_without_groups_a_patients_rows_hide_the_noise():
     assert hoc().fit(PATIENTS.X, PATIENTS.noisy).noise_rate_ < 0.03
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     "estimator",
     [

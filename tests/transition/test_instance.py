@@ -120,6 +120,7 @@ def test_distilling_keeps_the_sure_rows_and_half_of_each_class():
     assert_array_equal(kept, [True, True, True, False, False, True])
 
 
+@pytest.mark.slow
 def test_each_graph_setting_matters_but_the_scale_of_x_does_not():
     def matrices(scale=1.0, **settings):
         fitted = clone(MANIFOLD).set_params(**settings)
@@ -150,6 +151,7 @@ def test_a_grid_prepares_each_fold_once_and_its_score_finds_the_better_matrices(
     assert len(calls) == 4
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("estimator", [REFINED, MANIFOLD])
 def test_many_classes_fit_without_a_matrix_a_row(estimator):
     sample = noisy_blobs(4000, noise.pair_flip_matrix(150, 0.2), gap=7, n_features=150)

@@ -90,6 +90,7 @@ def test_new_rows_are_judged_from_a_pickle_as_well_as_by_a_refit(case):
     assert_array_equal(np.sort(found.label_issues), np.flatnonzero(found.label_error_proba > 0.5))
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("case", ["default", "local", "table", "text"])
 def test_a_training_row_does_not_vouch_for_itself(case):
     estimator, make = CASES[case]

@@ -45,6 +45,7 @@ def chance_outcomes(kind):
 KINDS = ["churn", "yes or no", "stars", "a smooth risk"]
 
 
+@pytest.mark.slow_after(1)
 @allow_doubts
 @pytest.mark.parametrize("kind", KINDS)
 def test_chance_proves_no_noise_and_changes_no_label(kind):
@@ -56,6 +57,7 @@ def test_chance_proves_no_noise_and_changes_no_label(kind):
     assert "Changed no label, as the data does not prove" in str(audit)
 
 
+@pytest.mark.slow_after(1)
 @allow_doubts
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(
@@ -83,6 +85,7 @@ def test_two_overlapping_species_prove_no_noise():
     assert fit(X[:, :2], y).noise_rate_range_[0] == 0
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(("n_classes", "gap"), [(2, 3), (3, 40), (30, 10)])
 def test_a_level_share_among_rows_that_differ_is_proof(n_classes, gap):
     T = noise.symmetric_matrix(n_classes, 0.15)
@@ -117,6 +120,7 @@ def test_many_discrete_columns_are_proof():
     assert fit(X, noise.flip_pairs(true, 0.15, random_state=1)).noise_rate_range_[0] > 0.1
 
 
+@pytest.mark.slow_after(1)
 @allow_doubts
 @pytest.mark.parametrize("shift", [4, 4.75, 5])
 def test_noise_between_two_classes_leaves_the_overlap_of_others_alone(shift):
@@ -155,6 +159,7 @@ def test_a_models_hard_predictions_prove_no_noise(has_features):
     assert metrics.estimate_accuracy(predicted, X, y).accuracy == np.mean(predicted == y)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("min_samples_leaf", [1, 2])
 def test_probabilities_that_saw_the_labels_get_no_weight(min_samples_leaf, blobs):
     X, _, y = blobs

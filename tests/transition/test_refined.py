@@ -46,6 +46,7 @@ def test_sixty_percent_noise():
     assert fit(sample).noise_rate_ == pytest.approx(np.mean(sample.true != sample.noisy), abs=0.015)
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("seed", range(3))
 def test_the_flip_rate_of_a_rare_class(seed):
     T = noise.symmetric_matrix(4, 0.3)
@@ -162,6 +163,7 @@ def test_a_bad_annotator_among_twenty_ranks_last(refine):
     assert not hasattr(found.fit(X, noisy), "sources_")
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("refine", [True, False])
 @pytest.mark.parametrize("marker", [-1, None, np.nan])
 def test_rows_without_a_label_get_one_suggested(refine, marker):
@@ -181,6 +183,7 @@ def test_a_flip_is_found_with_fewer_rows_than_features(seed):
     assert found.label_issues_.tolist() == [0]
 
 
+@pytest.mark.slow
 def test_weak_features_do_not_shift_the_class_sizes():
     priors = [
         fit(noisy_blobs(5000, noise.symmetric_matrix(2, 0.38), gap=1.3, seed=seed)).class_prior_[0]

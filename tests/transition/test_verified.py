@@ -45,6 +45,7 @@ def fit(sample, estimator=HOC, **params):
     return clone(estimator).fit(sample.X, sample.noisy, **params)
 
 
+@pytest.mark.slow_after(1)
 @each_estimator
 def test_a_mostly_mislabelled_class_is_recovered(estimator):
     review = HIDDEN.review(150)
@@ -134,6 +135,7 @@ def test_with_all_rows_nothing_is_left_unknown(blobs):
     assert_array_equal(fitted.label_issues_, np.flatnonzero(sample.true != sample.noisy))
 
 
+@pytest.mark.slow_after(1)
 @each_estimator
 def test_an_empty_review_changes_nothing(estimator, blobs):
     expected = fit(blobs, estimator)
@@ -142,6 +144,7 @@ def test_an_empty_review_changes_nothing(estimator, blobs):
     assert found.noise_rate_range_ == expected.noise_rate_range_
 
 
+@pytest.mark.slow_after(1)
 @each_estimator
 @pytest.mark.parametrize("review_proba", [None, "uniform"])
 def test_a_class_that_no_label_has_becomes_a_class(estimator, review_proba):
@@ -167,6 +170,7 @@ def test_class_proba_may_lack_a_new_class():
     assert abs(found[0].mean() - sample.noise_rate) < 0.03
 
 
+@pytest.mark.slow
 def test_many_classes_and_a_new_one():
     X, true, noisy = many_classes(4000, gap=6)
     X[:400] = np.random.default_rng(0).standard_normal((400, 60)) - 1
@@ -201,6 +205,7 @@ def test_a_local_estimate_keeps_its_regions():
     assert abs(fitted.noise_rate_ - sample.noise_rate) < 0.02
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize("name", ["default", "local", "manifold"])
 def test_sources_and_answers_combine(name):
     sources = np.arange(2000) % 2
@@ -262,6 +267,7 @@ def alone():
 class TestHandPicked:
     SAMPLE = noisy_blobs(3000, gap=3)
 
+    @pytest.mark.slow_after(1)
     @pytest.mark.parametrize("kind", ["top", "corrections", "confirmations", "top's corrections"])
     def test_they_are_not_taken_for_a_sample(self, kind, alone):
         sample, top = self.SAMPLE, np.argsort(-alone.label_error_proba_)[:200]

@@ -94,8 +94,9 @@ def test_the_classifiers_n_jobs_holds_for_its_parts(blobs):
 @pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
 def test_an_interrupt_stops_the_fit_and_its_threads(tmp_path):
     script = """
-import threading, numpy as np, tqdm
+import signal, threading, numpy as np, tqdm
 from sklearn_noisyT import HOCTransitionEstimator
+signal.signal(signal.SIGINT, signal.default_int_handler)  # ignored in a background job
 tqdm.tqdm.monitor_interval = 0
 estimator = HOCTransitionEstimator(refine=False, algorithm="exact", n_jobs=2, verbose=1)
 try:
@@ -130,6 +131,7 @@ def test_an_interrupt_stops_a_task_between_its_own_blocks():
     assert 0 < len(done) < 1000
 
 
+@pytest.mark.slow_after(1)
 @pytest.mark.parametrize(
     ("estimator", "stage"),
     [
