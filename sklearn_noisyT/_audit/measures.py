@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from .._inputs.labels import positions_in
+from .._labels import NO_LABEL
+from .._model.evidence.answers import Answers
 from .._model.intervals import CONFIDENCE, Draw
 from .._model.measuring.matrix import transition_range
 from .._model.measuring.measurement import Estimated, Measurement
@@ -14,6 +16,7 @@ from .._model.measuring.metrics import ACCURACY, MACRO_F1
 from .._model.measuring.predictors import with_answers_and_predictors
 from .._model.measuring.scores import estimate_scores
 from .._model.measuring.shares import class_shares
+from .._model.state import State
 from .._utils.execution import execution_context
 from .._utils.typing import FloatArray, IntArray
 from .outlook import rounded
@@ -26,7 +29,7 @@ MAX_RANGE_CELLS, MAX_RANGE_CLASSES = 10**8, 100
 
 
 def measures(review: Review, names: list[str], transition: FloatArray) -> dict[str, Any]:
-    """They are about the rows that were not left out. The classes follow ``names``."""
+    """They are about all rows, also those left out of the fit. The classes follow ``names``."""
     predictions = _predictions(review)
     with execution_context(None):
         measurement = _measure(review, list(predictions.values()))
@@ -43,22 +46,65 @@ def _predictions(review: Review) -> dict[str, IntArray]:
     """A prediction that is no class gets the code after the last."""
     code = {name: index for index, name in enumerate(review.state.classes.tolist())}
     return {
-        column: np.array([code.get(name, len(code)) for name in values])[review.analysis.used]
+        column: np.array([code.get(name, len(code)) for name in values])
         for column, values in review.analysis.data.predictions.items()
     }
 
 
 def _measure(review: Review, predictions: list[IntArray]) -> Measurement:
     """The predictions enter a state of its own, so that they never change a label or a list."""
-    used, answers = review.analysis.used, review.evidence()
-    if answers is None:
-        return Measurement.of(review.state, ())
-    draws = [
-        Draw(np.searchsorted(used, rows[np.isin(rows, used)]), chances[used])
-        for rows, chances in review.reached_draws()
-    ]
-    before = review.state.before_answers
-    return Measurement.of(with_answers_and_predictors(before, answers, predictions), draws)
+    state, n_rows = review.state.before_answers, len(review.analysis.data)
+    code = {name: index for index, name in enumerate(state.classes.tolist())}
+    left_out_share = 1 - len(review.analysis.used) / n_rows
+    if left_out_share:
+        codes, names = review.analysis.label_codes
+        labels = np.array([code.get(name, NO_LABEL) for name in names])[codes]
+        state = _with_left_out_rows(state, review.analysis.used, labels)
+
+    true_classes = np.full(n_rows, NO_LABEL)
+    for row, name in review.true_labels.items():
+        true_classes[row] = code.get(name, NO_LABEL)
+    draws = []
+    if (true_classes != NO_LABEL).any():
+        draws = [Draw(*draw) for draw in review.reached_draws()]
+        answers = Answers(state.classes, true_classes, draws, is_asked=review.is_asked)
+        state = with_answers_and_predictors(state, answers, predictions)
+    measurement = Measurement.of(state, draws)
+    return replace(measurement, doubtful_share=measurement.doubtful_share + left_out_share)
+
+
+def _with_left_out_rows(state: State, used: IntArray, labels: IntArray) -> State:
+    """Extend a state of the rows ``used`` to all. The others are expected to have right labels.
+
+    Rows may lack features for a reason, as when a model gave no output. A score on the other rows
+    alone could then be far off.
+    """
+    left_out = np.delete(np.arange(len(labels)), used)
+    positions = np.argsort(np.concatenate([used, left_out]))
+
+    def extend(values: np.ndarray, others: np.ndarray) -> np.ndarray:
+        return np.concatenate([values, others])[positions]
+
+    def pad(values: np.ndarray, value: float) -> np.ndarray:
+        return extend(values, np.full((len(left_out), *values.shape[1:]), value, values.dtype))
+
+    is_used = pad(np.ones(len(used), dtype=bool), False)
+    posterior = state.posterior[pad(np.arange(len(used)), 0)]
+    posterior = posterior.with_facts(np.where(is_used, NO_LABEL, labels))
+    class_proba = np.where(is_used[:, None], posterior.class_proba, posterior.proba)
+    own_numbers = np.arange(1, len(left_out) + 1)
+    return replace(
+        state,
+        labels=labels,
+        posterior=replace(posterior, class_proba=class_proba),
+        groups=extend(state.groups, state.groups.max() + own_numbers),
+        copies=extend(state.copies, state.copies.max() + own_numbers),
+        shuffled=np.random.default_rng(0).permutation(len(labels)),
+        points=None if state.points is None else pad(state.points, 0),
+        given_probas=tuple(pad(proba, 1 / proba.shape[1]) for proba in state.given_probas),
+        label_columns=None,
+        sources=None,
+    )
 
 
 def _shares(measurement: Measurement, order: IntArray) -> dict[str, Any]:

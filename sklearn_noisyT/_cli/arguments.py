@@ -119,7 +119,7 @@ def _add_audit_arguments(parser: argparse.ArgumentParser, *, needs_out: bool) ->
         "--review-size",
         metavar="N",
         type=int,
-        help=f"the rows to check in review.csv (default: {REVIEW_SIZE}, or a quarter of all)",
+        help=f"the most rows to check in review.csv (default: {REVIEW_SIZE}, or a quarter of all)",
     )
 
     add = parser.add_argument_group("columns of a table, or arrays of a file").add_argument
@@ -143,7 +143,12 @@ def _add_audit_arguments(parser: argparse.ArgumentParser, *, needs_out: bool) ->
         **repeatable,
     )
     add("--feature-column", metavar="NAME", help="use only this; repeatable", **repeatable)
-    add("--ignore-column", metavar="NAME", help="don't use this; repeatable", **repeatable)
+    add(
+        "--ignore-column",
+        metavar="NAME",
+        help="neither use nor show this; repeatable",
+        **repeatable,
+    )
     add("--unlabeled", metavar="VALUE", help="a label that means 'none'; repeatable", **repeatable)
     add("--exact-labels", action="store_true", help="keep a and A apart, and a|b one class")
     add("--sheet", metavar="NAME", help="the sheet (default: the first that has the columns)")

@@ -60,7 +60,7 @@ class PartitionedSearch:
         kept = np.flatnonzero([len(rows) >= k for rows in listed])
         self.centers = centers[kept]
         self.points_by_cell = [listed[cell] for cell in kept]
-        self.nearest_cell = np.searchsorted(kept, cells[:, :1])
+        self.nearest_cell: IntArray = np.searchsorted(kept, cells[:, :1])
         if len(moved := np.flatnonzero(~np.isin(cells[:, 0], kept))):
             self.nearest_cell[moved] = self._nearest_cells(self.centers, points[moved], 1)
 

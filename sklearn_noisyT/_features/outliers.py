@@ -78,7 +78,7 @@ def _squared_distances(
             differences = read(column) - own
             if not is_sparse(differences):
                 differences /= scales.astype(differences.dtype)
-            squares.append(squared_norms(differences))
+            squares.append(to_host(squared_norms(differences)))
         return np.column_stack(squares)
 
     blocks = row_blocks(len(order), min(X.shape[1], 4096), 2**17)

@@ -182,12 +182,13 @@ def _principal_axes(sample: FloatArray, projection: Projection) -> tuple[FloatAr
         points = to_host(_rescale(sample[block], projection))
         return points.sum(axis=0), points.T @ points
 
+    n_rows, n_features = sample.shape
+    blocks = row_blocks(n_rows, n_features, max(2**19, n_features**2))
     with on_host():
-        blocks = row_blocks(*sample.shape, max(2**19, sample.shape[1] ** 2))
         sums, products = zip(*map_blocks(moments, blocks), strict=True)
-    mean = sum(sums) / len(sample)
-    covariance = sum(products) / len(sample) - np.outer(mean, mean)
-    axes = np.linalg.eigh(covariance)[1][:, ::-1][:, : min(MAX_COMPONENTS, len(sample))]
+    mean = np.sum(sums, axis=0) / n_rows
+    covariance = sum(products) / n_rows - np.outer(mean, mean)
+    axes = np.linalg.eigh(covariance)[1][:, ::-1][:, : min(MAX_COMPONENTS, n_rows)]
     return mean, svd_flip(axes, None)[0]
 
 

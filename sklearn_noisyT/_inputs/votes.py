@@ -205,6 +205,9 @@ def in_item_order(values: ArrayLike, item_ids: np.ndarray, name: str) -> ArrayLi
     """Return rows that follow ``item_ids``. A pandas index that holds those ids is heeded."""
     if np.isscalar(values):
         raise ValueError(f"{name} must have one row for each item; got {values!r:.40}.")
+    has_ids = hasattr(values, "iloc") and values.index.is_unique and not _may_number_rows(values)
+    if has_ids and values.index.isin(item_ids).sum() == len(item_ids):
+        return values.loc[item_ids]  # without any items that have no vote
     if count_rows(values) != len(item_ids):
         raise ValueError(
             f"{name} has {count_rows(values):,} rows, but votes has {len(item_ids):,} items. It "
@@ -221,8 +224,6 @@ def in_item_order(values: ArrayLike, item_ids: np.ndarray, name: str) -> ArrayLi
                 f"number the rows. If it does name the items, pass {name}.rename_axis('item'). If "
                 f"the rows are already in the order of the items, pass {name}.to_numpy()."
             )
-    elif has_same_ids:
-        return values.loc[item_ids]
     elif is_known.any():
         raise ValueError(
             f"The index of {name} holds only some of the items' ids. Index it by all of them, or "

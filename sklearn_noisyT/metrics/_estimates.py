@@ -169,7 +169,9 @@ def estimate_accuracy(
     review_proba: ArrayLike = None,
     random_state: RandomState = None,
 ) -> Bunch:
-    """Estimate a model's accuracy on the true classes. It is :func:`estimate_score` for accuracy.
+    """Estimate a model's accuracy on the true classes.
+
+    To compare two models, use :func:`estimate_score`.
 
     Parameters
     ----------

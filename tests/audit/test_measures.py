@@ -160,3 +160,23 @@ def test_votes_have_an_agreement_and_models(run):
     assert holds(found.class_shares_range[1], PASSES.mean())
     assert holds(found.model_scores[0]["score_range"], np.mean(TABLE.good == TRUE))
     assert "one prediction for each item" in run(votes.assign(good=votes.label), *FLAGS).said
+
+
+def test_scores_and_shares_cover_the_rows_without_any_feature():
+    is_right = TABLE.good == TRUE
+    has_feature = is_right & PASSES & (np.arange(N) % 4 > 0) | (np.arange(N) % 20 == 0)
+    table = TABLE[["label", "good"]].assign(confidence=FEATURES.f0.where(has_feature))
+    audit = Audit(table, prediction_column="good")
+    assert audit.summary["n_rows"] == has_feature.sum()
+    assert holds(audit.summary["class_shares_range"][1], PASSES.mean())
+
+    found = answer(audit, 400)
+    accuracy = found["model_scores"][0]
+    assert found["given_class_shares"][1] == pytest.approx(JUDGED.mean(), abs=1e-6)
+    assert holds(found["class_shares_range"][1], PASSES.mean())
+    assert np.ptp(found["class_shares_range"][1]) < 0.1
+    assert holds(accuracy["score_range"], is_right.mean())
+    assert not holds(accuracy["score_range"], is_right[has_feature].mean())
+
+    audit.tell(np.arange(N), TRUE)
+    assert audit.summary["model_scores"][0]["score"] == pytest.approx(is_right.mean(), abs=1e-6)

@@ -11,7 +11,7 @@ from samples import noisy_blobs
 from sklearn_noisyT import HOCTransitionEstimator
 from sklearn_noisyT._features import exact
 from sklearn_noisyT._features.projection import fit_principal_projection, project, search_points
-from sklearn_noisyT._features.search import NeighborIndex, choose_algorithm, work_device
+from sklearn_noisyT._features.search import SEARCHES, NeighborIndex, choose_algorithm, work_device
 from sklearn_noisyT._utils.execution import ExecutionContext
 
 
@@ -125,3 +125,14 @@ def test_empty_sparse_columns_are_not_projected():
     assert_allclose(
         pdist(project(X, projection)), pdist(normalize(X).toarray()[:, ::50]), atol=1e-3
     )
+
+
+def test_an_odd_point_that_is_alone_in_its_cell_still_gets_its_neighbours():
+    points = np.random.default_rng(0).normal(size=(4000, 8)).astype("f4")
+    points[:400] = 1000 * np.random.default_rng(1).normal(size=(400, 8))
+    search = SEARCHES["partitioned"](points, 100, "euclidean", np.random.default_rng(0))
+    assert len(search.points_by_cell) < 10
+    for queries in (points, points.copy()):
+        found = search.query(queries, 100)
+        assert (found[400:, 0] == np.arange(400, 4000)).all()
+        assert (np.diff(np.sort(found), axis=1) > 0).all()

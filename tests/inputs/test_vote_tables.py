@@ -119,6 +119,7 @@ def test_rows_follow_an_index_of_ids():
     X = pd.DataFrame({"x": [3.0, 1, 2]}, index=["c", "a", "b"])
     assert_allclose(in_item_order(X, ids, "X").x, [1, 2, 3])
     assert_allclose(in_item_order(X.reset_index(drop=True), ids, "X").x, [3, 1, 2])
+    assert_allclose(in_item_order(X, ids[1:], "X").x, [2, 3])
     numbered = X.set_axis([2, 0, 1])
     assert_allclose(in_item_order(numbered.rename_axis("task"), np.arange(3), "X").x, [1, 2, 3])
     with pytest.raises(ValueError, match="may just number"):

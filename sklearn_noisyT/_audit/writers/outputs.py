@@ -120,7 +120,8 @@ def _refuse_to_replace(present: list[Path], destination: Destination) -> None:
             raise FileExistsError(f"{file} was edited, or is not from an audit. {advice}")
     if destination.origin not in (None, earlier.origin):
         raise FileExistsError(
-            f"{out} holds the audit of other labels, or of labels from elsewhere. Choose another "
+            f"{out} holds the audit of other labels, or of labels from elsewhere. If it is the "
+            "same file, repeat the earlier --label-column and --sheet. Otherwise choose another "
             "--out, or pass --overwrite, which goes on from its answers if these rows are the same."
         )
     for usual, name in earlier.names.items():

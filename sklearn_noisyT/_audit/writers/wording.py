@@ -101,7 +101,8 @@ def basis(summary: dict[str, Any], *, has_files: bool = True) -> list[str]:
         if n_verified and not summary["errors_left_is_measured"]:
             said.append(
                 f"{counted(n_verified, 'checked row')} counted as picked by hand, which proves "
-                "nothing about the others. A batch counts if it is answered from the top."
+                "nothing about the others. A batch counts if it is answered from the top. For a "
+                "random sample of your own, add a column review_proba."
             )
         if not has_files:
             return [*said, "To find out, check the rows of ask, and give their classes to tell."]
