@@ -180,7 +180,7 @@ DENSE = np.random.default_rng(0).random((4000, 400))
     ("estimator", "X", "n_classes", "message"),
     [
         (ManifoldTransitionEstimator(head="linear"), DENSE, 400, r"head='linear' .* 2\.\d GB"),
-        (NoiseCorrectedClassifier(), WIDE, 10, r"1,048,576 features .* 3\.1 GB"),
+        (NoiseCorrectedClassifier(), WIDE, 10, r"1,048,576 features .* 3\.7 GB"),
         (NoiseCorrectedClassifier("mlp", recipe="joint"), DENSE, 400, "use recipe='staged'"),
         (
             NoiseCorrectedClassifier("mlp", recipe="staged"),
