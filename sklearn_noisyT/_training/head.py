@@ -32,6 +32,9 @@ def head_columns(
 ) -> FloatArray:
     """Return the (n, m) ``T(x_i)[c, labels[i]]`` for c in the (n, m) classes; None means all."""
     n_classes = len(head.start)
+    if not (head.weight.any() or head.shared.any()):  # as when training brought no gain
+        matrix = to_host(head(place_like(features[:1], head.start))[0])
+        return matrix.T[labels] if classes is None else matrix[to_host(classes), labels[:, None]]
     width = n_classes if classes is None else classes.shape[1]
     columns = np.empty((len(features), width), dtype=np.float32)
     for block in device_blocks(len(features), width * n_classes, 2**22):

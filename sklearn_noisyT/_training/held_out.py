@@ -7,6 +7,8 @@ from scipy.optimize import minimize, minimize_scalar
 from scipy.special import expit
 
 from .._utils.algebra import softmax
+from .._utils.blocks import map_blocks, row_blocks
+from .._utils.execution import on_host
 from .._utils.typing import FloatArray
 
 _LOG_SHARPNESS_RANGE = np.array([-1, 2.5])
@@ -30,9 +32,16 @@ def fit_sharpness(logits: FloatArray, columns: FloatArray, sample_weight: FloatA
     if columns.ndim == 3:
         return _fit_tag_sharpness(logits, columns, sample_weight)
 
+    blocks = row_blocks(len(logits), logits.shape[1], 2**18) or [slice(0)]
+
     def row_losses(log_sharpness: float) -> FloatArray:
-        proba = softmax(logits * np.float32(np.exp(log_sharpness)))
-        return -sample_weight * np.log((proba * columns).sum(axis=1))
+        def likelihoods(block: slice) -> FloatArray:
+            proba = softmax(logits[block] * np.float32(np.exp(log_sharpness)))
+            return np.einsum("ij,ij->i", proba, columns[block])
+
+        with on_host():
+            parts = map_blocks(likelihoods, blocks)
+        return -sample_weight * np.log(np.concatenate(parts))
 
     def loss(log_sharpness: float) -> float:
         return log_sharpness**2 + row_losses(log_sharpness).sum()

@@ -9,7 +9,7 @@ from ..._utils.execution import progress
 from ..._utils.typing import FloatArray, IntArray, RowFunction
 from ..held_out import HeldOutFit, fit_sharpness
 from .loss import LinearLoss, LinearProblem
-from .solver import START_ALPHA, LinearSolver
+from .solver import ROUGH, START, START_ALPHA, LinearSolver, Precision
 
 _ALPHAS = (10, 3, 1, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001)  # in units of the mean sample weight
 _N_FOLDS = 5
@@ -50,11 +50,11 @@ class PenaltySearch:
         starts = [self.solver.zeros(self.loss)] * self.n_held_out_folds
         if start_loss is not None:
             problem = self.solver.problem(self.rows, start_loss)
-            starts = self._fit_folds(problem, position, starts)
+            starts = self._fit_folds(problem, position, starts, START)
         return self.trial(position, starts)
 
     def trial(self, position: int, starts: list[FloatArray]) -> PenaltyTrial:
-        parameters = self._fit_folds(self._problem, position, starts)
+        parameters = self._fit_folds(self._problem, position, starts, ROUGH)
         logits = np.vstack(
             [self._problem.logits(one, self.folds == fold) for fold, one in enumerate(parameters)]
         )
@@ -92,11 +92,13 @@ class PenaltySearch:
         return float(self.weights.mean() * _ALPHAS[position])
 
     def _fit_folds(
-        self, problem: LinearProblem, position: int, starts: list[FloatArray]
+        self, problem: LinearProblem, position: int, starts: list[FloatArray], precision: Precision
     ) -> list[FloatArray]:
         alpha = self._alpha(position)
         return [
-            self.solver.solve_roughly(problem, self.weights * (self.folds != fold), alpha, start)
+            self.solver.solve(
+                problem, self.weights * (self.folds != fold), alpha, start, precision
+            )[0]
             for fold, start in enumerate(starts)
         ]
 

@@ -1,6 +1,7 @@
 """Minimising a linear loss."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize
@@ -22,13 +23,22 @@ from ..scaling import apply_scaling, fit_scaling
 from .loss import CACHE_BYTES, Evaluation, LinearLoss, LinearProblem
 
 MAX_STEPS = 1000
-_ROUGH_STEPS = 40
 START_ALPHA = 3
 _BIAS_PENALTY = 1e-3
 _LEAST_GRADIENT = 1e-5  # SciPy's default
 _SELECTION_ROWS = 60_000
 _SAMPLE_SIZE = 2**22  # the elements of X from which the scaling is found
 _MAX_ROTATED_FEATURES = 2048
+
+
+class Precision(NamedTuple):
+    max_steps: int
+    least_gain: float  # of a step, relative to the loss
+
+
+EXACT = Precision(MAX_STEPS, 1e-6)  # the loss is computed in single precision
+ROUGH = Precision(40, 1e-4)  # enough to compare two models
+START = Precision(40, 1e-2)  # enough to start another fit
 
 
 @dataclass(frozen=True)
@@ -96,22 +106,23 @@ class LinearSolver:
         """Solve a convex loss roughly, as a start for one that is not convex."""
         problem = self.problem(self.selection_rows, loss)
         weights = self.sample_weight[problem.rows]
-        return self.solve_roughly(problem, weights, START_ALPHA * weights.mean(), self.zeros(loss))
-
-    def solve_roughly(
-        self, problem: LinearProblem, weights: FloatArray, alpha: float, start: FloatArray
-    ) -> FloatArray:
-        """Return the (d + 1, K) parameters, on the scaled features."""
-        return self._solve(problem, weights, alpha, start, exact=False)[0]
+        return self.solve(problem, weights, START_ALPHA * weights.mean(), self.zeros(loss), START)[
+            0
+        ]
 
     def fit(
-        self, loss: LinearLoss, alpha: float, sharpness: float, start: FloatArray | None = None
+        self,
+        loss: LinearLoss,
+        alpha: float,
+        sharpness: float,
+        start: FloatArray | None = None,
+        precision: Precision = EXACT,
     ) -> LinearSolution:
         """Solve ``loss`` on all rows, and multiply the logits by ``sharpness``."""
         problem = self.problem(self.rows, loss)
         weights = self.sample_weight[self.rows]
         start = self.zeros(loss) if start is None else start
-        parameters, n_iter = self._solve(problem, weights, alpha, start, exact=True)
+        parameters, n_iter = self.solve(problem, weights, alpha, start, precision)
 
         coef = sharpness * parameters[:-1].T / self.scaling["scale"]
         intercept = sharpness * parameters[-1] - coef @ self.scaling["mean"]
@@ -120,16 +131,15 @@ class LinearSolver:
     def zeros(self, loss: LinearLoss) -> FloatArray:
         return np.zeros((len(self.variances), loss.n_classes))
 
-    def _solve(
+    def solve(
         self,
         problem: LinearProblem,
         weights: FloatArray,
         alpha: float,
         start: FloatArray,
-        *,
-        exact: bool,
+        precision: Precision,
     ) -> tuple[FloatArray, int]:
-        """Return the (d + 1, K) parameters, and the number of steps."""
+        """Return the (d + 1, K) parameters on the scaled features, and the number of steps."""
         total_weight = weights.sum() or 1.0
         penalty = np.append(np.full(len(start) - 1, alpha), _BIAS_PENALTY)[:, None] / total_weight
         at_start = problem.evaluate(start, weights, with_curvature=True)
@@ -157,7 +167,7 @@ class LinearSolver:
             value, gradient = penalized(parameters, problem.evaluate(parameters, weights))
             return value, length * gradient
 
-        max_iter, tolerance = (MAX_STEPS, 1e-7) if exact else (_ROUGH_STEPS, 1e-4)
+        max_iter, tolerance = precision
         options = {"maxiter": max_iter, "ftol": tolerance, "gtol": _LEAST_GRADIENT * length}
         x = np.zeros(start.size)
         result = minimize(objective, x, jac=True, method="L-BFGS-B", options=options)

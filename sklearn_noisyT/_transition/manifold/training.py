@@ -22,7 +22,7 @@ from ..._training.checkpoint import new_state
 from ..._training.corrected import warm_up_stage
 from ..._training.data import TrainingData, split_validation
 from ..._training.linear.loss import LinearLoss
-from ..._training.linear.solver import LinearSolver
+from ..._training.linear.solver import ROUGH, LinearSolver
 from ..._training.loop import LoopSettings, Stage, Trainer, copy_weights
 from ..._training.meidtm import INPUT_LENGTH, MAX_FULL_CLASSES, ManifoldObjective, head_batch_size
 from ..._training.network import Network
@@ -106,7 +106,7 @@ def _fit_scoring_classifier(
     n_used = max(_SCORING_ROWS, _SCORING_ROWS_PER_CLASS * n_classes)
     weights = (np.arange(len(features)) < n_used).astype(float)
     loss = LinearLoss(n_classes, soft_labels=lambda rows: to_dense(soft_labels[rows]))
-    solution = LinearSolver(features, weights, rng).fit(loss, _SCORING_ALPHA, sharpness=1.0)
+    solution = LinearSolver(features, weights, rng).fit(loss, _SCORING_ALPHA, 1.0, precision=ROUGH)
     return solution.coef, solution.intercept
 
 
